@@ -1,0 +1,34 @@
+"""An assembler, linker and inspector for LoongArch linker relaxation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from larch_relax.assembler.api import assemble as assemble
+    from larch_relax.errors import LarchError as LarchError
+    from larch_relax.inspect.api import check as check
+    from larch_relax.inspect.api import check_linked as check_linked
+    from larch_relax.inspect.api import read_relocations as read_relocations
+    from larch_relax.linker.api import link as link
+    from larch_relax.settler.api import settle as settle
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that assembling never pays for importing NumPy.
+_HOMES = {
+    "LarchError": "errors",
+    "assemble": "assembler.api",
+    "link": "linker.api",
+    "read_relocations": "inspect.api",
+    "check": "inspect.api",
+    "check_linked": "inspect.api",
+    "settle": "settler.api",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

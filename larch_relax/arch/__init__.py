@@ -1,0 +1,1 @@
+"""LoongArch, stated once: instructions, registers, fields, relocations, the ALIGN addend."""

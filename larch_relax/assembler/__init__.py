@@ -1,0 +1,1 @@
+"""Text to statements, to sections with fixups, to an object."""

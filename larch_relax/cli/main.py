@@ -1,0 +1,52 @@
+"""The `larch-relax` command: finds the subcommand, and turns bad input into exit status 1."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from larch_relax import __version__
+from larch_relax.errors import LarchError
+
+COMMANDS = ("assemble", "link", "dump", "settle", "check", "shims")
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that is asked for; each lives in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"larch_relax.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except LarchError as failure:
+            click.echo(failure, err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="larch-relax", message="%(prog)s %(version)s")
+def main() -> None:
+    """Assemble, link and inspect LoongArch programs, with linker relaxation done right."""
+
+
+def run() -> None:
+    """The process entry point."""
+    # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        main(prog_name="larch-relax")
+    finally:
+        # Spares the interpreter a last collection over everything that the run built.
+        gc.freeze()
+        sys.stderr.flush()

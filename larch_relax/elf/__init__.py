@@ -1,0 +1,1 @@
+"""ELF files and archives, read and written with layouts taken from pyelftools."""

@@ -1,0 +1,127 @@
+"""Writing ELF headers, and whole relocatable objects."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Layouts
+from larch_relax.files import Buffer
+
+MAX_FILE_ALIGNMENT = 64
+"""Only a loaded file needs its offsets to follow a large alignment."""
+
+
+class StringTable:
+    def __init__(self) -> None:
+        self.data = bytearray(1)
+        self._offsets = {b"": 0}
+
+    def add(self, text: bytes) -> int:
+        offset = self._offsets.get(text)
+        if offset is None:
+            offset = self._offsets[text] = len(self.data)
+            self.data += text + b"\0"
+        return offset
+
+
+class Section(NamedTuple):
+    """`data` is a buffer of single bytes; a NOBITS section gives `nobits_size` instead."""
+
+    name: bytes
+    type: int
+    data: Buffer = b""
+    flags: int = 0
+    align: int = 1
+    link: int = 0
+    info: int = 0
+    entry_size: int = 0
+    nobits_size: int = 0
+    address: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.nobits_size if self.type == elf.SHT_NOBITS else len(self.data)
+
+
+class FileHeader(NamedTuple):
+    flags: int
+    type: int = elf.ET_REL
+    os_abi: int = 0
+    entry: int = 0
+    segment_count: int = 0
+
+
+def write_elf(
+    layouts: Layouts,
+    header: FileHeader,
+    sections: Sequence[Section],
+    fixed_offsets: Sequence[int] = (),
+    segment_table: bytes = b"",
+) -> list[Buffer]:
+    """Returns the file in pieces. `sections` take indices from 1, and .shstrtab follows them.
+
+    The first sections go at `fixed_offsets`, which must not overlap; the rest are packed behind.
+    """
+    names = StringTable()
+    name_offsets = [names.add(section.name) for section in sections] + [names.add(b".shstrtab")]
+    sections = [*sections, Section(b".shstrtab", elf.SHT_STRTAB, names.data)]
+    position = layouts.header.size + len(segment_table)
+    offsets = list(fixed_offsets)
+    end = max([position, *(at + len(section.data) for at, section in zip(offsets, sections, strict=False))])
+    for section in sections[len(offsets) :]:
+        end += -end % min(section.align or 1, MAX_FILE_ALIGNMENT)
+        offsets.append(end)
+        end += len(section.data)
+    table_offset = end + -end % layouts.word_size
+
+    chunks: list[Buffer] = [_file_header(layouts, header, table_offset, len(sections) + 1), segment_table]
+    for offset, section in sorted(zip(offsets, sections, strict=True), key=lambda pair: pair[0]):
+        if section.data:
+            chunks += [bytes(offset - position), section.data]
+            position = offset + len(section.data)
+    chunks += [bytes(table_offset - position), _null_section(layouts, len(sections) + 1)]
+    chunks += [_section_header(layouts, *row) for row in zip(sections, name_offsets, offsets, strict=True)]
+    return chunks
+
+
+def _file_header(layouts: Layouts, header: FileHeader, table_offset: int, count: int) -> bytes:
+    identity = elf.MAGIC + bytes([layouts.bits // 32, 1, 1, header.os_abi])
+    return layouts.header.pack(
+        e_ident=identity,
+        e_type=header.type,
+        e_machine=elf.EM_LOONGARCH,
+        e_version=1,
+        e_entry=header.entry,
+        e_phoff=layouts.header.size if header.segment_count else 0,
+        e_shoff=table_offset,
+        e_flags=header.flags,
+        e_ehsize=layouts.header.size,
+        e_phentsize=layouts.segment.size if header.segment_count else 0,
+        e_phnum=header.segment_count,
+        e_shentsize=layouts.section.size,
+        e_shnum=count if count < elf.SHN_LORESERVE else 0,
+        e_shstrndx=count - 1 if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
+    )
+
+
+def _null_section(layouts: Layouts, count: int) -> bytes:
+    """Holds the section count and the index of .shstrtab when the file header cannot."""
+    return layouts.section.pack(
+        sh_size=count if count >= elf.SHN_LORESERVE else 0,
+        sh_link=count - 1 if count > elf.SHN_LORESERVE else 0,
+    )
+
+
+def _section_header(layouts: Layouts, section: Section, name_offset: int, offset: int) -> bytes:
+    return layouts.section.pack(
+        sh_name=name_offset,
+        sh_type=section.type,
+        sh_flags=section.flags,
+        sh_addr=section.address,
+        sh_offset=offset,
+        sh_size=section.size,
+        sh_link=section.link,
+        sh_info=section.info,
+        sh_addralign=section.align,
+        sh_entsize=section.entry_size,
+    )

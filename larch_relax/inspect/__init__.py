@@ -1,0 +1,1 @@
+"""Looking at objects and linked programs: dump, check and report."""

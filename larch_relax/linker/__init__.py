@@ -1,0 +1,1 @@
+"""Load, resolve, place, relax, relocate, write."""

@@ -1,0 +1,38 @@
+"""The map between offsets before and after bytes are deleted. `link`, `settle` and the report share it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.int64]
+
+
+class OffsetMap:
+    """Deletes `lengths[n]` bytes at `starts[n]`. Cuts are sorted, do not overlap, and may be empty."""
+
+    def __init__(self, starts: Column, lengths: Column) -> None:
+        real = lengths > 0
+        self.starts = starts[real]
+        self.lengths = lengths[real]
+        self.removed = np.concatenate(([0], np.cumsum(self.lengths)))
+        """`removed[n]`: the bytes lost to the first n cuts."""
+        self._ends = np.concatenate(([np.iinfo(np.int64).min >> 1], self.starts + self.lengths))
+
+    def moved(self, offsets: Column) -> Column:
+        """Where each offset went. A deleted byte goes to the next one that is kept."""
+        before = np.searchsorted(self.starts, offsets, side="right")
+        return np.maximum(offsets, self._ends[before]) - self.removed[before]
+
+    def is_deleted(self, offsets: Column) -> NDArray[np.bool_]:
+        return offsets < self._ends[np.searchsorted(self.starts, offsets, side="right")]
+
+    def original(self, offsets: Column) -> Column:
+        """Where the byte that is now at each offset came from."""
+        before = np.searchsorted(self.starts - self.removed[:-1], offsets, side="right")
+        return offsets + self.removed[before]
+
+    def apply(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """The bytes that are kept."""
+        edges = np.empty(2 * len(self.starts) + 2, np.int64)
+        edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self._ends[1:], len(data)
+        kept: NDArray[np.uint8] = data[np.repeat(np.arange(len(edges) - 1) & 1 == 0, np.diff(edges))]
+        return kept

@@ -1,0 +1,261 @@
+"""Reading one ELF file into columns.
+
+Each table is checked as it is read, so that users can index with its sections, symbols and names freely.
+Offsets of relocations and values of symbols are not checked: what they mean depends on the file's type.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.archive import Archive, is_archive
+from larch_relax.elf.compression import decompress
+from larch_relax.elf.header import read_header
+from larch_relax.elf.layouts import Record
+from larch_relax.elf.tables import (
+    ABSOLUTE,
+    COMMON,
+    Column,
+    Mask,
+    Relocations,
+    Sections,
+    Segments,
+    Symbols,
+    columns,
+    strings_at,
+)
+from larch_relax.errors import LarchError, error, printable
+from larch_relax.files import Buffer, FileData, Source, open_source
+
+MAX_SECTION_SIZE = 1 << 48
+MAX_ALIGNMENT = 1 << 40
+MAX_NAME_SHARING = 256
+"""Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
+
+_SECTION_MEMBERS = ("name", "type", "flags", "addr", "offset", "size", "link", "info", "addralign", "entsize")
+_SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align")
+
+
+class ElfFile:
+    """An object, executable or shared library. `name` is for messages."""
+
+    def __init__(self, name: str, data: Buffer | FileData) -> None:
+        self.name = name
+        self.view = memoryview(data)
+        self.header = read_header(name, self.view)
+        self.layouts = self.header.layouts
+        self.sections = self._read_sections()
+        self._symbol_tables: dict[int, Symbols] = {}
+        self._inflated: dict[int, tuple[bytes, int]] = {}
+
+    @property
+    def is_object(self) -> bool:
+        return bool(self.header.type == elf.ET_REL)
+
+    @cached_property
+    def section_names(self) -> list[bytes]:
+        if not self.header.names_index:
+            return [b""] * len(self.sections)
+        return strings_at(self._strings(self.header.names_index, self.sections.name), self.sections.name)
+
+    def place(self, section: int, offset: int | None = None) -> str:
+        """For a message: `a.o:(.text+0x10)`."""
+        suffix = "" if offset is None else f"{offset:+#x}"
+        return f"{self.name}:({printable(self.section_names[section])}{suffix})"
+
+    def find_section(self, section_type: int) -> int:
+        """The first section of that type, or 0."""
+        return int(np.argmax(self.sections.type == section_type)) if len(self.sections) else 0
+
+    def stored_bytes(self, index: int) -> memoryview:
+        if self.sections.type[index] in (elf.SHT_NOBITS, elf.SHT_NULL):
+            return self.view[:0]
+        start = self.sections.offset[index]
+        return self.view[start : start + self.sections.size[index]]
+
+    def contents(self, index: int) -> Buffer:
+        """A section's bytes, inflated if need be."""
+        return self.inflated(index)[0] if self.compressed[index] else self.stored_bytes(index)
+
+    @cached_property
+    def compressed(self) -> Mask:
+        return self.sections.flagged(elf.SHF_COMPRESSED) & self.sections.stored
+
+    def inflated(self, index: int) -> tuple[bytes, int]:
+        """The contents and alignment of a compressed section."""
+        if index not in self._inflated:
+            self._inflated[index] = decompress(self.place(index), self.layouts, self.stored_bytes(index))
+        return self._inflated[index]
+
+    def records(self, index: int, record: Record) -> NDArray[Any]:
+        """A section as a NumPy record array."""
+        data = self.stored_bytes(index)
+        if len(data) % record.size:
+            raise self._damaged(index, f"its size is not a multiple of {record.size}")
+        records: NDArray[Any] = np.frombuffer(data, record.dtype)
+        return records
+
+    @cached_property
+    def segments(self) -> Segments:
+        record, start, count = self.layouts.segment, self.header.segment_offset, self.header.segment_count
+        if count and start + count * record.size > len(self.view):
+            raise error(self.name, "the segment table lies past the end of the file; is the file cut short?")
+        records = np.frombuffer(self.view[start : start + count * record.size], record.dtype)
+        segments = Segments(*columns(records, *(f"p_{member}" for member in _SEGMENT_MEMBERS)))
+        if (self._outside(segments.offset, segments.file_size) & (segments.file_size != 0)).any():
+            raise error(self.name, "a segment lies past the end of the file; is the file cut short?")
+        return segments
+
+    @property
+    def symbols(self) -> Symbols:
+        return self.symbol_table(self.find_section(elf.SHT_SYMTAB))
+
+    @property
+    def dynamic_symbols(self) -> Symbols:
+        return self.symbol_table(self.find_section(elf.SHT_DYNSYM))
+
+    def symbol_table(self, index: int) -> Symbols:
+        """Holds at least the null symbol. Index 0 gives just that."""
+        if index not in self._symbol_tables:
+            self._symbol_tables[index] = self._read_symbols(index)
+        return self._symbol_tables[index]
+
+    @cached_property
+    def relocation_tables(self) -> Column:
+        """The SHT_RELA sections. Their `link` is 0 or a symbol table, and their `info` is a section."""
+        sections, count = self.sections, len(self.sections)
+        self._refuse(sections.type == elf.SHT_REL, "LoongArch has no relocations without addends")
+        tables = sections.type == elf.SHT_RELA
+        self._refuse(tables & (sections.size % self.layouts.rela.size != 0), "it ends inside a relocation")
+        self._refuse(tables & ((sections.info >= count) | (sections.link >= count)), "it names no section")
+        linked_type = sections.type[np.where(tables, sections.link, 0)]
+        has_symbols = (linked_type == elf.SHT_SYMTAB) | (linked_type == elf.SHT_DYNSYM)
+        self._refuse(tables & (sections.link != 0) & ~has_symbols, "it names no symbol table")
+        if self.is_object:
+            self._refuse(tables & (sections.info == 0), "it does not say which section it is for")
+            foreign = sections.link != self.find_section(elf.SHT_SYMTAB)
+            self._refuse(tables & foreign, "it does not use the object's symbol table")
+        return np.flatnonzero(tables)
+
+    def relocations(self, tables: Column | None = None) -> Relocations:
+        """The rows of some of `relocation_tables`, or of all, in the order of the file."""
+        tables = self.relocation_tables if tables is None else tables
+        record, sizes = self.layouts.rela, self.sections.size[tables]
+        spans = zip(self.sections.offset[tables].tolist(), sizes.tolist(), strict=True)
+        pieces = [self.view[start : start + size] for start, size in spans]
+        records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), record.dtype)
+        offset, info, addend = columns(records, "r_offset", "r_info", "r_addend")
+        shift, counts = self.layouts.symbol_shift, sizes // record.size
+        symbol, table = info >> shift & 0xFFFFFFFF, np.repeat(tables, counts)
+        limits = self.sections.size[self.sections.link[tables]] // self.layouts.symbol.size
+        limits[self.sections.link[tables] == 0] = 0
+        strays = symbol >= np.repeat(np.maximum(limits, 1), counts)
+        if strays.any():
+            raise self._damaged(int(table[strays][0]), f"there is no symbol {symbol[strays][0]}")
+        return Relocations(offset, info & ((1 << shift) - 1), symbol, addend, table)
+
+    def packed_relative_places(self, index: int) -> Column:
+        """The addresses in a SHT_RELR section. An even word is one; an odd word is a bitmap of the next."""
+        size = self.layouts.word_size
+        data = self.stored_bytes(index)
+        if len(data) % size or (len(data) and data[0] & 1):
+            raise self._damaged(index, "it is not a list of packed relocations")
+        words = np.frombuffer(data, f"<u{size}").astype(np.int64)
+        rows = np.arange(len(words))
+        last_address = np.maximum.accumulate(np.where(words & 1, 0, rows))
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").reshape(-1, 8 * size)
+        is_address = rows == last_address
+        bits[is_address] = 0
+        bits[:, 0] = is_address
+        row, bit = np.nonzero(bits)
+        earlier_bitmaps = np.maximum(row - last_address[row] - 1, 0)
+        places: Column = words[last_address[row]] + size * (earlier_bitmaps * (8 * size - 1) + bit)
+        return places
+
+    def _read_sections(self) -> Sections:
+        record, start = self.layouts.section, self.header.section_offset
+        records = np.frombuffer(
+            self.view[start : start + self.header.section_count * record.size], record.dtype
+        )
+        members = columns(records, *(f"sh_{member}" for member in _SECTION_MEMBERS))
+        for member in members:
+            # The null section's members hold overflow from the file header, which is read already.
+            member[:1] = 0
+        sections = Sections(*members)
+        self._refuse(
+            sections.stored & (sections.size != 0) & self._outside(sections.offset, sections.size),
+            "it lies past the end of the file; is the file cut short?",
+        )
+        self._refuse((sections.size < 0) | (sections.size > MAX_SECTION_SIZE), "its size is over 2^48")
+        self._refuse(sections.align & (sections.align - 1) != 0, "its alignment is not a power of two")
+        self._refuse((sections.align < 0) | (sections.align > MAX_ALIGNMENT), "its alignment is over 2^40")
+        if sections.size[sections.stored].sum() > len(self.view):
+            raise error(self.name, "the sections claim more bytes than the file has")
+        sections.offset[sections.size == 0] = 0
+        return sections
+
+    def _read_symbols(self, index: int) -> Symbols:
+        records = self.records(index, self.layouts.symbol) if index else ()
+        if not len(records):
+            zero = np.zeros(1, np.int64)
+            return Symbols(zero, zero, zero, zero, zero, zero, zero, b"\0")
+        name, value, size, info, other, stored = columns(
+            np.asarray(records), "st_name", "st_value", "st_size", "st_info", "st_other", "st_shndx"
+        )
+        section = stored
+        if stored.max() >= elf.SHN_LORESERVE:
+            section = np.where(stored >= elf.SHN_LORESERVE, len(self.sections), stored)
+            section[stored == elf.SHN_ABS] = ABSOLUTE
+            section[stored == elf.SHN_COMMON] = COMMON
+            if (extended := stored == elf.SHN_XINDEX).any():
+                section[extended] = self._extended_indices(index, len(stored))[extended]
+        if section.max() >= len(self.sections):
+            raise self._damaged(index, f"symbol {section.argmax()} is in a section that does not exist")
+        strings = self._strings(int(self.sections.link[index]), name)
+        return Symbols(name, value, size, info & 0xF, info >> 4, other, section, strings)
+
+    def _extended_indices(self, symbol_table: int, count: int) -> NDArray[np.uint32]:
+        fits = (self.sections.link == symbol_table) & (self.sections.size == 4 * count)
+        tables = np.flatnonzero((self.sections.type == elf.SHT_SYMTAB_SHNDX) & fits)
+        if not len(tables):
+            raise self._damaged(symbol_table, "its table of large section numbers is missing")
+        return np.frombuffer(self.stored_bytes(tables[0]), "<u4")
+
+    def _strings(self, index: int, offsets: Column) -> bytes:
+        """A string table, in which each of `offsets` starts a terminated string."""
+        if index >= len(self.sections) or self.sections.type[index] != elf.SHT_STRTAB:
+            raise error(self.name, f"section {index} should be a string table, but is not")
+        strings = bytes(self.stored_bytes(index)) or b"\0"
+        if strings[-1] or offsets.max() >= len(strings):
+            raise self._damaged(index, "a name runs past its end")
+        # Only with a stretch of 256 bytes and no NUL can the names be far longer than the table.
+        blocks = np.frombuffer(strings, np.uint8, len(strings) & ~0xFF).reshape(-1, 256)
+        if blocks.all(axis=1).any():
+            ends = np.flatnonzero(np.frombuffer(strings, np.uint8) == 0)
+            if (ends[np.searchsorted(ends, offsets)] - offsets).sum() > MAX_NAME_SHARING * len(self.view):
+                raise self._damaged(index, "too many names share its bytes")
+        return strings
+
+    def _outside(self, offsets: Column, sizes: Column) -> Mask:
+        return (offsets < 0) | (sizes < 0) | (offsets > len(self.view) - sizes)
+
+    def _refuse(self, faulty_sections: Mask, cause: str) -> None:
+        if faulty_sections.any():
+            raise self._damaged(int(faulty_sections.argmax()), cause)
+
+    def _damaged(self, index: int, cause: str) -> LarchError:
+        return error(self.name, f"section {index} is damaged: {cause}")
+
+
+def open_files(source: Source) -> Iterator[ElfFile]:
+    """The file itself, or each member of an archive."""
+    name, data = open_source(source)
+    if not is_archive(data):
+        yield ElfFile(name, data)
+        return
+    for member in Archive(name, data).members():
+        yield ElfFile(member.label, memoryview(member.data)[member.start : member.end])

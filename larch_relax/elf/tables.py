@@ -1,0 +1,125 @@
+"""ELF tables as columns: one `int64` array a member, one row a record."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.elf import constants as elf
+
+Column = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+# A real section can have the number of SHN_ABS or SHN_COMMON, so the columns use these instead.
+ABSOLUTE = -1
+COMMON = -2
+
+
+@dataclass(frozen=True)
+class Table:
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def take(self, rows: Column | Mask | slice) -> Self:
+        return replace(self, **{member.name: getattr(self, member.name)[rows] for member in fields(self)})
+
+
+@dataclass(frozen=True)
+class Sections(Table):
+    """As stored: `size` and `align` of a compressed section are those of its compressed form."""
+
+    name: Column
+    type: Column
+    flags: Column
+    address: Column
+    offset: Column
+    size: Column
+    link: Column
+    info: Column
+    align: Column
+    entry_size: Column
+
+    def flagged(self, flags: int) -> Mask:
+        has_all: Mask = self.flags & flags == flags
+        return has_all
+
+    @property
+    def stored(self) -> Mask:
+        """Which sections have bytes in the file."""
+        stored: Mask = (self.type != elf.SHT_NOBITS) & (self.type != elf.SHT_NULL)
+        return stored
+
+
+@dataclass(frozen=True)
+class Segments(Table):
+    type: Column
+    flags: Column
+    offset: Column
+    address: Column
+    file_size: Column
+    memory_size: Column
+    align: Column
+
+
+@dataclass(frozen=True)
+class Relocations(Table):
+    """`table` is the index of the section that each row was read from."""
+
+    offset: Column
+    type: Column
+    symbol: Column
+    addend: Column
+    table: Column
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """`section` is a real index, 0 for undefined, ABSOLUTE or COMMON. `name` points into `strings`."""
+
+    name: Column
+    value: Column
+    size: Column
+    type: Column
+    binding: Column
+    other: Column
+    section: Column
+    strings: bytes
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def name_of(self, index: int) -> bytes:
+        return string_at(self.strings, int(self.name[index]))
+
+    def names(self, rows: Column | Mask | slice = slice(None)) -> list[bytes]:
+        return strings_at(self.strings, self.name[rows])
+
+    def name_starts_with(self, prefix: bytes) -> Mask:
+        text = np.frombuffer(self.strings, np.uint8)
+        matches = np.ones(len(self), bool)
+        for position, letter in enumerate(prefix):
+            matches &= text.take(self.name + position, mode="clip") == letter
+        return matches
+
+
+def string_at(strings: bytes, offset: int) -> bytes:
+    return strings[offset : strings.index(0, offset)]
+
+
+def strings_at(strings: bytes, offsets: Column) -> list[bytes]:
+    find_end = strings.index
+    return [strings[offset : find_end(0, offset)] for offset in offsets.tolist()]
+
+
+def columns(records: NDArray[Any], *members: str) -> list[Column]:
+    return [records[member].astype(np.int64) for member in members]
+
+
+def run_positions(starts: Column, lengths: Column) -> Column:
+    """Every position of the runs `starts[n] .. starts[n] + lengths[n]`, one run after another."""
+    ends = np.cumsum(lengths)
+    positions: Column = np.repeat(starts - (ends - lengths), lengths)
+    positions += np.arange(len(positions))
+    return positions

@@ -1,0 +1,49 @@
+"""Which NOPs each R_LARCH_ALIGN keeps, for whole columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.arch.align import decode_align, padding_kept
+from larch_relax.relax.offsets import Column
+
+
+class Alignments(NamedTuple):
+    """A malformed row has boundary 0; `arch.align.decode_align` gives the cause."""
+
+    boundary: Column
+    max_bytes: Column
+
+
+def decode_alignments(packed: NDArray[np.bool_], addends: Column) -> Alignments:
+    """`packed` says which rows have a symbol."""
+    decoded = np.zeros((2, len(addends)), np.int64)
+    for form in (False, True):
+        rows = np.flatnonzero(packed == form)
+        distinct, which = np.unique(addends[rows], return_inverse=True)
+        table = np.array([_decode_or_zero(form, addend) for addend in distinct.tolist()], np.int64)
+        decoded[:, rows] = table.reshape(-1, 2)[which].T
+    return Alignments(*decoded)
+
+
+def _decode_or_zero(packed: bool, addend: int) -> tuple[int, int]:
+    try:
+        return decode_align(packed, addend)[:2]
+    except ValueError:
+        return 0, 0
+
+
+def plan_padding(address: int, gaps: Column, alignments: Alignments) -> Column:
+    """The bytes of padding at each alignment, walking on from `address`.
+
+    `gaps[n]` counts the bytes, other than padding, between alignment n and the one before it.
+    """
+    kept = []
+    boundaries, limits = alignments.boundary.tolist(), alignments.max_bytes.tolist()
+    for gap, boundary, max_bytes in zip(gaps.tolist(), boundaries, limits, strict=True):
+        padding = padding_kept(address + gap, boundary, max_bytes)
+        # Only the low bits matter, and small integers are quicker.
+        address = (address + gap + padding) & 0xFFFFFFFFFF
+        kept.append(padding)
+    return np.array(kept, np.int64)

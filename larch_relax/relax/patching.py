@@ -1,0 +1,78 @@
+"""Reading and writing relocation fields, for whole columns of positions in one buffer."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.arch import fields
+from larch_relax.arch.relocations import Reloc, Use
+from larch_relax.relax.offsets import Column
+
+Bytes = NDArray[np.uint8]
+_WORD_TYPES = {1: "u1", 2: "<u2", 4: "<u4", 8: "<i8"}
+_MAX_ULEB128_LENGTH = 16
+
+
+def _words_at_every_byte(data: Bytes, size: int) -> NDArray[np.int64]:
+    return np.ndarray((max(len(data) - size + 1, 0),), _WORD_TYPES[size], data, strides=(1,))
+
+
+def read_words(data: Bytes, positions: Column, size: int = 4) -> Column:
+    """Little-endian and unsigned, but for a size of 8."""
+    if size == 3:
+        return read_words(data, positions, 2) | read_words(data, positions + 2, 1) << 16
+    return _words_at_every_byte(data, size)[positions].astype(np.int64, copy=False)
+
+
+def write_words(data: Bytes, positions: Column, words: Column, size: int = 4) -> None:
+    if size == 3:
+        write_words(data, positions, words, 2)
+        write_words(data, positions + 2, words >> 16, 1)
+    else:
+        _words_at_every_byte(data, size)[positions] = words
+
+
+def read_uleb128(data: Bytes, positions: Column) -> tuple[Column, Column]:
+    """The values and their lengths. A number that does not end stops at the end of the buffer."""
+    values, lengths = np.zeros((2, len(positions)), np.int64)
+    rows = np.arange(len(positions))
+    for index in range(_MAX_ULEB128_LENGTH):
+        byte = read_words(data, positions[rows] + index, 1)
+        values[rows] |= (byte & 0x7F) << 7 * index
+        lengths[rows] += 1
+        rows = rows[(byte > 0x7F) & (positions[rows] + index + 1 < len(data))]
+        if not len(rows):
+            break
+    return values, lengths
+
+
+def write_uleb128(data: Bytes, positions: Column, values: Column, lengths: Column) -> None:
+    """Keeps each number's length, dropping the bits that do not fit."""
+    for index in range(lengths.max(initial=0)):
+        rows = np.flatnonzero(lengths > index)
+        more = (lengths[rows] > index + 1) << 7
+        data[positions[rows] + index] = values[rows] >> 7 * index & 0x7F | more
+
+
+def patch(data: Bytes, row: Reloc, positions: Column, values: Column) -> None:
+    """Stores the results of one relocation type's formula. Ranges are the caller's to check."""
+    field = row.field
+    if row.use is Use.ACCUMULATE:
+        positions, values = sum_by_position(positions, values)
+    if field is fields.ULEB128:
+        stored, lengths = read_uleb128(data, positions)
+        write_uleb128(data, positions, stored + values, lengths)
+    elif field.size:
+        needs_old = field.slices or row.use is Use.ACCUMULATE
+        old = read_words(data, positions, field.size) if needs_old else 0
+        new = field.insert(old, old + values if row.use is Use.ACCUMULATE else values)
+        write_words(data, positions, new, field.size)
+
+
+def sum_by_position(positions: Column, values: Column) -> tuple[Column, Column]:
+    """One row for each position, since a scatter keeps only the last of its duplicates."""
+    if (positions[1:] > positions[:-1]).all():
+        return positions, values
+    order = np.argsort(positions, kind="stable")
+    positions = positions[order]
+    firsts = np.flatnonzero(np.diff(positions, prepend=-1))
+    return positions[firsts], np.add.reduceat(values[order], firsts)

@@ -1,0 +1,55 @@
+"""Imports point down the layers, and packages of one layer do not know each other."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+import larch_relax
+from tests.tools import run
+
+PACKAGE = Path(larch_relax.__file__).parent
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"assembler", "linker", "settler"},
+    {"inspect"},
+    {"relax"},
+    {"elf"},
+    {"arch"},
+    {"files"},
+    {"errors"},
+]
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+
+def imported_names(module):
+    """Every dotted name that the module imports, inside functions too."""
+    for node in ast.walk(ast.parse((PACKAGE / module).read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ["larch_relax", *module.parts][: -node.level] if node.level else []
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+
+
+def imported_parts(module):
+    for name in imported_names(module):
+        package, part, *_ = [*name.split("."), "__init__"]
+        if package == "larch_relax" and part != "__version__":
+            yield part if part in DEPTH else "__init__"
+
+
+@pytest.mark.parametrize("module", MODULES, ids=Path.as_posix)
+def test_imports_point_down(module):
+    own = module.parts[0].removesuffix(".py")
+    assert own in DEPTH, f"give {own} a place in LAYERS"
+    assert {part for part in imported_parts(module) if part != own and DEPTH[part] <= DEPTH[own]} == set()
+
+
+def test_assembling_loads_neither_numpy_nor_capstone():
+    program = "import sys, larch_relax; larch_relax.assemble(b'nop'); print(*sys.modules)"
+    assert not {"numpy", "capstone"} & set(run(sys.executable, "-c", program).stdout.split())

@@ -5,6 +5,7 @@ Offsets of relocations and values of symbols are not checked: what they mean dep
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.archive import Archive, is_archive
+from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import decompress
 from larch_relax.elf.header import read_header
 from larch_relax.elf.layouts import Record
@@ -26,9 +27,10 @@ from larch_relax.elf.tables import (
     Segments,
     Symbols,
     columns,
+    is_any,
     strings_at,
 )
-from larch_relax.errors import LarchError, error, printable
+from larch_relax.errors import Diagnostic, LarchError, error, printable
 from larch_relax.files import Buffer, FileData, Source, open_source
 
 MAX_SECTION_SIZE = 1 << 48
@@ -43,8 +45,9 @@ _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "alig
 class ElfFile:
     """An object, executable or shared library. `name` is for messages."""
 
-    def __init__(self, name: str, data: Buffer | FileData) -> None:
+    def __init__(self, name: str, data: Buffer | FileData, *, in_archive: bool = False) -> None:
         self.name = name
+        self.in_archive = in_archive
         self.view = memoryview(data)
         self.header = read_header(name, self.view)
         self.layouts = self.header.layouts
@@ -118,6 +121,11 @@ class ElfFile:
     def dynamic_symbols(self) -> Symbols:
         return self.symbol_table(self.find_section(elf.SHT_DYNSYM))
 
+    @property
+    def symbol_tables(self) -> list[int]:
+        """The sections of the dynamic symbols and of all symbols, where the file has them."""
+        return [table for kind in (elf.SHT_DYNSYM, elf.SHT_SYMTAB) if (table := self.find_section(kind))]
+
     def symbol_table(self, index: int) -> Symbols:
         """Holds at least the null symbol. Index 0 gives just that."""
         if index not in self._symbol_tables:
@@ -132,9 +140,7 @@ class ElfFile:
         tables = sections.type == elf.SHT_RELA
         self._refuse(tables & (sections.size % self.layouts.rela.size != 0), "it ends inside a relocation")
         self._refuse(tables & ((sections.info >= count) | (sections.link >= count)), "it names no section")
-        linked_type = sections.type[np.where(tables, sections.link, 0)]
-        has_symbols = (linked_type == elf.SHT_SYMTAB) | (linked_type == elf.SHT_DYNSYM)
-        self._refuse(tables & (sections.link != 0) & ~has_symbols, "it names no symbol table")
+        self._refuse(tables & ~is_any(sections.link, 0, *self.symbol_tables), "it names no symbol table")
         if self.is_object:
             self._refuse(tables & (sections.info == 0), "it does not say which section it is for")
             foreign = sections.link != self.find_section(elf.SHT_SYMTAB)
@@ -144,8 +150,22 @@ class ElfFile:
     def relocations(self, tables: Column | None = None) -> Relocations:
         """The rows of some of `relocation_tables`, or of all, in the order of the file."""
         tables = self.relocation_tables if tables is None else tables
-        record, sizes = self.layouts.rela, self.sections.size[tables]
-        spans = zip(self.sections.offset[tables].tolist(), sizes.tolist(), strict=True)
+        return self._read_relocations(tables, self.sections.offset[tables], self.sections.size[tables])
+
+    def relocation_batches(self, tables: Column, rows: int) -> Iterator[Relocations]:
+        """The same, at most `rows` at a time."""
+        sizes, step = self.sections.size[tables], rows * self.layouts.rela.size
+        ends = np.cumsum(sizes)
+        starts = ends - sizes
+        for low in range(0, int(sizes.sum()), step):
+            part = slice(np.searchsorted(ends, low, "right"), np.searchsorted(starts, low + step))
+            skipped = np.maximum(low - starts[part], 0)
+            wanted = np.minimum(ends[part], low + step) - starts[part] - skipped
+            yield self._read_relocations(tables[part], self.sections.offset[tables[part]] + skipped, wanted)
+
+    def _read_relocations(self, tables: Column, starts: Column, sizes: Column) -> Relocations:
+        record = self.layouts.rela
+        spans = zip(starts.tolist(), sizes.tolist(), strict=True)
         pieces = [self.view[start : start + size] for start, size in spans]
         records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), record.dtype)
         offset, info, addend = columns(records, "r_offset", "r_info", "r_addend")
@@ -157,6 +177,14 @@ class ElfFile:
         if strays.any():
             raise self._damaged(int(table[strays][0]), f"there is no symbol {symbol[strays][0]}")
         return Relocations(offset, info & ((1 << shift) - 1), symbol, addend, table)
+
+    def group(self, index: int) -> tuple[int, Column]:
+        """The flags and the member sections of a SHT_GROUP section."""
+        data = self.stored_bytes(index)
+        words = np.frombuffer(data, "<u4", len(data) // 4).astype(np.int64)
+        if len(data) % 4 or not len(words) or words[1:].max(initial=0) >= len(self.sections):
+            raise self._damaged(index, "it is not a list of sections")
+        return int(words[0]), words[1:]
 
     def packed_relative_places(self, index: int) -> Column:
         """The addresses in a SHT_RELR section. An even word is one; an odd word is a bitmap of the next."""
@@ -251,11 +279,26 @@ class ElfFile:
         return error(self.name, f"section {index} is damaged: {cause}")
 
 
-def open_files(source: Source) -> Iterator[ElfFile]:
-    """The file itself, or each member of an archive."""
-    name, data = open_source(source)
-    if not is_archive(data):
-        yield ElfFile(name, data)
-        return
-    for member in Archive(name, data).members():
-        yield ElfFile(member.label, memoryview(member.data)[member.start : member.end])
+def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
+    """The file itself, or each member of an archive. What cannot be read goes to `failures`."""
+    with collecting(failures):
+        name, data = open_source(source)
+        if not is_archive(data):
+            yield ElfFile(name, data)
+            return
+        for member in Archive(name, data).members():
+            with collecting(failures):
+                yield open_member(member)
+
+
+def open_member(member: Member) -> ElfFile:
+    return ElfFile(member.label, memoryview(member.data)[member.start : member.end], in_archive=True)
+
+
+@contextmanager
+def collecting(failures: list[Diagnostic]) -> Iterator[None]:
+    """Notes bad input and goes on, so that one run reports it all."""
+    try:
+        yield
+    except LarchError as failure:
+        failures.extend(failure.diagnostics)

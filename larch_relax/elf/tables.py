@@ -1,5 +1,6 @@
 """ELF tables as columns: one `int64` array a member, one row a record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -25,6 +26,11 @@ class Table:
     def take(self, rows: Column | Mask | slice) -> Self:
         return replace(self, **{member.name: getattr(self, member.name)[rows] for member in fields(self)})
 
+    @classmethod
+    def joined(cls, tables: Sequence[Self]) -> Self:
+        members = ([getattr(table, member.name) for table in tables] for member in fields(cls))
+        return cls(*map(concatenate, members))
+
 
 @dataclass(frozen=True)
 class Sections(Table):
@@ -40,6 +46,24 @@ class Sections(Table):
     info: Column
     align: Column
     entry_size: Column
+
+    def containing(self, addresses: Column, thread_local: Mask | None = None) -> Column:
+        """The loaded section at each address of a linked file, or 0.
+
+        `.tbss` shares its addresses with what follows it, so it is found only where `thread_local` says.
+        """
+        is_loaded, is_thread_local = self.flagged(elf.SHF_ALLOC), self.flagged(elf.SHF_TLS)
+        found = self._among(is_loaded & (self.stored | ~is_thread_local), addresses)
+        if thread_local is None:
+            return found
+        return np.where(thread_local, self._among(is_loaded & is_thread_local, addresses), found)
+
+    def _among(self, chosen: Mask, addresses: Column) -> Column:
+        indices = np.flatnonzero(chosen & (self.size > 0))
+        indices = indices[np.argsort(self.address[indices], kind="stable")]
+        found = np.append(indices, 0)[np.searchsorted(self.address[indices], addresses, "right") - 1]
+        offsets = addresses - self.address[found]
+        return np.where((offsets >= 0) & (offsets < self.size[found]), found, 0)
 
     def flagged(self, flags: int) -> Mask:
         has_all: Mask = self.flags & flags == flags
@@ -104,6 +128,10 @@ class Symbols:
         return matches
 
 
+def as_text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
 def string_at(strings: bytes, offset: int) -> bytes:
     return strings[offset : strings.index(0, offset)]
 
@@ -117,9 +145,26 @@ def columns(records: NDArray[Any], *members: str) -> list[Column]:
     return [records[member].astype(np.int64) for member in members]
 
 
+def concatenate(parts: Sequence[Column]) -> Column:
+    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int64), *parts])
+
+
+def starts_of(lengths: Column) -> Column:
+    """Where each piece starts when they are laid end to end."""
+    starts: Column = np.cumsum(lengths) - lengths
+    return starts
+
+
+def is_any(values: Column, *wanted: int) -> Mask:
+    """As `np.isin`, but quick for a few numbers."""
+    found = np.zeros(len(values), bool)
+    for number in wanted:
+        found |= values == number
+    return found
+
+
 def run_positions(starts: Column, lengths: Column) -> Column:
     """Every position of the runs `starts[n] .. starts[n] + lengths[n]`, one run after another."""
-    ends = np.cumsum(lengths)
-    positions: Column = np.repeat(starts - (ends - lengths), lengths)
+    positions: Column = np.repeat(starts - starts_of(lengths), lengths)
     positions += np.arange(len(positions))
     return positions

@@ -1,0 +1,97 @@
+"""`larch-relax check`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from larch_relax.cli.output import counted, emit_lines
+from larch_relax.errors import printable
+from larch_relax.inspect.findings import Finding
+
+if TYPE_CHECKING:
+    from larch_relax.inspect.linked.results import LinkCheck
+
+JSON_VERSION = 1
+SHOWN_OF_A_KIND = 20
+
+
+@click.command("check")
+@click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
+@click.option(
+    "--linked", "executable", metavar="EXE", type=click.Path(readable=False),
+    help="Verify this output of any linker against the objects, which may be only some of its inputs.",
+)  # fmt: skip
+@click.option(
+    "--for", "peer", type=click.Choice(["gnu", "lld", "mold"], case_sensitive=False),
+    help="Also report what this linker will refuse or get wrong.",
+)  # fmt: skip
+@click.option("--all", "show_all", is_flag=True, help=f"Show more than {SHOWN_OF_A_KIND} findings of a kind.")
+@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+def command(
+    files: tuple[str, ...], executable: str | None, peer: str | None, show_all: bool, as_json: bool
+) -> None:
+    """Find hazards of relaxation in objects and archives, or verify a finished link.
+
+    Exits with 0 if all is well, and 1 if there are findings.
+    """
+    from larch_relax.inspect import api
+
+    if executable and peer:
+        raise click.UsageError("--for predicts a link and --linked verifies one; give only one of them")
+    link = None if executable is None else api.check_linked(executable, files)
+    findings = link.findings if link else api.check(files, peer=peer)
+    if as_json:
+        emit_lines([json.dumps(_as_json(findings, link), indent=2)])
+    else:
+        emit_lines(_finding_lines(findings, show_all))
+        emit_lines(_coverage_lines(link) if link else ())
+        emit_lines([counted(len(findings), "finding") if findings else "No findings"])
+    click.get_current_context().exit(1 if findings else 0)
+
+
+def _as_json(findings: list[Finding], link: "LinkCheck | None") -> dict[str, object]:
+    document: dict[str, object] = {"version": JSON_VERSION, "findings": [row._asdict() for row in findings]}
+    if link:
+        document |= {
+            "objects": link.objects,
+            "unused_members": link.unused_members,
+            "verified": link.verified._asdict(),
+            "unverified": [row._asdict() for row in link.unverified],
+        }
+    return document
+
+
+def _finding_lines(findings: list[Finding], show_all: bool) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for finding in findings:
+        seen[finding.kind] += 1
+        if show_all or seen[finding.kind] <= SHOWN_OF_A_KIND:
+            yield str(finding)
+    for kind, count in seen.items():
+        if count > SHOWN_OF_A_KIND and not show_all:
+            yield f"... and {count - SHOWN_OF_A_KIND:,} more [{kind}]; --all shows them"
+
+
+def _coverage_lines(link: "LinkCheck") -> Iterator[str]:
+    verified = link.verified
+    yield (
+        f"Verified {counted(verified.bytes, 'byte')} in {counted(verified.sections, 'section')} "
+        f"of {counted(link.objects, 'object')}: {counted(verified.references, 'reference')}, "
+        f"{counted(verified.boundaries, 'boundary', 'boundaries')}, "
+        f"{counted(verified.shortened, 'shortened sequence')}"
+    )
+    if link.unverified or link.unused_members:
+        yield "Not verified:"
+    for row in link.unverified:
+        amounts = [
+            counted(count, unit)
+            for count, unit in ((row.bytes, "byte"), (row.references, "reference"))
+            if count
+        ]
+        yield f"  {' and '.join(amounts)}: {row.reason}"
+        yield f"    such as {printable(row.examples[0])}"
+    if link.unused_members:
+        yield f"  {counted(link.unused_members, 'archive member')}: no sign of being in the link"

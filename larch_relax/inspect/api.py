@@ -1,0 +1,34 @@
+"""Reading and checking objects, archives and linked files from Python."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from larch_relax.elf.reader import ElfFile, open_files
+from larch_relax.errors import Diagnostic, raise_any
+from larch_relax.files import Source, open_source
+from larch_relax.inspect.dump.listing import Listing, Options
+from larch_relax.inspect.dump.records import Relocation, relocation_records
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.results import LinkCheck
+from larch_relax.inspect.linked.verify import verify
+from larch_relax.inspect.objects import Objects
+
+
+def read_relocations(source: Source) -> list[Relocation]:
+    """Every relocation of an object, an archive or a linked file, in the order of the file."""
+    return [record for file in _open_all(source) for record in relocation_records(Listing(file, Options()))]
+
+
+def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:
+    """Verifies an executable or shared library against objects and archives that it was linked from."""
+    image = Image(ElfFile(*open_source(executable)))
+    objects = Objects(list(_open_all(sources)))
+    objects.refuse_strays()
+    return verify(image, objects)
+
+
+def _open_all(sources: Source | Iterable[Source]) -> Iterator[ElfFile]:
+    failures: list[Diagnostic] = []
+    for source in [sources] if isinstance(sources, bytes | str | os.PathLike) else sources:
+        yield from open_files(source, failures)
+    raise_any(failures)

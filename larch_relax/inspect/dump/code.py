@@ -1,0 +1,99 @@
+"""Disassembly: the words of the code sections, their labels, and runs of NOPs folded into one row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.align import NOP
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Column, Table, is_any, run_positions
+from larch_relax.inspect import instructions as op
+from larch_relax.inspect.disassembly import spell_words
+from larch_relax.inspect.dump.listing import Listing, Rows
+from larch_relax.relax.padding import decode_alignments
+from larch_relax.relax.patching import read_words
+
+
+@dataclass(frozen=True)
+class Instructions(Table):
+    """`size` is 4, more for a run of NOPs, or less for the stray bytes at the end of a section.
+
+    `padding` and `relative` are flags. A relative instruction has no relocation, and reaches `target`.
+    """
+
+    position: Column
+    section: Column
+    offset: Column
+    word: Column
+    size: Column
+    padding: Column
+    relative: Column
+    target: Column
+
+
+@dataclass(frozen=True)
+class Labels(Table):
+    """Sorted by position. `symbol` is an index into `table`."""
+
+    position: Column
+    section: Column
+    symbol: Column
+    table: Column
+
+
+def find_labels(listing: Listing, relocations: Rows) -> Labels:
+    """Of the `.L` labels, only those that the code refers to: debug information has hundreds of thousands."""
+    table = listing.file.symbol_tables[-1] if listing.file.symbol_tables else 0
+    symbols = listing.file.symbol_table(table)
+    shown = ~symbols.name_starts_with(b".L")
+    uses = (listing.symbol_tables_of(relocations) == table) & (relocations.type != r.ALIGN.number)
+    shown[relocations.symbol[uses]] = True
+    shown &= np.isin(symbols.section, listing.code_sections) & ~symbols.name_starts_with(b"\0")
+    indices = np.flatnonzero(shown & ~is_any(symbols.type, elf.STT_SECTION, elf.STT_FILE))
+    section = symbols.section[indices]
+    labels = Labels(listing.positions(section, symbols.value[indices]), section, indices, 0 * indices + table)
+    return labels.take(np.argsort(labels.position, kind="stable"))
+
+
+def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> Instructions:
+    sections, chosen = listing.file.sections, listing.code_sections
+    counts = (sections.size[chosen] + 3) // 4
+    section = np.repeat(chosen, counts)
+    offset = 4 * run_positions(0 * counts, counts)
+    size = np.minimum(sections.size[section] - offset, 4)
+    # The last word of a section may be cut short, so read the four bytes that end where it does.
+    ends = np.maximum(sections.offset[section] + offset + size, 4)
+    word = read_words(np.frombuffer(listing.file.view, np.uint8), ends - 4) >> 8 * (4 - size)
+    position = listing.bases[section] + offset
+    offset += listing.origins[section]
+
+    patched = listing.positions(relocations.section, relocations.offset)
+    aligns = relocations.type == r.ALIGN.number
+    reserved = decode_alignments(relocations.symbol[aligns] > 0, relocations.addend[aligns]).boundary - 4
+    # A linked file may list its relocations, but most of the NOPs are gone.
+    breaks = np.concatenate((labels.position, patched, patched[aligns] + reserved * listing.file.is_object))
+    continues = (word == NOP) & (np.roll(word, 1) == NOP) & (np.diff(position, prepend=-8) == 4)
+    continues &= (np.diff(section, prepend=0) == 0) & ~np.isin(position, breaks)
+    rows = np.flatnonzero(~continues)
+    size = np.add.reduceat(size, rows) if len(rows) else size
+    position, section, offset, word = position[rows], section[rows], offset[rows], word[rows]
+
+    padding = (word == NOP) & ((size > 4) | np.isin(position, patched[aligns]))
+    is_pcaddi = op.PCADDI.matches(word)
+    relative = (is_pcaddi | (op.branch_offset_bits(word) > 0)) & (size == 4)
+    if listing.file.is_object:
+        relative &= ~np.isin(position, patched)
+    target = offset + np.where(is_pcaddi, op.si20(word) << 2, op.branch_distance(word))
+    return Instructions(position, section, offset, word, size, padding * 1, relative * 1, target)
+
+
+def spell(instructions: Instructions) -> tuple[list[tuple[str, str]], Column]:
+    """The mnemonic and operands of each distinct word, and which of those each instruction has."""
+    sized_words = instructions.word | np.minimum(instructions.size, 4) << 32
+    distinct, which = np.unique(sized_words, return_inverse=True)
+    words = distinct[distinct >> 32 == 4] & 0xFFFFFFFF
+    stray = [
+        (key & 0xFFFFFFFF).to_bytes(key >> 32, "little") for key in distinct[distinct >> 32 < 4].tolist()
+    ]
+    return [*((".byte", ", ".join(map(hex, data))) for data in stray), *spell_words(words)], which

@@ -1,0 +1,44 @@
+"""Where positions of the objects are in the image, for whole columns."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.elf.tables import Column, Mask
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.walk import Span
+
+
+class Located(NamedTuple):
+    """`byte` indexes the image's data where `stored`. Nothing else means anything unless `known`."""
+
+    known: Mask
+    stored: Mask
+    address: Column
+    byte: Column
+
+
+class Locations:
+    """A position inside a site that shrank has no location, since linkers disagree on which bytes went."""
+
+    def __init__(self, image: Image, spans: Iterable[Span]) -> None:
+        self.image = image
+        rows = [
+            (-1, -1, 0, 0),
+            *((start, end, image.wrap(address), output) for start, end, address, output in spans),
+        ]
+        table = np.fromiter(chain.from_iterable(rows), np.int64, 4 * len(rows)).reshape(-1, 4)
+        self.starts, self.ends, self.addresses, self.outputs = table[np.argsort(table[:, 0], kind="stable")].T
+
+    def of(self, positions: Column, widths: Column | int = 0) -> Located:
+        image = self.image
+        span = np.maximum(np.searchsorted(self.starts, positions, "right") - 1, 0)
+        known = (span > 0) & (positions + widths <= self.ends[span])
+        address, output = self.addresses[span] + (positions - self.starts[span]), self.outputs[span]
+        offset = address - image.addresses[output]
+        stored = (
+            known & image.sections.stored[output] & (offset >= 0) & (offset <= image.sizes[output] - widths)
+        )
+        return Located(known, stored, image.wrap(address), (image.starts[output] + offset) * stored)

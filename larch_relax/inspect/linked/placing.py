@@ -1,0 +1,189 @@
+"""Finding where the sections of the objects went: by symbols, then by references, then by contents."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Mask, is_any
+from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, certain_sections, find_by_symbols
+from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.matching import Matches
+from larch_relax.inspect.linked.references import Decoder
+from larch_relax.inspect.linked.search import search
+from larch_relax.inspect.linked.targets import Targets, merged_sections, own_symbols, place_of_target
+from larch_relax.inspect.linked.trust import ARRAY_TYPES, find_needs, trusted_sections
+from larch_relax.inspect.linked.unwind import Frames
+from larch_relax.inspect.linked.values import PLAIN, Kind
+from larch_relax.inspect.linked.walk import Anchor, Mismatch, Span, Walk, Walker
+
+
+@dataclass
+class Placement:
+    trusted: Mask
+    walks: dict[int, Walk] = field(default_factory=dict)
+    frame_spans: dict[int, Span] = field(default_factory=dict)
+    """By the position at which each starts."""
+    frame_faults: list[tuple[int, Mismatch]] = field(default_factory=list)
+    """With the section of the function."""
+    outvoted: set[int] = field(default_factory=set)
+    """Sections whose symbols lead to another file's definition."""
+    by_hearsay: set[int] = field(default_factory=set)
+    """Sections with no bytes to compare, that a single reference led to."""
+    lost_pointers: list[int] = field(default_factory=list)
+    """Arrays of constructors or destructors that are nowhere."""
+
+    def spans(self) -> Iterable[Span]:
+        yield from self.frame_spans.values()
+        for walk in self.walks.values():
+            yield from walk.spans
+
+
+def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: Decoder) -> Placement:
+    objects = walker.objects
+    has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
+    placeable = has_room & ~merged_sections(objects) & ~frames.is_unwind
+    own = own_symbols(objects, matches)
+    needs = find_needs(objects, frames.owners, own)
+    finds = find_by_symbols(walker, matches, placeable)
+    certain = certain_sections(walker, finds)
+    placement = Placement(trusted_sections(objects, certain, needs, finds, {}))
+    placer = _Placer(walker, frames, decoder, own, placeable, placement)
+
+    def is_sound(section: int, find: Find) -> bool:
+        # Only a reference can say where a section is whose weak symbols lost, or whose local ones misled.
+        if find.strength <= Strength.HIDDEN or objects.groups[section]:
+            return True
+        return find.strength is Strength.LOCAL and not find.walk.mismatches
+
+    trusted_finds = {section: find for section, find in finds.items() if placement.trusted[section]}
+    placer.add({section: find.walk for section, find in trusted_finds.items() if is_sound(section, find)})
+    placement.trusted |= trusted_sections(objects, certain, needs, finds, placement.walks)
+    placer.add_winners(
+        {section: find for section, find in finds.items() if placement.trusted[section]}, set()
+    )
+    placer.add_winners(finds, {find.symbol for section, find in finds.items() if placement.trusted[section]})
+    is_needed = np.zeros(len(objects.sections), bool)
+    is_needed[[other for others in needs.values() for other in others]] = True
+    placer.add_by_contents(matches, ~is_needed)
+    return placement
+
+
+class _Placer:
+    def __init__(
+        self,
+        walker: Walker,
+        frames: Frames,
+        decoder: Decoder,
+        own: Mask,
+        placeable: Mask,
+        placement: Placement,
+    ) -> None:
+        self.walker = walker
+        self.objects = walker.objects
+        self.image = walker.image
+        self.frames = frames
+        self.decoder = decoder
+        self.own = own
+        self.unplaced = placeable.copy()
+        self.placement = placement
+
+    def add(self, walks: dict[int, Walk]) -> None:
+        """Also adds all that these sections lead to."""
+        while walks:
+            sections = list(walks)
+            self.placement.walks |= walks
+            self.unplaced[sections] = False
+            spans = [span for walk in walks.values() for span in walk.spans]
+            spans += self._add_frames(sections, Locations(self.image, spans))
+            leads = self._leads(sections, Locations(self.image, spans))
+            walks = {section: self._follow(section, anchors) for section, anchors in leads.items()}
+
+    def add_winners(self, finds: dict[int, Find], taken: set[int]) -> None:
+        """Of the sections that claim one symbol of the image, adds the first that fits."""
+        walks = {}
+        for section, find in finds.items():
+            if not self.unplaced[section]:
+                continue
+            if self.placement.trusted[section] or not (find.symbol in taken or find.walk.mismatches):
+                walks[section] = find.walk
+                taken.add(find.symbol)
+            else:
+                self.placement.outvoted.add(section)
+        self.add(walks)
+
+    def add_by_contents(self, matches: Matches, is_unreferenced: Mask) -> None:
+        objects, relocations, placement = self.objects, self.objects.relocations, self.placement
+        pointer = r.ABS_64 if self.image.word_size == 8 else r.ABS_32
+        is_wanted = self.unplaced & is_unreferenced & (placement.trusted | self._in_trusted_file())
+        rows = np.flatnonzero(is_wanted[relocations.section] & (relocations.type == pointer.number))
+        section = np.maximum(objects.symbols.section[relocations.symbol[rows]], 0)
+        is_code = objects.sections.flagged(elf.SHF_EXECINSTR)
+        rows = rows[placement.trusted[section] & is_code[section] & self.own[relocations.symbol[rows]]]
+        targets = Targets(objects, self.image, matches, Locations(self.image, placement.spans()))
+        known, addresses = targets.addresses(rows)
+        rows, addresses = rows[known], addresses[known]
+        firsts = np.flatnonzero(np.diff(relocations.section[rows], prepend=-1))
+        found = dict(search(self.walker, rows[firsts], addresses[firsts]))
+        is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.trusted
+        placement.lost_pointers += [
+            section for section, walk in found.items() if not walk and is_kept[section]
+        ]
+        self.add({section: walk for section, walk in found.items() if walk})
+
+    def _in_trusted_file(self) -> Mask:
+        files = self.objects.file_of_section
+        return np.isin(files, files[self.placement.trusted])
+
+    def _add_frames(self, sections: list[int], locations: Locations) -> list[Span]:
+        spans = []
+        for section, outcome in self.frames.find(sections, locations):
+            if isinstance(outcome, Mismatch):
+                self.placement.frame_faults.append((section, outcome))
+            else:
+                spans += [self.placement.frame_spans.setdefault(span.start, span) for span in outcome]
+        return spans
+
+    def _leads(self, sections: list[int], locations: Locations) -> dict[int, list[Anchor]]:
+        """Where the references of these sections say that unplaced sections are."""
+        objects, image, trusted = self.objects, self.image, self.placement.trusted
+        references = self.decoder.owned_by(np.array(sections, np.int64))
+        symbol = objects.relocations.symbol[references.row]
+        target, flags = objects.symbols.section[symbol] * self.own[symbol], objects.sections.flags
+        is_lead = self.unplaced[target] & ((flags[target] ^ flags[references.owner]) & elf.SHF_ALLOC == 0)
+        is_lead &= trusted[references.owner] | ~trusted[target]
+        references, target = references.take(is_lead), target[is_lead]
+        reached = self.decoder.decode(references, locations)
+        position, beyond = place_of_target(objects, references.row)
+        address = image.wrap(reached.number - beyond)
+        is_ifunc = objects.symbols.type[symbol[is_lead]] == elf.STT_GNU_IFUNC
+        usable = np.where(is_ifunc, reached.kind == Kind.RESOLVED, is_any(reached.kind, *PLAIN))
+        # A label at the end of a section is at the start of the next.
+        is_end = (position == objects.bases[target] + objects.sections.size[target]) & (
+            position > objects.bases[target]
+        )
+        output = image.sections.containing(address - is_end, flags[target] & elf.SHF_TLS > 0)
+        leads = defaultdict(list)
+        for section, *anchor in np.array((target, position, address, output))[:, usable].T.tolist():
+            if not flags[section] & elf.SHF_ALLOC:
+                anchor[2] = image.section_named(objects.section_names[section])
+            if anchor[2]:
+                leads[section].append(Anchor(*anchor))
+        return leads
+
+    def _follow(self, section: int, anchors: list[Anchor]) -> Walk:
+        """Tries first the place that most references agree on."""
+        votes = Counter(anchor.address - anchor.position for anchor in anchors)
+        anchors = sorted(set(anchors))
+        tries = {anchor.address - anchor.position: anchor for anchor in reversed(anchors)}
+        walks = []
+        for shift, count in votes.most_common(MAX_TRIES):
+            walks.append(self.walker.walk(section, tries[shift], anchors))
+            if not walks[-1].mismatches:
+                if count == 1 and not self.objects.has_bytes[section]:
+                    self.placement.by_hearsay.add(section)
+                return walks[-1]
+        return max(walks, key=lambda walk: walk.matched)

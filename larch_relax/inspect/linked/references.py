@@ -1,0 +1,208 @@
+"""The references of the objects, and what each one reaches in the image. Nothing here knows what is right."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.fields import sign_extend
+from larch_relax.arch.relocations import Use
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Column, Table, is_any, run_positions
+from larch_relax.inspect import instructions as op
+from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.machine import JUMP, Machine
+from larch_relax.inspect.linked.sites import Sites, calls_nothing, is_branch
+from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
+from larch_relax.inspect.objects import Objects, per_type
+from larch_relax.inspect.sequences import Part, find_chains, part_of
+from larch_relax.relax.patching import read_words
+
+
+class Form(IntEnum):
+    NONE = 0
+    WORD = 1
+    BRANCH = 2
+    DISTANCE = 3  # all the ADDs and SUBs at one position
+    SEQUENCE = 4
+    UNSUPPORTED = 5
+
+
+def _form(row: r.Reloc) -> Form:
+    if row.use is not Use.REPLACE:
+        return Form.DISTANCE if row.use is Use.ACCUMULATE else Form.UNSUPPORTED
+    if row.field.size and not row.field.slices:
+        return Form.WORD
+    return Form.BRANCH if is_branch(np.array([row.number]))[0] else Form.NONE
+
+
+_form_of = per_type(_form, unknown=Form.UNSUPPORTED)
+
+
+@dataclass(frozen=True)
+class References(Table):
+    """Sorted by `owner`, the section that it goes with. `row` is the relocation that names the target."""
+
+    row: Column
+    owner: Column
+    form: Column
+    chain: Column
+
+
+class Reached(NamedTuple):
+    """Columns by reference. `kind` is UNKNOWN for one that was not decoded; `notes` may say why.
+
+    `names` has the name of each SYMBOL. A thread-local offset is given as the address in the initial block.
+    """
+
+    kind: Column
+    number: Column
+    names: dict[int, bytes]
+    notes: dict[int, WrongEffect | Unjudged]
+
+    def value(self, index: int) -> Value:
+        return Value(Kind(self.kind[index]), int(self.number[index]), self.names.get(index, b""))
+
+    def record(self, index: int, value: Value) -> None:
+        self.kind[index], self.number[index] = value.kind, value.number
+        if value.name:
+            self.names[index] = value.name
+
+
+class Decoder:
+    def __init__(self, objects: Objects, image: Image, sites: Sites, owners: Column) -> None:
+        self.objects = objects
+        self.image = image
+        self.sites = sites
+        self.chains = find_chains(objects)
+        self.references = self._list_references(owners)
+
+    def _list_references(self, owners: Column) -> References:
+        relocations = self.objects.relocations
+        form = _form_of(relocations.type)
+        distances = np.flatnonzero(form == Form.DISTANCE)
+        form[distances[np.diff(relocations.position[distances], prepend=-1) == 0]] = Form.NONE
+        rows = np.flatnonzero(form)
+        firsts, lasts = (np.array([chain[end] for chain in self.chains], np.int64) for end in (0, -1))
+        single = References(rows, owners[rows], form[rows], 0 * rows)
+        sequences = References(firsts, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
+        references = References.joined([single, sequences])
+        return references.take(np.argsort(references.owner, kind="stable"))
+
+    def owned_by(self, sections: Column) -> References:
+        starts, ends = (np.searchsorted(self.references.owner, sections, side) for side in ("left", "right"))
+        return self.references.take(run_positions(starts, ends - starts))
+
+    def decode(self, references: References, locations: Locations) -> Reached:
+        """Distances are left out, since they have no one target."""
+        reached = Reached(np.zeros_like(references.row), np.zeros_like(references.row), {}, {})
+        for form, decode in (
+            (Form.WORD, self._decode_words),
+            (Form.BRANCH, self._decode_branches),
+            (Form.SEQUENCE, self._decode_sequences),
+        ):
+            if len(indices := np.flatnonzero(references.form == form)):
+                decode(references.take(indices), indices, locations, reached)
+        return reached
+
+    def _decode_words(
+        self, references: References, indices: Column, locations: Locations, reached: Reached
+    ) -> None:
+        image, rows = self.image, self.objects.relocations.take(references.row)
+        place = locations.of(rows.position, rows.width)
+        number = np.zeros(len(rows), np.int64)
+        for width in (4, 8):
+            chosen = place.stored & (rows.width == width)
+            number[chosen] = read_words(image.data, place.byte[chosen], width)
+        is_relative = is_any(rows.type, r.PCREL_32.number, r.PCREL_64.number)
+        is_offset = is_any(rows.type, r.TLS_DTPREL32.number, r.TLS_DTPREL64.number)
+        number = np.where(rows.type == r.PCREL_32.number, sign_extend(number, 32), number)
+        reached.number[indices] = image.wrap(
+            number + place.address * is_relative + image.thread_start * is_offset
+        )
+
+        is_loaded = self.objects.sections.flags[rows.section] & elf.SHF_ALLOC > 0
+        pointer_kind = np.where(image.is_relative(place.address), Kind.ADDRESS, Kind.CONSTANT)
+        is_pointer = is_loaded & ~is_relative & ~is_offset
+        reached.kind[indices] = np.where(is_pointer, pointer_kind, Kind.NUMBER) * place.stored
+        fixed_up = place.stored & is_loaded & np.isin(place.address, np.fromiter(image.fixups, np.int64))
+        for index, address in zip(indices[fixed_up].tolist(), place.address[fixed_up].tolist(), strict=True):
+            value = image.fixups[address]
+            reached.record(index, value._replace(kind=Kind.SYMBOL) if value.name else value)
+
+    def _decode_branches(
+        self, references: References, indices: Column, locations: Locations, reached: Reached
+    ) -> None:
+        objects, image = self.objects, self.image
+        positions = objects.relocations.position[references.row]
+        place = locations.of(positions, 4)
+        word, wanted = read_words(image.data, place.byte), objects.words(positions)
+        reached.number[indices] = image.wrap(place.address + op.branch_distance(word))
+        reached.kind[indices] = Kind.NUMBER * (place.stored & (op.branch_offset_bits(wanted) > 0))
+        # The walk has compared the other bits of every branch but these.
+        for row in np.flatnonzero(place.stored & calls_nothing(objects, references.row)).tolist():
+            if not op.is_same_branch(int(word[row]), int(wanted[row])):
+                effect = Machine(image).run(int(word[row]), int(place.address[row]))
+                keeps_link = effect and effect[:2] == (JUMP, op.RA * bool(op.BL.matches(wanted[row])))
+                reached.record(int(indices[row]), effect.value if effect and keeps_link else UNKNOWN)
+                if not keeps_link:
+                    reached.notes[int(indices[row])] = WrongEffect("is no longer the same branch")
+
+    def _decode_sequences(
+        self, references: References, indices: Column, locations: Locations, reached: Reached
+    ) -> None:
+        chains = [self.chains[chain] for chain in references.chain.tolist()]
+        steps = self._steps(np.array([row for chain in chains for row in chain], np.int64), locations)
+        symbols = self.objects.relocations.symbol[references.row]
+        is_thread_local = (self.objects.symbols.type[symbols] == elf.STT_TLS).tolist()
+        for index, chain, thread_local in zip(indices.tolist(), chains, is_thread_local, strict=True):
+            sequence = [step for _ in chain if (step := next(steps))]
+            if len(sequence) == len(chain):
+                outcome = run_sequence(self.image, sequence, thread_local)
+                if isinstance(outcome, Value):
+                    reached.record(index, outcome)
+                else:
+                    reached.notes[index] = outcome
+
+    def _steps(self, rows: Column, locations: Locations) -> Iterator[Step | None]:
+        """What stands for each row in the image. What is left of a site goes to its last instructions."""
+        objects, sites, image = self.objects, self.sites, self.image
+        types, position = objects.relocations.type[rows], objects.relocations.position[rows]
+        part = part_of(types)
+        size = 4 + 4 * (part == Part.CALL)
+        site = np.searchsorted(sites.start, position, "right") - 1
+        in_site = position + size <= np.append(sites.end * (sites.boundary == 0), 0)[site]
+        site_start = np.where(in_site, np.append(sites.start, 0)[site], position)
+        site_end = np.where(in_site, np.append(sites.end, 0)[site], position + size)
+        first, last = locations.of(site_start), locations.of(site_end)
+        kept = last.byte - first.byte
+        known = first.stored & last.stored & (kept >= 0) & (kept <= site_end - site_start)
+        end = np.maximum(kept - (site_end - position - size), 0) * known
+        start = np.maximum(end - size, 0)
+        words = (
+            read_words(image.data, np.minimum(first.byte + start + skip, len(image.data) - 4))
+            for skip in (0, 4)
+        )
+        last_wanted = objects.words(position + size - 4)
+        columns = (
+            types,
+            part,
+            objects.words(position),
+            last_wanted,
+            first.address + start,
+            (end - start) // 4,
+            *words,
+        )
+        for is_known, (number, step_part, wanted, wanted_last, address, count, *found) in zip(
+            known.tolist(), np.array(columns).T.tolist(), strict=True
+        ):
+            yield (
+                Step(r.BY_NUMBER[number], step_part, wanted, wanted_last, address, found[:count])
+                if is_known
+                else None
+            )

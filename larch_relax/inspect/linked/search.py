@@ -1,0 +1,64 @@
+"""Finding a section that has no symbol and that nothing refers to, by an address that it must hold."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from larch_relax.elf.tables import Column
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.trust import ARRAY_TYPES
+from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
+
+MAX_PLACES = 64
+_MOST_CHANGE = 0.01
+
+
+def search(walker: Walker, rows: Column, addresses: Column) -> Iterator[tuple[int, Walk | None]]:
+    """Each row is a pointer that should hold that address. None is for a pointer that is nowhere at all."""
+    objects, image = walker.objects, walker.image
+    probes = defaultdict(list)
+    for row, address in zip(rows.tolist(), addresses.tolist(), strict=True):
+        section = int(objects.relocations.section[row])
+        kind = int(objects.sections.type[section])
+        output = image.file.find_section(kind) if kind in ARRAY_TYPES else 0
+        output = output or image.section_named(objects.section_names[section])
+        if image.sections.stored[output]:
+            probes[output].append((section, int(objects.relocations.position[row]), address))
+    for output, wanted in probes.items():
+        places = _places_of(image, output, np.array([address for _, _, address in wanted], np.int64))
+        for section, position, address in wanted:
+            if address not in places:
+                yield section, None
+            elif walk := _only_fit(walker, section, [Anchor(position, at, output) for at in places[address]]):
+                yield section, walk
+
+
+def _only_fit(walker: Walker, section: int, anchors: list[Anchor]) -> Walk | None:
+    if len(anchors) > MAX_PLACES:
+        return None
+    walks = [walker.walk(section, anchor) for anchor in anchors]
+    least = walker.objects.sections.size[section] * (1 - _MOST_CHANGE)
+    fits = [walk for walk in walks if not walk.mismatches] or [
+        walk for walk in walks if walk.matched >= least
+    ]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _places_of(image: Image, output: int, values: Column) -> dict[int, list[int]]:
+    """Where each value is in that section, at any alignment."""
+    start, count = int(image.starts[output]), max(int(image.sizes[output]) - image.word_size + 1, 0)
+    halves, words = (
+        np.ndarray((count,), kind, image.data, start, (1,))
+        for kind in ("<u2", "<i8" if image.word_size == 8 else "<u4")
+    )
+    is_wanted = np.zeros(1 << 16, bool)
+    is_wanted[values & 0xFFFF] = True
+    offsets = np.flatnonzero(is_wanted[halves])
+    offsets = offsets[np.isin(words[offsets], values)]
+    places = defaultdict(list)
+    for value, address in zip(
+        words[offsets].tolist(), (offsets + image.addresses[output]).tolist(), strict=True
+    ):
+        places[value].append(address)
+    return places

@@ -1,0 +1,162 @@
+"""What each reference should reach, and whether what it does reach is as good."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import ABSOLUTE, Column, Mask
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.machine import follow_stub
+from larch_relax.inspect.linked.matching import Matches
+from larch_relax.inspect.linked.values import PLAIN, Kind, Value
+from larch_relax.inspect.objects import Objects
+
+_MAX_CANDIDATES = 256
+
+
+def own_symbols(objects: Objects, matches: Matches) -> Mask:
+    """Which symbols are to be found through their own section: locals, and strong ones that were stripped."""
+    symbols = objects.symbols
+    is_strong = (symbols.binding == elf.STB_GLOBAL) & (objects.groups[np.maximum(symbols.section, 0)] == 0)
+    is_strong[np.fromiter(matches.candidates, np.int64)] = False
+    own: Mask = (symbols.section > 0) & ((symbols.binding == elf.STB_LOCAL) | is_strong)
+    return own
+
+
+def merged_sections(objects: Objects) -> Mask:
+    """Those whose strings or constants a linker may share and move one by one."""
+    merged = objects.sections.flagged(elf.SHF_MERGE) & (objects.sections.entry_size > 0) & objects.has_bytes
+    merged[objects.relocations.section] = False
+    return merged
+
+
+def place_of_target(objects: Objects, rows: Column) -> tuple[Column, Column]:
+    """The position that each relocation's target moves with, and how far past it the target is.
+
+    The addend of a section symbol picks a byte of the section. That of any other symbol is a fixed distance.
+    """
+    symbols, symbol = objects.symbols, objects.relocations.symbol[rows]
+    section, value, addend = (
+        np.maximum(symbols.section[symbol], 0),
+        symbols.value[symbol],
+        objects.relocations.addend[rows],
+    )
+    offset = np.clip(
+        value + addend * (symbols.type[symbol] == elf.STT_SECTION), 0, objects.sections.size[section]
+    )
+    return objects.bases[section] + offset, value + addend - offset
+
+
+class Targets:
+    def __init__(self, objects: Objects, image: Image, matches: Matches, locations: Locations) -> None:
+        self.objects = objects
+        self.image = image
+        self.matches = matches
+        self.locations = locations
+        self.own = own_symbols(objects, matches)
+        symbols, linked = objects.symbols, matches.symbols
+        first = np.zeros(len(symbols), np.int64)
+        first[list(matches.candidates)] = [found[0] for found in matches.candidates.values()]
+        first *= symbols.binding != elf.STB_LOCAL
+        is_absolute = ((symbols.section == ABSOLUTE) & (first == 0)) | (np.arange(len(symbols)) == 0)
+        self._known = is_absolute | (linked.section[first] != 0)
+        self._addresses = np.where(is_absolute, symbols.value, matches.addresses[first])
+        self.is_ifunc = (symbols.type == elf.STT_GNU_IFUNC) | (linked.type[first] == elf.STT_GNU_IFUNC)
+        self.is_imported = (first > 0) & (linked.section[first] == 0)
+        self.is_missing = (symbols.binding == elf.STB_WEAK) & (symbols.section == 0) & ~self._known
+        # Linkers also call some of their own symbols absolute, although those move with the program.
+        self.may_be_fixed = is_absolute | (linked.section[first] == ABSOLUTE) | self.is_missing
+        self.is_fixed = (self.may_be_fixed & (symbols.section == ABSOLUTE)) | is_absolute
+
+    def addresses(self, rows: Column) -> tuple[Mask, Column]:
+        """Whether the address of each relocation's target is known, and what it is."""
+        symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
+        position, beyond = place_of_target(self.objects, rows)
+        located, own = self.locations.of(position), self.own[symbol]
+        address = np.where(own, located.address + beyond, self._addresses[symbol] + addend)
+        return np.where(own, located.known, self._known[symbol]), self.image.wrap(address)
+
+    def moves_rightly(self, symbols: Column, kinds: Column) -> Mask:
+        """Whether an address would still be right with the program loaded somewhere else."""
+        stays = (kinds == Kind.CONSTANT) & (self.may_be_fixed[symbols] | (not self.image.movable))
+        moves = (kinds == Kind.ADDRESS) & ~(self.is_fixed[symbols] & self.image.movable)
+        is_right: Mask = stays | moves | (kinds == Kind.NUMBER)
+        return is_right
+
+    def is_as_good(self, row: int, reached: Value) -> bool:
+        """Whether it gets to the target some other way: by name, through a stub, or through a resolver."""
+        ways = {reached, follow_stub(self.image, reached)}
+        ways = {value._replace(kind=Kind.NUMBER) if value.kind in PLAIN else value for value in ways}
+        return any(value in ways for value in self._spellings(row))
+
+    def _spellings(self, row: int) -> Iterator[Value]:
+        objects, matches, image = self.objects, self.matches, self.image
+        symbol, addend = int(objects.relocations.symbol[row]), int(objects.relocations.addend[row])
+        if objects.symbols.section[symbol] > 0 and (self.own[symbol] or self.is_ifunc[symbol]):
+            position, beyond = place_of_target(objects, np.array([row]))
+            located = self.locations.of(position)
+            kind = Kind.RESOLVED if objects.symbols.type[symbol] == elf.STT_GNU_IFUNC else Kind.NUMBER
+            if located.known[0]:
+                yield Value(kind, image.wrap(int(located.address[0] + beyond[0])))
+        is_local = objects.symbols.binding[symbol] == elf.STB_LOCAL
+        if is_local and not self.is_ifunc[symbol]:
+            return
+        names = self._names_for(symbol)
+        yield from (Value(Kind.SYMBOL, addend, name) for name in names)
+        for found in [found for name in names for found in matches.named(name)[:_MAX_CANDIDATES]]:
+            address = int(matches.addresses[found])
+            if matches.symbols.type[found] == elf.STT_GNU_IFUNC and matches.symbols.section[found]:
+                yield Value(Kind.RESOLVED, address)
+            elif address or matches.symbols.section[found]:
+                yield Value(Kind.NUMBER, image.wrap(address + addend))
+            # The symbol may stand at the stub that all pointers to the function share.
+            if (
+                not addend
+                and (behind := follow_stub(image, Value(Kind.NUMBER, address))).kind is Kind.RESOLVED
+            ):
+                yield behind
+
+    def _names_for(self, symbol: int) -> list[bytes]:
+        """Its own, without a version, and what `--wrap` may have turned it into."""
+        name = self.objects.symbols.name_of(symbol).partition(b"@")[0]
+        return [name, b"__wrap_" + name, name.removeprefix(b"__real_")]
+
+    def holds_same_piece(self, rows: Column, addresses: Column) -> Iterator[bool | None]:
+        """For targets in merged sections: whether each address holds the same string or constant."""
+        objects, sections, data = self.objects, self.objects.sections, self._object_bytes
+        section = objects.symbols.section[objects.relocations.symbol[rows]]
+        position, beyond = place_of_target(objects, rows)
+        columns = (
+            section,
+            position,
+            objects.bases[section],
+            sections.size[section],
+            sections.entry_size[section],
+        )
+        members = np.array(
+            (*columns, sections.flags[section], self.image.wrap(addresses - beyond))
+        ).T.tolist()
+        for index, start, base, size, unit, flags, address in members:
+            end = start + unit - (start - base) % unit
+            if flags & elf.SHF_STRINGS and unit == 1:
+                end = data.find(0, start, base + size) + 1
+            while flags & elf.SHF_STRINGS and end <= base + size and any(data[max(end - unit, 0) : end]):
+                end += unit
+            output = 0 if flags & elf.SHF_ALLOC else self.image.section_named(objects.section_names[index])
+            if not start < end <= base + size or not (output or flags & elf.SHF_ALLOC):
+                yield None
+            else:
+                yield self.image.read(address, end - start, output) == data[start:end]
+
+    @cached_property
+    def _object_bytes(self) -> bytes:
+        return self.objects.data.tobytes()
+
+    @cached_property
+    def symbol_addresses(self) -> set[int]:
+        """Those of the image's functions and variables."""
+        is_named = self.matches.symbols.type != elf.STT_NOTYPE
+        return set(self.matches.addresses[is_named].tolist())

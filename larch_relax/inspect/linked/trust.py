@@ -1,0 +1,69 @@
+"""Which sections of the objects are known to be in the link. Only a fault in one of those is a finding."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Column, Mask, is_any
+from larch_relax.inspect.linked.anchors import Find, Strength
+from larch_relax.inspect.linked.walk import Walk
+from larch_relax.inspect.objects import Objects
+
+ARRAY_TYPES = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
+
+
+def find_needs(objects: Objects, owners: Column, own_symbols: Mask) -> dict[int, list[int]]:
+    """For each section, the sections of its own object that must be in any link that it is in.
+
+    `own_symbols` says which symbols can only mean their definition in the same object.
+    """
+    sections, count = objects.sections, len(objects.sections)
+    targets = (np.maximum(objects.symbols.section, 0) * own_symbols)[objects.relocations.symbol]
+    is_loaded = sections.flagged(elf.SHF_ALLOC)
+    # Debug information and exception tables also refer to code that was discarded.
+    needed = (targets > 0) & (targets != owners) & (is_loaded[owners] == is_loaded[targets])
+    source, target = np.divmod(np.unique(owners[needed] * count + targets[needed]), count)
+    needed = (objects.groups[target] == 0) | (objects.groups[target] == objects.groups[source])
+    needs = defaultdict(list)
+    for section, other in zip(source[needed].tolist(), target[needed].tolist(), strict=True):
+        needs[section].append(other)
+    return needs
+
+
+def trusted_sections(
+    objects: Objects,
+    certain: list[int],
+    needs: dict[int, list[int]],
+    finds: dict[int, Find],
+    walks: dict[int, Walk],
+) -> Mask:
+    sections = objects.sections
+    trusted = np.zeros(len(sections), bool)
+
+    def trust(roots: Iterable[int]) -> None:
+        pending = list(roots)
+        while pending:
+            if not trusted[section := pending.pop()]:
+                trusted[section] = True
+                pending += needs.get(section, ())
+
+    is_linked = np.array([not file.in_archive for file in objects.files], bool)
+    is_linked[objects.file_of_section[certain]] = True
+    always_kept = is_any(sections.type, *ARRAY_TYPES) | ~sections.flagged(elf.SHF_ALLOC)
+    trust(certain)
+    trust(np.flatnonzero(always_kept & is_linked[objects.file_of_section] & (objects.groups == 0)).tolist())
+
+    # Linkers keep the first copy of a definition, so one right behind a section of this file is its own.
+    ends: dict[tuple[int, int], int] = {}
+    for section in sorted(finds.keys() | walks.keys()):
+        walk = walks.get(section) or finds[section].walk
+        first, last = walk.spans[0], walk.spans[-1]
+        key = (int(objects.file_of_section[section]), first.output)
+        follows = key in ends and 0 <= first.address - ends[key] < max(sections.align[section], 4)
+        if follows and section in finds and finds[section].strength is not Strength.OVERRIDDEN:
+            trust([section])
+        if trusted[section] and last.end == objects.bases[section] + sections.size[section]:
+            ends[key] = last.address + last.end - last.start
+    return trusted

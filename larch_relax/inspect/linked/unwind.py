@@ -1,0 +1,138 @@
+"""Finding the records of `.eh_frame`, which linkers drop, share and move one by one."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.elf.tables import Bytes, Column, is_any
+from larch_relax.files import Buffer
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.walk import Mismatch, Span
+from larch_relax.inspect.objects import Objects
+
+EH_FRAME = b".eh_frame"
+_HEAD = struct.Struct("<II")
+"""A record's length, and how far back its CIE is."""
+_RANGE = struct.Struct("<iI")
+"""Where an FDE's function is, and how long."""
+
+
+class Record(NamedTuple):
+    start: int
+    end: int
+
+
+class Fde(NamedTuple):
+    record: Record
+    cie: Record
+
+
+def read_fdes(data: Buffer, start: int, end: int) -> Iterator[Fde]:
+    """Stops at the first record that makes no sense."""
+    cies = {}
+    while start + _HEAD.size <= end:
+        length, back = _HEAD.unpack_from(data, start)
+        record = Record(start, start + 4 + length)
+        if record.end > end or 0 < length < 12:
+            return
+        if length and not back:
+            cies[start] = record
+        elif length and start + 4 - back in cies:
+            yield Fde(record, cies[start + 4 - back])
+        start = record.end
+
+
+class Frames:
+    """The FDEs of the objects, by the section of the function that each describes."""
+
+    def __init__(self, objects: Objects, image: Image, mask: Bytes) -> None:
+        self.objects = objects
+        self.image = image
+        self.mask = mask.data
+        self.is_unwind = (
+            np.array([name == EH_FRAME for name in objects.section_names], bool) & objects.has_bytes
+        )
+        self.by_function: dict[int, list[tuple[Fde, int, int]]] = defaultdict(list)
+        """With the positions at which each one's function starts and ends."""
+        self.owners = self._read_objects()
+        """For each relocation, the section without which it is not in the link."""
+        self.output = image.section_named(EH_FRAME)
+        self.bias = int(image.addresses[self.output] - image.starts[self.output])
+        self.linked = self._read_image()
+
+    def _read_objects(self) -> Column:
+        objects, relocations, symbols = self.objects, self.objects.relocations, self.objects.symbols
+        owners = relocations.section.copy()
+        rows = np.flatnonzero(
+            self.is_unwind[owners] & is_any(relocations.type, r.PCREL_32.number, r.ADD32.number)
+        )
+        symbol = relocations.symbol[rows]
+        sections = np.maximum(symbols.section[symbol], 0)
+        positions = objects.bases[sections] + symbols.value[symbol] + relocations.addend[rows]
+        targets = zip(sections.tolist(), positions.tolist(), strict=True)
+        target_at = dict(zip(relocations.position[rows].tolist(), targets, strict=True))
+        for section in np.flatnonzero(self.is_unwind).tolist():
+            start = int(objects.bases[section])
+            for fde in read_fdes(objects.data.data, start, start + int(objects.sections.size[section])):
+                field = fde.record.start + _HEAD.size
+                function, position = target_at.get(field, (0, 0))
+                if function:
+                    stored_end = position + _RANGE.unpack_from(objects.data.data, field)[1]
+                    end = target_at[field + 4][1] if field + 4 in target_at else stored_end
+                    self.by_function[function].append((fde, position, end))
+                    owners[slice(*relocations.position.searchsorted(fde.record))] = function
+        return owners
+
+    def _read_image(self) -> dict[int, list[tuple[int, Fde]]]:
+        """By the address of each function, with its length."""
+        image, linked = self.image, defaultdict(list)
+        start = int(image.starts[self.output])
+        size = int(image.sizes[self.output] * image.sections.stored[self.output])
+        for fde in read_fdes(image.bytes, start, start + size):
+            field = fde.record.start + _HEAD.size
+            distance, length = _RANGE.unpack_from(image.bytes, field)
+            linked[image.wrap(field + self.bias + distance)].append((length, fde))
+        return linked
+
+    def find(self, sections: list[int], locations: Locations) -> Iterator[tuple[int, list[Span] | Mismatch]]:
+        """For each FDE of those sections: the section, and where the FDE and its CIE are or what is wrong."""
+        entries = [(section, *entry) for section in sections for entry in self.by_function.get(section, ())]
+        start, end = (locations.of(np.array([entry[n] for entry in entries], np.int64)) for n in (2, 3))
+        ranges = np.array((start.known, start.address, end.address - start.address)).T.tolist()
+        for (section, fde, _, _), (known, address, length) in zip(entries, ranges, strict=True):
+            if known and length and self.linked:
+                yield section, self._find_one(fde, address, length)
+
+    def _find_one(self, fde: Fde, function: int, length: int) -> list[Span] | Mismatch:
+        # An empty function shares its address with the next.
+        by_fit = sorted(self.linked.get(function, ()), key=lambda entry: entry[0] != length)
+        candidates = [linked for _, linked in by_fit]
+        if not candidates:
+            return Mismatch(
+                "lost-unwind", fde.record.start, function, "no FDE of the program starts at its function"
+            )
+        # A linker that changes a CIE's pointer encodings changes its FDEs too, in ways that are not followed.
+        candidates = [linked for linked in candidates if self._is_same(fde.cie, linked.cie)]
+        for linked in candidates:
+            if self._is_same(fde.record, linked.record):
+                return [self._span(fde.record, linked.record), self._span(fde.cie, linked.cie)]
+        if not candidates:
+            return []
+        return Mismatch(
+            "changed-unwind", fde.record.start, candidates[0].record.start + self.bias, "this FDE was changed"
+        )
+
+    def _is_same(self, record: Record, linked: Record) -> bool:
+        """But for the head, and for zeros at the end, which linkers add and trim."""
+        body = slice(record.start + _HEAD.size, record.end)
+        wanted, mask = (int.from_bytes(data[body], "little") for data in (self.objects.data.data, self.mask))
+        found = int.from_bytes(self.image.bytes[linked.start + _HEAD.size : linked.end], "little")
+        return (wanted ^ found) & (mask | -1 << 8 * (body.stop - body.start)) == 0
+
+    def _span(self, record: Record, linked: Record) -> Span:
+        return Span(record.start, record.end, linked.start + self.bias, self.output)

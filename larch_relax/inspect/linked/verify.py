@@ -1,0 +1,139 @@
+"""The steps of verifying a link."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Column
+from larch_relax.inspect.findings import Finding
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.judging import Judge
+from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.matching import Matches
+from larch_relax.inspect.linked.placing import Placement, place_sections
+from larch_relax.inspect.linked.references import Decoder
+from larch_relax.inspect.linked.results import LinkCheck, Verdict
+from larch_relax.inspect.linked.sites import find_sites
+from larch_relax.inspect.linked.tally import tally
+from larch_relax.inspect.linked.targets import Targets
+from larch_relax.inspect.linked.unwind import Frames
+from larch_relax.inspect.linked.values import hex_address
+from larch_relax.inspect.linked.walk import Mismatch, Walker
+from larch_relax.inspect.objects import Objects
+
+
+def verify(image: Image, objects: Objects) -> LinkCheck:
+    sites = find_sites(objects)
+    matches = Matches(objects, image)
+    walker = Walker(objects, sites, image)
+    frames = Frames(objects, image, walker.mask)
+    decoder = Decoder(objects, image, sites, frames.owners)
+    placement = place_sections(walker, matches, frames, decoder)
+    # Nothing more is placed after this line.
+    locations = Locations(image, placement.spans())
+    targets = Targets(objects, image, matches, locations)
+    judge = Judge(decoder.owned_by(np.array(sorted(placement.walks), np.int64)), targets, placement)
+    judge.judge_addresses(decoder.decode(judge.references, locations))
+    judge.judge_distances()
+
+    findings, doubted = _reference_findings(judge)
+    findings += [*_section_findings(objects, placement), *_symbol_findings(targets, placement)]
+    result = tally(judge, decoder.references, sites, frames.is_unwind, doubted)
+    if not result.verified.sections and not findings:
+        message = "no section of the objects was found in it; is it stripped, or linked from other files?"
+        findings.append(Finding("nothing-verified", image.file.name, None, None, message))
+    order = {file.name: number for number, file in enumerate(objects.files)}
+    findings.sort(
+        key=lambda finding: (order.get(finding.file, 0), finding.section or "", finding.offset or 0)
+    )
+    return result._replace(findings=list(dict.fromkeys(findings)))
+
+
+def _reference_findings(judge: Judge) -> tuple[list[Finding], set[int]]:
+    """Also gives the sections that a fault shows to be, more likely, some other file's."""
+    objects, placement, references = judge.objects, judge.placement, judge.references
+    findings = []
+    doubted = {
+        section
+        for section, walk in placement.walks.items()
+        if walk.mismatches and not placement.trusted[section]
+    }
+    rows = references.row[[fault.reference for fault in judge.faults]]
+    places = judge.targets.locations.of(objects.relocations.position[rows])
+    for fault, row, known, address in zip(
+        judge.faults, rows.tolist(), places.known, places.address.tolist(), strict=True
+    ):
+        owner, symbol = int(references.owner[fault.reference]), objects.relocations.symbol[row]
+        is_target_sure = not judge.targets.own[symbol] or placement.trusted[objects.symbols.section[symbol]]
+        if (placement.trusted[owner] and is_target_sure) or (fault.beyond_doubt and owner not in doubted):
+            finding = objects.finding_at(fault.kind, row, fault.message)
+            findings.append(finding._replace(address=address % (1 << 64) if known else None))
+        elif placement.trusted[owner]:
+            judge.verdicts[fault.reference] = Verdict.TARGET_UNKNOWN
+        else:
+            doubted.add(owner)
+    return findings, doubted
+
+
+def _section_findings(objects: Objects, placement: Placement) -> Iterator[Finding]:
+    def describe(section: int, mismatch: Mismatch) -> Finding:
+        offset = mismatch.position - int(objects.bases[section])
+        finding = objects.finding(mismatch.kind, section, offset, mismatch.message)
+        return finding._replace(address=mismatch.address % (1 << 64))
+
+    for section, walk in placement.walks.items():
+        if placement.trusted[section]:
+            yield from (describe(section, mismatch) for mismatch in walk.mismatches)
+            start, align = walk.spans[0], int(objects.sections.align[section])
+            is_placed = objects.sections.flags[section] & elf.SHF_ALLOC and objects.sections.size[section]
+            if is_placed and align > 1 and start.address % align and not walk.mismatches:
+                message = f"the section must start on a boundary of {align} bytes"
+                yield describe(section, Mismatch("broken-boundary", start.start, start.address, message))
+    for function, mismatch in placement.frame_faults:
+        if placement.trusted[function] and not placement.walks[function].mismatches:
+            yield describe(int(objects.sections_at(np.array([mismatch.position]))[0]), mismatch)
+    for section in placement.lost_pointers:
+        yield objects.finding(
+            "wrong-target", section, 0, "no entry of the program's array points to this function"
+        )
+
+
+def _symbol_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
+    """The image's symbol table should agree with where the bytes are."""
+    objects, matches, symbols = targets.objects, targets.matches, targets.objects.symbols
+    rows: Column = np.fromiter(matches.candidates, np.int64)
+    section = np.maximum(symbols.section[rows], 0)
+    is_sure = placement.trusted.copy()
+    is_sure[[section for section, walk in placement.walks.items() if walk.mismatches]] = False
+    is_own = (symbols.binding[rows] == elf.STB_GLOBAL) | np.isin(rows, list(matches.scoped))
+    is_inside = (symbols.value[rows] >= 0) & (symbols.value[rows] <= objects.sections.size[section])
+    chosen = is_sure[section] & is_own & is_inside & ~targets.is_ifunc[rows]
+    chosen &= objects.sections.flagged(elf.SHF_ALLOC)[section]
+    rows, section = rows[chosen], section[chosen]
+    position = objects.bases[section] + symbols.value[rows]
+    start, end = targets.locations.of(position), targets.locations.of(position + symbols.size[rows])
+    has_size = (
+        end.known
+        & (symbols.size[rows] > 0)
+        & (symbols.size[rows] <= objects.sections.size[section] - symbols.value[rows])
+    )
+    columns = (rows, section, start.address, end.address - start.address, has_size)
+    for row, index, address, size, is_sized in np.array(columns)[:, start.known].T.tolist():
+        candidates = matches.candidates[row]
+        found = next((symbol for symbol in candidates if matches.addresses[symbol] == address), candidates[0])
+        linked_address, linked_size = matches.addresses[found], matches.symbols.size[found]
+        if matches.symbols.section[found] <= 0:
+            continue
+        if linked_address != address:
+            message = (
+                f"the symbol table puts {objects.symbol_name(row)} at {hex_address(linked_address)} instead"
+            )
+        elif is_sized and linked_size != size:
+            message = (
+                f"{objects.symbol_name(row)} is {size} bytes long, but the symbol table says {linked_size}"
+            )
+        else:
+            continue
+        finding = objects.finding("wrong-symbol", index, int(symbols.value[row]), message)
+        yield finding._replace(address=address % (1 << 64))

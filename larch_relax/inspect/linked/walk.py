@@ -1,0 +1,305 @@
+"""Walking an input section and the linked bytes side by side.
+
+At each site the linker may have kept any number of instructions. The walk keeps every reading that the
+bytes so far allow, and the unchanged bytes that follow soon leave one.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch.align import NOP, NOP_BYTES
+from larch_relax.elf import constants as elf
+from larch_relax.inspect import instructions as op
+from larch_relax.inspect.disassembly import spell_word
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.sites import Sites, fixed_bits
+from larch_relax.inspect.linked.values import hex_address
+from larch_relax.inspect.objects import Objects
+
+MAX_READINGS = 16
+MAX_STARTS = 1024
+MAX_MISMATCHES = 20
+_QUIET_BYTES = 64
+"""After one fault, another as near as this means that the walk has lost its way."""
+_FRESH_OPCODES = {code.bits for code in (op.LU12I_W, op.PCADDI, op.PCALAU12I, op.PCADDU12I, op.PCADDU18I)}
+
+
+class Anchor(NamedTuple):
+    """A byte of an input section that is believed to be at `address`, in section `output` of the image."""
+
+    position: int
+    address: int
+    output: int
+
+
+class Span(NamedTuple):
+    """The positions from `start` to `end` lie unbroken from `address` on."""
+
+    start: int
+    end: int
+    address: int
+    output: int
+
+
+class Mismatch(NamedTuple):
+    kind: str
+    position: int
+    address: int
+    message: str
+
+
+class Walk(NamedTuple):
+    """`matched` counts the input bytes that were found as they should be."""
+
+    spans: list[Span]
+    mismatches: list[Mismatch]
+    matched: int
+
+
+class _Site(NamedTuple):
+    start: int
+    end: int
+    boundary: int = 0
+    max_bytes: int = 0
+    registers: int = 0
+    opens: int = 0
+    calls: int = 0
+
+
+class _Trail(NamedTuple):
+    """The last site that shrank, and the `shift` from positions to the image's bytes behind it."""
+
+    before: "_Trail | None"
+    site_start: int
+    site_end: int
+    shift: int
+
+
+class Walker:
+    def __init__(self, objects: Objects, sites: Sites, image: Image) -> None:
+        self.objects = objects
+        self.image = image
+        self.mask = fixed_bits(objects)
+        members = (
+            sites.start,
+            sites.end,
+            sites.boundary,
+            sites.max_bytes,
+            sites.registers,
+            sites.opens,
+            sites.calls,
+        )
+        self.sites = list(map(_Site._make, zip(*(member.tolist() for member in members), strict=True)))
+        self._site_starts = sites.start
+        self._site_bytes = np.append(0, np.cumsum(sites.end - sites.start))
+
+    def walk(self, section: int, anchor: Anchor, landmarks: Iterable[Anchor] = ()) -> Walk:
+        """When it loses its way, the walk goes on at the next of the `landmarks`, which are sorted."""
+        sections = self.objects.sections
+        start = int(self.objects.bases[section])
+        end = start + int(sections.size[section])
+        if not (self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]):
+            return Walk([Span(start, end, anchor.address - (anchor.position - start), anchor.output)], [], 0)
+        is_code = bool(sections.flags[section] & elf.SHF_EXECINSTR)
+        addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)
+        spans, mismatches, matched = _Stretch(self, anchor.output, is_code).walk(
+            start, end, addresses, anchor
+        )
+        for landmark in landmarks if mismatches else ():
+            if len(mismatches) >= MAX_MISMATCHES:
+                break
+            if max(spans[-1].end, mismatches[-1].position) < landmark.position < end:
+                rest = _Stretch(self, landmark.output, is_code).walk(
+                    landmark.position, end, [landmark.address], landmark
+                )
+                spans += rest.spans
+                mismatches += rest.mismatches
+                matched += rest.matched
+        return Walk(spans, mismatches, matched)
+
+    def sites_between(self, start: int, end: int) -> range:
+        return range(*self._site_starts.searchsorted((start, end)).tolist())
+
+    def _possible_starts(self, start: int, anchor: Anchor, align: int) -> Sequence[int]:
+        sites = self.sites_between(start, anchor.position)
+        unshrunk = anchor.address - (anchor.position - start)
+        last = unshrunk + int(self._site_bytes[sites.stop] - self._site_bytes[sites.start])
+        aligned = range(unshrunk + -unshrunk % align, last + 1, max(align, 4))
+        return aligned or range(unshrunk, last + 1, 4)
+
+
+class _Stretch:
+    """One unbroken walk, within one section of the image."""
+
+    def __init__(self, walker: Walker, output: int, is_code: bool) -> None:
+        image = walker.image
+        self.walker = walker
+        self.output = output
+        self.is_code = is_code
+        self.wanted, self.mask, self.found = walker.objects.data.data, walker.mask.data, image.bytes
+        self.low = int(image.starts[output])
+        self.high = self.low + int(image.sizes[output])
+        self.bias = int(image.addresses[output]) - self.low
+        """From an index into the image's bytes to an address."""
+
+    def walk(self, start: int, end: int, addresses: Sequence[int], anchor: Anchor) -> Walk:
+        """`addresses` are those at which the first byte may be."""
+        numbers = self.walker.sites_between(start, end)
+        readings = [_Trail(None, start, start, address - self.bias - start) for address in addresses]
+        mismatches: list[Mismatch] = []
+        site, changed = _Site(start, start), 0
+        for number in range(numbers.start, numbers.stop + 1):
+            following = self.walker.sites[number] if number < numbers.stop else _Site(end, end)
+            survivors = self._advance(readings, site, following.start, strict=True)
+            if not survivors:
+                survivors, mismatch, changed_bytes = self._recover(readings, site, following.start)
+                changed += changed_bytes
+                is_echo = bool(mismatches) and mismatch.position - mismatches[-1].position < _QUIET_BYTES
+                mismatches += [] if is_echo else [mismatch]
+                if is_echo or not survivors:
+                    return Walk(
+                        self._spans(readings[0], site.start),
+                        mismatches,
+                        max(mismatch.position - start - changed, 0),
+                    )
+            if len(survivors) > 1 and site.end <= anchor.position <= following.start:
+                shift = anchor.address - self.bias - anchor.position
+                survivors = [trail for trail in survivors if trail.shift == shift] or survivors
+            readings = survivors[: MAX_STARTS if following.start < anchor.position else MAX_READINGS]
+            site = following
+        return Walk(self._spans(readings[0], end), mismatches, end - start - changed)
+
+    def _advance(self, readings: list[_Trail], site: _Site, run_end: int, *, strict: bool) -> list[_Trail]:
+        """The readings that explain the site and the unchanged run of bytes behind it."""
+        mask = int.from_bytes(self.mask[site.end : run_end], "little")
+        wanted = int.from_bytes(self.wanted[site.end : run_end], "little") & mask
+        survivors: dict[int, _Trail] = {}
+        for trail in self._past_site(readings, site, strict):
+            start, end = site.end + trail.shift, run_end + trail.shift
+            is_new = trail.shift not in survivors and self.low <= start and end <= self.high
+            if is_new and int.from_bytes(self.found[start:end], "little") & mask == wanted:
+                survivors[trail.shift] = trail
+        return list(survivors.values())
+
+    def _past_site(self, readings: list[_Trail], site: _Site, strict: bool) -> Iterator[_Trail]:
+        size = site.end - site.start
+        for trail in readings:
+            index = site.start + trail.shift
+            if not size:
+                yield trail
+            elif self.low <= index <= self.high:
+                choose = self._padding_sizes if site.boundary else self._sequence_sizes
+                for kept in choose(site, index, strict):
+                    shrunk = _Trail(trail, site.start, site.end, trail.shift + kept - size)
+                    yield trail if kept == size else shrunk
+
+    def _needed_padding(self, site: _Site, index: int) -> int:
+        needed = -(index + self.bias) % site.boundary
+        return 0 if 0 < site.max_bytes < needed else needed
+
+    def _padding_sizes(self, site: _Site, index: int, strict: bool) -> Sequence[int]:
+        needed = self._needed_padding(site, index)
+        if strict:
+            is_nops = needed % 4 or self.found[index : index + needed] == NOP_BYTES * (needed // 4)
+            return [needed] if is_nops else []
+        present = 0
+        while present < site.boundary and self.found[index + present : index + present + 4] == NOP_BYTES:
+            present += 4
+        return [present, needed]
+
+    def _sequence_sizes(self, site: _Site, index: int, strict: bool) -> Sequence[int]:
+        """Longest first, but a NOP at the end is more likely to be what follows."""
+        count = min(site.end - site.start, self.high - index) // 4
+        if not strict:
+            return range(4 * count, -1, -4)
+        sizes, ending_in_nop = [0], []
+        started = False
+        for kept, word in enumerate(struct.unpack_from(f"<{count}I", self.found, index), start=1):
+            if word == NOP:
+                ending_in_nop.append(4 * kept)
+                continue
+            is_branch = word >> 27 == op.B.bits >> 27
+            if not (site.calls if is_branch else site.registers >> op.rd(word) & 1):
+                break
+            if started == _starts_afresh(word) and (started or site.opens):
+                break
+            started = True
+            sizes.insert(0, 4 * kept)
+            if is_branch or op.JIRL.matches(word):
+                break
+        return sizes + ending_in_nop
+
+    def _recover(
+        self, readings: list[_Trail], site: _Site, run_end: int
+    ) -> tuple[list[_Trail], Mismatch, int]:
+        """Names the fault. Gives the readings that can go on in spite of it, and how many bytes differ."""
+        if survivors := self._advance(readings, site, run_end, strict=False):
+            return survivors[:1], self._site_mismatch(site, survivors[0]), 4
+        trails = list(self._past_site(readings, site, strict=True))
+        if not trails:
+            return [], self._site_mismatch(site, readings[0], is_past=False), 0
+        differences = [
+            (self._differences(site.end, run_end, trail.shift), trail) for trail in trails[:MAX_READINGS]
+        ]
+        offsets, trail = min(differences, key=lambda pair: (len(pair[0]) > 1, -pair[0][0]))
+        mismatch = self._run_mismatch(site.end + offsets[0], trail.shift)
+        is_inside = self.low <= site.end + trail.shift and run_end + trail.shift <= self.high
+        goes_on = is_inside and (len(offsets) == 1 or not self.is_code)
+        return [trail] * goes_on, mismatch, 4 * len(offsets) * goes_on
+
+    def _differences(self, start: int, end: int, shift: int) -> list[int]:
+        """The offsets of the words that differ, up to the first that is outside the image's section."""
+        size = min(end, self.high - shift) - start if start + shift >= self.low else 0
+        size = max(size, 0)
+        found = self.walker.image.data[start + shift : start + shift + size]
+        differs = (self.walker.objects.data[start : start + size] ^ found) & self.walker.mask[
+            start : start + size
+        ]
+        offsets: list[int] = np.unique(np.flatnonzero(differs) & ~3).tolist()
+        return offsets or [size]
+
+    def _run_mismatch(self, position: int, shift: int) -> Mismatch:
+        index = position + shift
+        if not self.low <= index < self.high:
+            return Mismatch("lost-bytes", position, index + self.bias, "this lies outside its output section")
+        wanted, found = bytes(self.wanted[position : position + 4]), bytes(self.found[index : index + 4])
+        if not self.is_code:
+            message = f"the bytes {wanted.hex(' ')} became {found.hex(' ')}"
+            return Mismatch("changed-data", position, index + self.bias, message)
+        message = f"the instruction {_spell(wanted)} is missing; {_spell(found)} is in its place"
+        return Mismatch("changed-code", position, index + self.bias, message)
+
+    def _site_mismatch(self, site: _Site, trail: _Trail, is_past: bool = True) -> Mismatch:
+        before = trail.before if is_past and trail.before and trail.site_start == site.start else trail
+        index = site.start + before.shift
+        if not site.boundary:
+            first = _spell(self.found[index : index + 4])
+            message = f"this sequence became something else, which starts with {first}"
+            return Mismatch("changed-code", site.start, index + self.bias, message)
+        kept, needed = site.end + trail.shift - index, self._needed_padding(site, index)
+        message = f"the padding for a boundary of {site.boundary} bytes should be {needed} bytes of NOPs"
+        if is_past and kept != needed:
+            message += f", but is {kept}: what follows is at {hex_address(index + kept + self.bias)}"
+        return Mismatch("broken-boundary", site.start, index + self.bias, message)
+
+    def _spans(self, last: _Trail, end: int) -> list[Span]:
+        spans = []
+        trail: _Trail | None = last
+        while trail:
+            spans.append(Span(trail.site_end, end, trail.site_end + trail.shift + self.bias, self.output))
+            end, trail = trail.site_start, trail.before
+        return spans[::-1]
+
+
+def _starts_afresh(word: int) -> bool:
+    """Whether the instruction needs nothing from one before it."""
+    if word & 0xFE000000 in _FRESH_OPCODES or word >> 27 == op.B.bits >> 27:
+        return True
+    return not op.LU32I_D.matches(word) and op.rj(word) in (op.ZERO, op.TP) and not op.ADD_D.matches(word)
+
+
+def _spell(word: bytes | bytearray) -> str:
+    return spell_word(int.from_bytes(word, "little"))

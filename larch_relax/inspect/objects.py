@@ -1,0 +1,209 @@
+"""Relocatable objects with their tables joined, and their sections laid out in one row of positions.
+
+Section, symbol and relocation numbers run on from file to file. Section 0 and symbol 0 still mean none.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from larch_relax.arch import fields
+from larch_relax.arch import relocations as r
+from larch_relax.elf import constants as elf
+from larch_relax.elf.reader import ElfFile
+from larch_relax.elf.tables import (
+    Bytes,
+    Column,
+    Mask,
+    Relocations,
+    Sections,
+    Symbols,
+    as_text,
+    concatenate,
+    is_any,
+    starts_of,
+)
+from larch_relax.errors import error
+from larch_relax.inspect.findings import Finding
+from larch_relax.relax.padding import Alignments, decode_alignments
+from larch_relax.relax.patching import read_uleb128, read_words
+
+_GAP = 16
+"""Between sections, so that an end is not the next start, and a read that runs over stays in the buffer."""
+_TABLE_TYPES = (
+    elf.SHT_NULL,
+    elf.SHT_SYMTAB,
+    elf.SHT_STRTAB,
+    elf.SHT_RELA,
+    elf.SHT_GROUP,
+    elf.SHT_SYMTAB_SHNDX,
+)
+_UNKNOWN_TYPE = max(r.BY_NUMBER) + 1
+
+
+def per_type(describe: Callable[[r.Reloc], int], unknown: int = 0) -> Callable[[Column], Column]:
+    """Turns a fact about a relocation type into a look-up for a column of type numbers."""
+    rows = map(r.BY_NUMBER.get, range(_UNKNOWN_TYPE + 1))
+    table = np.array([unknown if row is None else describe(row) for row in rows], np.int64)
+    return lambda types: table.take(types, mode="clip")
+
+
+use_of = per_type(lambda row: row.use, unknown=-1)
+_width_of = per_type(lambda row: row.field.size)
+_is_uleb128 = per_type(lambda row: row.field is fields.ULEB128)
+
+
+@dataclass(frozen=True)
+class Patches(Relocations):
+    """Relocations, sorted by `position`. Each patches `width` bytes of `section`."""
+
+    section: Column
+    position: Column
+    width: Column
+
+
+class Objects:
+    def __init__(self, files: Sequence[ElfFile]) -> None:
+        for file in files:
+            if not file.is_object:
+                raise error(file.name, "this is a linked file, not a relocatable object")
+            if not len(file.sections):
+                raise error(file.name, "this object has no section table")
+        self.files = files
+        counts = np.array([len(file.sections) for file in files], np.int64)
+        self.first_section = starts_of(counts)
+        self.file_of_section = np.repeat(np.arange(len(files)), counts)
+        self.sections = Sections.joined([_inflated_sections(file) for file in files])
+        self.has_bytes = self.sections.stored & ~is_any(self.sections.type, *_TABLE_TYPES)
+        self.bases, self.data = self._lay_out()
+        counts = np.array([len(file.symbols) for file in files], np.int64)
+        self.first_symbol = starts_of(counts)
+        self.file_of_symbol = np.repeat(np.arange(len(files)), counts)
+        self.symbols = self._join_symbols()
+        self.relocations, self.strays = self._join_relocations()
+        """Strays lie outside the bytes of their section, and are not among the relocations."""
+
+    def _lay_out(self) -> tuple[Column, Bytes]:
+        """Sections without bytes come last, past the end of the data."""
+        sizes = self.sections.size * (self.has_bytes | (self.sections.type == elf.SHT_NOBITS))
+        if sizes.sum(dtype=float) > 1 << 60:
+            raise error(self.files[self.file_of_section[sizes.argmax()]].name, "the sections are too large")
+        rooms = (sizes + 2 * _GAP - 1) & -_GAP
+        stored_size = rooms[self.has_bytes].sum()
+        bases = np.where(
+            self.has_bytes,
+            starts_of(rooms * self.has_bytes),
+            stored_size + starts_of(rooms * ~self.has_bytes),
+        )
+        data = np.zeros(stored_size + _GAP, np.uint8)
+        filled = np.flatnonzero(self.has_bytes & (sizes > 0))
+        file = self.file_of_section[filled]
+        members = (file, filled - self.first_section[file], bases[filled], sizes[filled])
+        view = data.data
+        for file_number, index, base, size in zip(*(member.tolist() for member in members), strict=True):
+            view[base : base + size] = self.files[file_number].contents(index)
+        return bases, data
+
+    def _join_symbols(self) -> Symbols:
+        tables = [file.symbols for file in self.files]
+        members = ("name", "value", "size", "type", "binding", "other", "section")
+        name, value, size, kind, binding, other, section = (
+            concatenate([getattr(table, member) for table in tables]) for member in members
+        )
+        name = (
+            name
+            + starts_of(np.array([len(table.strings) for table in tables], np.int64))[self.file_of_symbol]
+        )
+        section = section + (section > 0) * self.first_section[self.file_of_symbol]
+        return Symbols(name, value, size, kind, binding, other, section, b"".join(t.strings for t in tables))
+
+    def _join_relocations(self) -> tuple[Patches, Patches]:
+        parts = [file.relocations() for file in self.files]
+        rows = Relocations.joined(parts)
+        symbol, table = rows.symbol, rows.table
+        if len(parts) > 1:
+            file = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+            symbol, table = symbol + (symbol > 0) * self.first_symbol[file], table + self.first_section[file]
+        section = (self.sections.info + self.first_section[self.file_of_section])[table]
+        position, width = self.bases[section] + rows.offset, _width_of(rows.type)
+        room = (self.sections.size * self.has_bytes)[section] - rows.offset
+        inside = (rows.offset >= 0) & (room >= width)
+        numbers = np.flatnonzero(inside & (_is_uleb128(rows.type) > 0))
+        width[numbers] = read_uleb128(self.data, position[numbers])[1]
+        inside &= (room >= width) & (self.has_bytes[section] | (rows.type == r.NONE.number))
+        patches = Patches(rows.offset, rows.type, symbol, rows.addend, table, section, position, width)
+        strays = patches.take(~inside)
+        patches = patches.take(inside) if len(strays) else patches
+        if (patches.position[1:] < patches.position[:-1]).any():
+            patches = patches.take(np.argsort(patches.position, kind="stable"))
+        return patches, strays
+
+    @cached_property
+    def section_names(self) -> list[bytes]:
+        return [name for file in self.files for name in file.section_names]
+
+    @cached_property
+    def groups(self) -> Column:
+        """For each section, the SHT_GROUP section of the COMDAT group that it is in, or 0."""
+        groups = np.zeros(len(self.sections), np.int64)
+        for group in np.flatnonzero(self.sections.type == elf.SHT_GROUP).tolist():
+            file_number = self.file_of_section[group]
+            file, first = self.files[file_number], self.first_section[file_number]
+            flags, members = file.group(group - first)
+            groups[members + first] = group * (flags & elf.GRP_COMDAT)
+        return groups
+
+    @cached_property
+    def aligns(self) -> tuple[Column, Alignments]:
+        """The rows that are R_LARCH_ALIGN, and what each asks for."""
+        relocations = self.relocations
+        rows = np.flatnonzero(relocations.type == r.ALIGN.number)
+        return rows, decode_alignments(relocations.symbol[rows] > 0, relocations.addend[rows])
+
+    def marked(self, rows: Column) -> Mask:
+        """Which of the rows have an R_LARCH_RELAX at their position."""
+        relocations = self.relocations
+        return np.isin(relocations.position[rows], relocations.position[relocations.type == r.RELAX.number])
+
+    def sections_at(self, positions: Column) -> Column:
+        """Of positions in the data."""
+        sections = np.flatnonzero(self.has_bytes)
+        return sections[np.searchsorted(self.bases[sections], positions, "right") - 1]
+
+    def refuse_strays(self) -> None:
+        if len(self.strays):
+            place = self.finding("", self.strays.section[0], int(self.strays.offset[0]), "").place
+            raise error(place, f"{r.type_name(self.strays.type[0])} lies outside the bytes of its section")
+
+    def words(self, positions: Column) -> Column:
+        return read_words(self.data, positions)
+
+    def symbol_name(self, symbol: int, addend: int = 0) -> str:
+        """For a message."""
+        name, section = self.symbols.name_of(symbol), self.symbols.section[symbol]
+        if not name and section > 0:
+            name = self.section_names[section]
+        if not name:
+            return hex(addend)
+        return as_text(name) + (f"{addend:+#x}" if addend else "")
+
+    def finding(self, kind: str, section: int, offset: int | None, message: str) -> Finding:
+        file = self.files[self.file_of_section[section]]
+        return Finding(kind, file.name, as_text(self.section_names[section]), offset, message)
+
+    def finding_at(self, kind: str, row: int, message: str) -> Finding:
+        return self.finding(
+            kind, int(self.relocations.section[row]), int(self.relocations.offset[row]), message
+        )
+
+
+def _inflated_sections(file: ElfFile) -> Sections:
+    if not file.compressed.any():
+        return file.sections
+    size, align = file.sections.size.copy(), file.sections.align.copy()
+    for index in np.flatnonzero(file.compressed).tolist():
+        contents, align[index] = file.inflated(index)
+        size[index] = len(contents)
+    return replace(file.sections, size=size, align=align)

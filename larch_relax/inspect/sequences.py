@@ -1,0 +1,193 @@
+"""How the relocated instructions that build one address between them belong together.
+
+A compiler may move the parts of a sequence apart, and let several low parts share one high part.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import fields
+from larch_relax.arch import relocations as r
+from larch_relax.arch.relocations import Target
+from larch_relax.elf.tables import Column, Mask, is_any
+from larch_relax.inspect import instructions as op
+from larch_relax.inspect.objects import Objects, per_type
+
+
+class Part(IntEnum):
+    """In the order in which they run."""
+
+    NONE = 0
+    HIGH = 1
+    ADD_TP = 2
+    LOW = 3
+    THIRD = 4
+    FOURTH = 5
+    LOAD_RESOLVER = 6
+    CALL_RESOLVER = 7
+    PCADDI = 8  # a whole address by itself
+    CALL = 9  # two instructions under one relocation
+
+
+class Style(IntEnum):
+    ABSOLUTE = 0
+    PC_RELATIVE = 1
+    FROM_TP = 2
+
+
+_PARTS_BY_FIELD = {
+    fields.HI20: Part.HIGH,
+    fields.HI20_ROUNDED: Part.HIGH,
+    fields.LO12: Part.LOW,
+    fields.LO20_OF_64: Part.THIRD,
+    fields.HI12_OF_64: Part.FOURTH,
+    fields.OFFS20: Part.PCADDI,
+    fields.CALL36: Part.CALL,
+    fields.CALL30: Part.CALL,
+}
+_MARKERS = {
+    r.TLS_LE_ADD_R: Part.ADD_TP,
+    r.TLS_DESC_LD: Part.LOAD_RESOLVER,
+    r.TLS_DESC_CALL: Part.CALL_RESOLVER,
+}
+
+
+def _style(row: r.Reloc) -> Style:
+    if row.name.endswith("_R"):
+        return Style.FROM_TP
+    return (
+        Style.ABSOLUTE if row.value is r.absolute and row.target is not Target.PARTNER else Style.PC_RELATIVE
+    )
+
+
+def _family(row: r.Reloc) -> int:
+    # The low parts of a general-dynamic sequence are GOT relocations. A descriptor's markers have no style.
+    target = Target.GOT if row.target is Target.GD else row.target
+    return target * len(Style) + (0 if target is Target.DESC else _style(row))
+
+
+part_of = per_type(lambda row: _MARKERS.get(row) or _PARTS_BY_FIELD.get(row.field, Part.NONE))
+target_of = per_type(lambda row: row.target)
+style_of = per_type(_style)
+family_of = per_type(_family)
+
+
+def same_sequence(objects: Objects, rows: Column) -> Mask:
+    """Which rows come right after the row before them, as a later part for the same target."""
+    patches = objects.relocations.take(rows)
+    part = part_of(patches.type)
+    follows = np.zeros(len(rows), bool)
+    follows[1:] = (np.diff(patches.position) == 4) & (np.diff(part) > 0) & (part[1:] < Part.PCADDI)
+    for column in (patches.symbol, patches.addend, family_of(patches.type)):
+        follows[1:] &= np.diff(column) == 0
+    return follows
+
+
+def closed_pairs(objects: Objects, rows: Column) -> Mask:
+    """Which rows are the low part of a pair in one register, whose high part nothing else can use."""
+    word, part = objects.words(objects.relocations.position[rows]), part_of(objects.relocations.type[rows])
+    one_register = (op.rd(word) == op.rj(word)) & (op.rd(word) == np.roll(op.rd(word), 1))
+    overwrites = op.is_addi(word) | op.is_word_load(word) | op.ORI.matches(word)
+    is_pair = same_sequence(objects, rows) & (part == Part.LOW) & (np.roll(part, 1) == Part.HIGH)
+    closed: Mask = is_pair & one_register & overwrites
+    return closed
+
+
+def source_register(part: int, word: int) -> int:
+    """The register from which an instruction takes the result of the part before it."""
+    if part == Part.THIRD:
+        return int(op.rd(word))
+    return int(op.rk(word) if part == Part.ADD_TP and op.rj(word) == op.TP else op.rj(word))
+
+
+class _Step(NamedTuple):
+    """`gives` and `needs` are parts: what a later instruction may take this one for, and what it follows."""
+
+    row: int
+    section: int
+    key: tuple[int, int, int]
+    gives: int
+    needs: int
+    source: int
+    result: int
+
+
+def find_chains(objects: Objects) -> list[list[int]]:
+    """Lists of rows, each from the start of a sequence to one of its ends. Every part is in at least one."""
+    relocations = objects.relocations
+    rows = np.flatnonzero(part_of(relocations.type))
+    closed = closed_pairs(objects, rows)
+    earlier = dict(zip(rows[closed].tolist(), rows[np.roll(closed, -1)].tolist(), strict=True))
+    earlier |= _labelled_high_parts(objects, rows)
+    steps = _steps(objects, rows[~np.roll(closed, -1)])
+    followers = {(step.key, step.needs): step for step in steps if step.needs and step.row not in earlier}
+    _link(steps, earlier)
+
+    continued = set(earlier.values())
+    chains = []
+    for step in steps:
+        if step.row in continued:
+            continue
+        chain = [step.row]
+        while chain[-1] in earlier:
+            chain.append(earlier[chain[-1]])
+        chain.reverse()
+        # Where paths merge, two high parts feed one low part. They must then work with any of them.
+        while step.gives in (Part.HIGH, Part.ADD_TP) and (step.key, step.gives) in followers:
+            step = followers[step.key, step.gives]
+            chain.append(step.row)
+        chains.append(chain)
+    return chains
+
+
+def _steps(objects: Objects, rows: Column) -> list[_Step]:
+    patches = objects.relocations.take(rows)
+    part = part_of(patches.type)
+    needs = np.where(is_any(part, Part.HIGH, Part.PCADDI, Part.CALL), Part.NONE, part - 1)
+    needs[(part == Part.LOW) & (style_of(patches.type) != Style.FROM_TP)] = Part.HIGH
+    needs[part == Part.LOAD_RESOLVER] = Part.LOW
+    gives = np.where(is_any(part, Part.FOURTH, Part.PCADDI), Part.LOW, part)
+    keys = zip(
+        patches.symbol.tolist(), patches.addend.tolist(), family_of(patches.type).tolist(), strict=True
+    )
+    words = objects.words(patches.position)
+    sources = map(source_register, part.tolist(), words.tolist())
+    members = (rows.tolist(), patches.section.tolist(), keys, gives.tolist(), needs.tolist(), sources)
+    return list(map(_Step._make, zip(*members, op.rd(words).tolist(), strict=True)))
+
+
+def _link(steps: list[_Step], earlier: dict[int, int]) -> None:
+    """Gives each step the nearest one before it that it can follow, in the same register if there is one."""
+    latest: dict[tuple[object, ...], int] = {}
+    waiting = []
+    for step in steps:
+        if step.needs and step.row not in earlier:
+            wanted = (step.key, step.needs, step.section)
+            found = latest.get((*wanted, step.source), latest.get(wanted))
+            if found is not None:
+                earlier[step.row] = found
+            elif step.needs in (Part.HIGH, Part.ADD_TP):
+                waiting.append(step)
+        offered = (step.key, step.gives, step.section)
+        latest[*offered, step.result] = latest[offered] = latest[offered[:2]] = step.row
+    # A loop or a cold path can put the low part first, or in another section.
+    for step in waiting:
+        found = latest.get((step.key, step.needs, step.section), latest.get((step.key, step.needs)))
+        if found is not None:
+            earlier[step.row] = found
+
+
+def _labelled_high_parts(objects: Objects, rows: Column) -> dict[int, int]:
+    """The symbol of a `%pcadd_lo12` is a label on its `pcaddu12i`."""
+    relocations, symbols = objects.relocations, objects.symbols
+    lows = rows[target_of(relocations.type[rows]) == Target.PARTNER]
+    if not len(lows):
+        return {}
+    highs = rows[part_of(relocations.type[rows]) == Part.HIGH]
+    high_at = dict(zip(relocations.position[highs].tolist(), highs.tolist(), strict=True))
+    label = relocations.symbol[lows]
+    positions = objects.bases[np.maximum(symbols.section[label], 0)] + symbols.value[label]
+    pairs = zip(lows.tolist(), positions.tolist(), strict=True)
+    return {low: high_at[position] for low, position in pairs if position in high_at}

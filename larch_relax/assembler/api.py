@@ -1,0 +1,94 @@
+"""Assembling from Python."""
+
+import gc
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from larch_relax.assembler.options import Options
+from larch_relax.assembler.pipeline import Assembly, assemble_files
+from larch_relax.assembler.sources import SourceFile
+from larch_relax.errors import Diagnostic
+from larch_relax.files import Source, StrPath, open_source
+
+
+def assemble(
+    source: Source,
+    *,
+    relax: bool = True,
+    abi: str = "lp64d",
+    machine: str | None = None,
+    align_encoding: str = "plain",
+    include_dirs: Sequence[StrPath] = (),
+    symbols: Mapping[str, int] | None = None,
+    preprocessor_arguments: Sequence[str] = (),
+    debug: bool = False,
+    dwarf_version: int | None = None,
+    debug_prefix_map: Mapping[str, str] | None = None,
+    compress_debug_sections: str = "none",
+    executable_stack: bool | None = None,
+    keep_locals: bool = False,
+    fatal_warnings: bool = False,
+    on_message: Callable[[Diagnostic], object] | None = None,
+) -> bytes:
+    """Gives the object for assembly text as `bytes`, or for the file at a path.
+
+    Raises LarchError with every fault that the run found. `on_message` gets each warning and `.print`;
+    without it, they go through Python's `warnings`.
+    """
+    options = Options(
+        relax=relax,
+        abi=abi,
+        machine=machine,
+        align_encoding=align_encoding,
+        include_dirs=include_dirs,
+        symbols=symbols or {},
+        preprocessor_arguments=preprocessor_arguments,
+        debug=debug,
+        dwarf_version=dwarf_version,
+        debug_prefix_map=debug_prefix_map or {},
+        compress_debug_sections=compress_debug_sections,
+        executable_stack=executable_stack,
+        keep_locals=keep_locals,
+        fatal_warnings=fatal_warnings,
+    )
+    assembly = run([source], options)
+    for message in assembly.messages:
+        if on_message is None:
+            import warnings
+
+            warnings.warn(str(message), stacklevel=2)
+        else:
+            on_message(message)
+    return b"".join(assembly.chunks)
+
+
+def run(sources: Sequence[Source | SourceFile], options: Options) -> Assembly:
+    """Assembles the sources as one."""
+    options.validate()
+    messages: list[Diagnostic] = []
+    files = [
+        source if isinstance(source, SourceFile) else _open(source, options, messages) for source in sources
+    ]
+    # The collector would walk the growing tables again and again, and find nothing to free.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        assembly = assemble_files(files, options)
+    finally:
+        if was_collecting:
+            gc.enable()
+    assembly.messages[:0] = messages
+    return assembly
+
+
+def _open(source: Source, options: Options, messages: list[Diagnostic]) -> SourceFile:
+    is_file = not isinstance(source, bytes) and os.path.isfile(source)
+    name, data = open_source(source)
+    if is_file and name.endswith((".S", ".sx")):
+        from larch_relax.assembler.preprocess import needs_preprocessor, preprocess
+
+        if needs_preprocessor(data[:], options):
+            text, warnings = preprocess(name, options)
+            messages += warnings
+            return SourceFile(name, text)
+    return SourceFile(name, None if is_file else data[:])

@@ -1,0 +1,1 @@
+"""The directives that make sections, symbols, data and padding."""

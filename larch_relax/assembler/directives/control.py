@@ -1,0 +1,97 @@
+"""Options, explicit relocations, messages, and the directives that leave no trace in an object."""
+
+from typing import Final
+
+from larch_relax.arch import relocations as r
+from larch_relax.assembler import kinds
+from larch_relax.assembler.encoding import decode
+from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.model import ZERO, Fixup, Value
+from larch_relax.assembler.problems import FatalProblem, Problem, quoted, suggestion
+from larch_relax.assembler.scanner import END, Scanner
+from larch_relax.assembler.statements import Handler
+from larch_relax.assembler.unit import Unit
+from larch_relax.elf import constants as elf
+
+_WITHOUT_EFFECT: Final = (
+    # Every undefined symbol is external.
+    ".extern",
+    # With no table of them, linkers take every symbol's address to be significant.
+    ".addrsig",
+    ".addrsig_sym",
+    # A hint for ordering functions.
+    ".cg_profile",
+    # For listings.
+    *(".list", ".nolist", ".title", ".sbttl", ".psize", ".eject"),
+)
+_GENERIC_TYPES: Final = {"BFD_RELOC_NONE": r.NONE, "BFD_RELOC_32": r.ABS_32, "BFD_RELOC_64": r.ABS_64}
+_OPTIONS: Final = ("push", "pop", "relax", "norelax")
+
+
+class Control:
+    def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit) -> None:
+        self.scanner = scanner
+        self.expressions = expressions
+        self.unit = unit
+        self.saved_options: list[bool] = []
+
+    def directives(self) -> dict[str, Handler]:
+        table: dict[str, Handler] = {
+            ".option": self.option,
+            ".reloc": self.relocation,
+            ".ident": self.identify,
+            ".error": self.fail,
+            ".err": self.fail,
+            ".abort": self.abort,
+            ".warning": lambda: self.unit.reader.warn(self._text("the source has a .warning")),
+            ".print": lambda: self.unit.reader.message("print", self._text(""), "", -1),
+            ".end": self.end,
+        }
+        return table | dict.fromkeys(_WITHOUT_EFFECT, self.ignore)
+
+    def ignore(self) -> None:
+        self.scanner.rest()
+
+    def option(self) -> None:
+        word = self.scanner.name()
+        if word not in _OPTIONS:
+            raise Problem(f"unknown .option {quoted(word)}{suggestion(word, _OPTIONS)}")
+        if word == "push":
+            self.saved_options.append(self.unit.relax)
+        elif word != "pop":
+            self.unit.relax = word == "relax"
+        elif self.saved_options:
+            self.unit.relax = self.saved_options.pop()
+        else:
+            raise Problem(".option pop has no .option push before it")
+
+    def relocation(self) -> None:
+        scanner, unit = self.scanner, self.unit
+        place = self.expressions.value()
+        if place.is_constant():
+            place = Value(unit.part.section.symbol, None, place.addend)
+        scanner.comma()
+        name = scanner.name()
+        row = r.BY_NAME.get(name.upper()) or _GENERIC_TYPES.get(name)
+        if row is None:
+            raise Problem(f"unknown relocation {quoted(name)}{suggestion(name, r.BY_NAME)}")
+        value = self.expressions.value() if scanner.more() else ZERO
+        unit.explicit.append((place, Fixup(0, kinds.relocation(row.number), value, unit.location(), False)))
+
+    def identify(self) -> None:
+        data = self.unit.section(".comment", elf.SHF_MERGE | elf.SHF_STRINGS, 1).part(0).data
+        data.write((b"" if len(data) else b"\0") + self.scanner.string() + b"\0")
+
+    def _text(self, default: str) -> str:
+        return default if self.scanner.char == END else decode(self.scanner.string())
+
+    def fail(self) -> None:
+        start = self.scanner.operand_start
+        raise Problem(self._text("the source has an .error"), start)
+
+    def abort(self) -> None:
+        raise FatalProblem("the source has an .abort")
+
+    def end(self) -> None:
+        while self.unit.reader.outer:
+            self.unit.reader.pop()

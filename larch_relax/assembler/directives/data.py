@@ -1,0 +1,196 @@
+"""Numbers, strings and included bytes."""
+
+import os
+import struct
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from larch_relax.arch import relocations as r
+from larch_relax.assembler import kinds
+from larch_relax.assembler.encoding import check_fit, decode, write_integer, write_leb
+from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.model import FixupKind, Leb
+from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.scanner import END, QUOTE, Scanner
+from larch_relax.assembler.statements import Emit, Handler, Statement
+from larch_relax.assembler.unit import Unit
+
+_INTEGERS: Final = {
+    1: ".byte .dc.b",
+    2: ".half .hword .short .2byte .dc .dc.w",
+    4: ".word .long .int .4byte .dc.l",
+    8: ".dword .quad .8byte",
+    16: ".octa",
+}
+
+
+class Data:
+    def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit) -> None:
+        self.scanner = scanner
+        self.expressions = expressions
+        self.unit = unit
+        self._out = BytesWriter()
+
+    def directives(self) -> dict[str, Handler]:
+        table: dict[str, Handler] = {
+            ".dc.a": self._sized(self.unit.word_size),
+            ".uleb128": lambda: self.lebs(False),
+            ".sleb128": lambda: self.lebs(True),
+            ".dtprelword": lambda: self.relocated(4, kinds.relocation(r.TLS_DTPREL32.number)),
+            ".dtpreldword": lambda: self.relocated(8, kinds.relocation(r.TLS_DTPREL64.number)),
+            ".ascii": lambda: self.strings(1, False),
+            ".string16": lambda: self.strings(2, True),
+            ".string32": lambda: self.strings(4, True),
+            ".string64": lambda: self.strings(8, True),
+            ".base64": self.base64,
+            ".incbin": self.incbin,
+        }
+        for size, names in _INTEGERS.items():
+            table |= dict.fromkeys(names.split(), self._sized(size))
+        table |= dict.fromkeys((".asciz", ".string", ".string8"), lambda: self.strings(1, True))
+        table |= dict.fromkeys((".float", ".single", ".dc.s"), lambda: self.floats("<f"))
+        return table | dict.fromkeys((".double", ".dc.d"), lambda: self.floats("<d"))
+
+    def _sized(self, size: int) -> Handler:
+        kind = kinds.DATA[size]
+        return lambda: self.integers(kind)
+
+    def _writer(self) -> BytesWriter:
+        """Collects the bytes of one statement."""
+        self._out.truncate(0)
+        return self._out
+
+    def _destination(self, out: BytesWriter) -> BytesWriter:
+        """Once a symbol is used the statement cannot be kept, and `.` must see the values before it."""
+        if not self.expressions.used_symbols:
+            return out
+        if len(out):
+            self.unit.part.data.write(out.getvalue())
+            out.truncate(0)
+        return self.unit.part.data
+
+    def _result(self, out: BytesWriter) -> Statement | None:
+        return Emit(out.getvalue()) if len(out) else None
+
+    def integers(self, kind: FixupKind) -> Statement | None:
+        scanner, out = self.scanner, self._writer()
+        more = scanner.char != END
+        while more:
+            self.expressions.unwritten = len(out)
+            value = self.expressions.value()
+            destination = self._destination(out)
+            if value.is_constant():
+                check_fit(value.addend, kind.size)
+                write_integer(destination, value.addend, kind.size)
+            else:
+                self.unit.add_fixup(kind, value)
+                write_integer(destination, 0, kind.size)
+            more = scanner.more()
+        return self._result(out)
+
+    def lebs(self, signed: bool) -> Statement | None:
+        scanner, out = self.scanner, self._writer()
+        more = scanner.char != END
+        while more:
+            self.expressions.unwritten = len(out)
+            value = self.expressions.value()
+            destination = self._destination(out)
+            if value.is_constant():
+                write_leb(destination, value.addend, signed)
+            else:
+                self.unit.part.add_gap(Leb(value, signed, self.unit.location()), False)
+            more = scanner.more()
+        return self._result(out)
+
+    def relocated(self, size: int, kind: FixupKind) -> None:
+        while True:
+            self.unit.add_fixup(kind, self.expressions.value())
+            write_integer(self.unit.part.data, 0, size)
+            if not self.scanner.more():
+                return
+
+    def strings(self, width: int, terminated: bool) -> Statement | None:
+        scanner, out = self.scanner, self._writer()
+        more = scanner.char != END
+        while more:
+            text = scanner.string()
+            if width == 1:
+                out.write(text)
+            else:
+                for byte in text:
+                    write_integer(out, byte, width)
+            # Strings with no comma between them are one string.
+            if terminated and scanner.char != QUOTE:
+                write_integer(out, 0, width)
+            more = scanner.char == QUOTE or (scanner.more() and scanner.char != END)
+        return self._result(out)
+
+    def floats(self, layout: str) -> Statement | None:
+        scanner, out = self.scanner, self._writer()
+        more = scanner.char != END
+        while more:
+            text = scanner.until(",")
+            try:
+                out.write(struct.pack(layout, _parse_float(text, layout == "<f")))
+            except ValueError:
+                raise Problem(f"{quoted(text)} is not a floating-point number") from None
+            except OverflowError:
+                raise Problem(f"{quoted(text)} is too large for this type") from None
+            more = scanner.more()
+        return self._result(out)
+
+    def base64(self) -> Statement | None:
+        import binascii
+
+        out = self._writer()
+        while True:
+            try:
+                out.write(binascii.a2b_base64(self.scanner.string(), strict_mode=True))
+            except binascii.Error as cause:
+                raise Problem(f"the string is not base64: {str(cause).lower()}") from None
+            if not self.scanner.more():
+                return self._result(out)
+
+    def incbin(self) -> None:
+        reader = self.unit.reader
+        path = reader.report.sources.find(decode(self.scanner.string()), reader.frame.location()).name
+        try:
+            size = os.path.getsize(path)
+            skip = self.expressions.optional(0)
+            count = self.expressions.optional(0) or size - skip
+            if skip < 0 or count < 0 or skip + count > size:
+                raise Problem(
+                    f"{quoted(path)} has {size} bytes, so {count} cannot be taken from offset {skip}"
+                )
+            self.unit.reserve(count)
+            with open(path, "rb") as file:
+                file.seek(skip)
+                self.unit.part.data.write(file.read(count))
+        except OSError as cause:
+            raise Problem(f"cannot read {quoted(path)}: {cause.strerror}") from None
+
+
+def _parse_float(text: str, single: bool) -> float:
+    text = text.replace(" ", "").lower()
+    if "0x" in text:
+        return float.fromhex(text)
+    # GNU as allows a letter for the type, as in 0f1.5 and 0d-2.
+    if len(text) > 2 and text[0] == "0" and text[1] in "fdrs":
+        text = text[2:]
+    value = float(text)
+    if abs(value) == float("inf") and "inf" not in text:
+        raise OverflowError
+    return _rounded_to_odd(text, value) if single else value
+
+
+def _rounded_to_odd(text: str, value: float) -> float:
+    """Rounding to a double and then to a single is wrong where the double is a tie that the text is not."""
+    import math
+
+    if not math.isfinite(value) or not value or struct.unpack("<Q", struct.pack("<d", value))[0] & 0xFFFFFFF:
+        return value
+    from decimal import Decimal
+
+    exact, rounded = Decimal(text), Decimal(value)
+    return value if exact == rounded else math.nextafter(value, math.inf if exact > rounded else -math.inf)

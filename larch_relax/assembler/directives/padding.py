@@ -1,0 +1,136 @@
+"""Alignment, `.space`, `.fill` and `.org`."""
+
+from typing import Final
+
+from larch_relax.arch.align import NOP
+from larch_relax.assembler.encoding import check_fit
+from larch_relax.assembler.evaluator import NotConstant
+from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.layout import aim, padding_bytes
+from larch_relax.assembler.model import Align, Fill, Org, Value, number
+from larch_relax.assembler.problems import MAX_ALIGN_POWER, MAX_RESERVED, Problem
+from larch_relax.assembler.scanner import COMMA, END, Scanner
+from larch_relax.assembler.statements import Handler, Statement
+from larch_relax.assembler.unit import Unit
+from larch_relax.elf import constants as elf
+
+_WRITTEN_AT_ONCE: Final = 1024
+"""Longer runs become gaps, which take no memory until the end."""
+_WIDTHS: Final = {"": 1, "w": 2, "l": 4}
+
+
+class AlignTo(Statement):
+    def __init__(self, boundary: int, limit: int, fill: bytes) -> None:
+        super().__init__()
+        self.boundary = boundary
+        self.limit = limit if limit < boundary else 0
+        self.fill = fill
+
+    def run(self, unit: Unit) -> None:
+        part = unit.part
+        section, offset = part.section, part.end()
+        section.alignment = max(section.alignment, self.boundary)
+        gap = Align(self.boundary, self.limit, self.fill, unit.location())
+        gap.size = gap.padding(offset)
+        # Code shrinks by whole instructions, so a boundary of 4 or less holds wherever it held.
+        if part.is_exact() and self.boundary <= (4 if section.is_code else _WRITTEN_AT_ONCE):
+            if gap.size:
+                unit.reserve(gap.size)
+                part.data.write(padding_bytes(gap, section.is_code))
+            return
+        has_usable_limit = self.limit == 0 or (self.limit >= 4 and offset % 4 == 0)
+        gap.relaxed = unit.relaxing() and self.boundary > 4 and not self.fill and has_usable_limit
+        part.add_gap(gap, part.is_exact())
+
+
+def add_space(unit: Unit, count: Value, pattern: bytes) -> None:
+    part, size = unit.part, count.addend * len(pattern)
+    if count.is_constant():
+        if not 0 <= size <= MAX_RESERVED:
+            raise Problem(f"the size must be 0..{MAX_RESERVED} bytes, not {size}")
+        if part.section.type != elf.SHT_NOBITS:
+            unit.reserve(size)
+        if size <= (8 if part.section.type == elf.SHT_NOBITS else _WRITTEN_AT_ONCE):
+            part.data.write(pattern * count.addend if size else b"")
+            return
+    part.add_gap(Fill(count, pattern, unit.location()), count.is_constant())
+
+
+class Padding:
+    def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit) -> None:
+        self.scanner = scanner
+        self.expressions = expressions
+        self.unit = unit
+
+    def directives(self) -> dict[str, Handler]:
+        table: dict[str, Handler] = {".align": self._aligning(True, 1), ".fill": self.fill, ".org": self.org}
+        for suffix, width in _WIDTHS.items():
+            table[".p2align" + suffix] = self._aligning(True, width)
+            table[".balign" + suffix] = self._aligning(False, width)
+        for suffix, width in ((".b", 1), ("", 2), (".w", 2), (".l", 4)):
+            table |= dict.fromkeys((".ds" + suffix, ".dcb" + suffix), self._spacing(width))
+        return table | dict.fromkeys((".space", ".skip", ".zero"), self._spacing(1))
+
+    def _aligning(self, by_power: bool, width: int) -> Handler:
+        return lambda: self.align(by_power, width)
+
+    def _spacing(self, width: int) -> Handler:
+        return lambda: self.space(width)
+
+    def boundary(self) -> int:
+        boundary = self.expressions.ranged("an alignment", 0, 1 << MAX_ALIGN_POWER) or 1
+        if boundary & (boundary - 1):
+            raise Problem(f"an alignment must be a power of two, not {boundary}")
+        return boundary
+
+    def align(self, by_power: bool, width: int) -> Statement:
+        scanner, expressions = self.scanner, self.expressions
+        boundary = (
+            1 << expressions.ranged("the power of two", 0, MAX_ALIGN_POWER) if by_power else self.boundary()
+        )
+        fill = b""
+        if scanner.more() and scanner.char not in (COMMA, END):
+            value = expressions.constant()
+            # Older GCCs name the NOP as the fill of `.align`, although a fill is one byte.
+            fill = b"" if value == NOP and width == 1 else _pattern(value, width)
+        limit = expressions.optional(0)
+        if limit < 0:
+            raise Problem(f"the most bytes to skip cannot be {limit}")
+        return AlignTo(boundary, limit, fill)
+
+    def space(self, width: int) -> None:
+        count = self.expressions.settled(self.expressions.value())
+        add_space(self.unit, count, _pattern(self.expressions.optional(0), width))
+
+    def fill(self) -> None:
+        count = self.expressions.settled(self.expressions.value())
+        width = self.expressions.optional(1)
+        if not 0 <= width <= 8:
+            raise Problem(f"the size of each item must be 0..8, not {width}")
+        # As in every assembler since BSD's, the value has four bytes, and any above them are zero.
+        pattern = (self.expressions.optional(0) & 0xFFFFFFFF).to_bytes(8, "little")[:width]
+        if count.is_constant() and count.addend < 0:
+            self.unit.reader.warn(f".fill does nothing with a count of {count.addend}")
+            count = number(0)
+        add_space(self.unit, count, pattern)
+
+    def org(self) -> None:
+        unit = self.unit
+        target = self.expressions.value()
+        gap = Org(target, _pattern(self.expressions.optional(0), 1), unit.here(), unit.location())
+        evaluator = self.expressions.evaluator
+        evaluator.begin_query(unit.location())
+        try:
+            aim(gap, evaluator)
+            size = gap.distance + evaluator.distance(gap.anchor, gap.here)
+        except NotConstant:
+            unit.part.add_gap(gap, False)
+            return
+        if size < 0:
+            raise Problem(f".org cannot move back; the place that it names was passed {-size} bytes ago")
+        add_space(unit, number(size), gap.fill)
+
+
+def _pattern(value: int, width: int) -> bytes:
+    check_fit(value, width)
+    return (value & ((1 << 8 * width) - 1)).to_bytes(width, "little")

@@ -1,0 +1,183 @@
+"""Defining symbols, and declaring their binding, type, size and version."""
+
+from typing import Final
+
+from larch_relax.assembler.directives.padding import AlignTo, Padding, add_space
+from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Symbol, Traits, Value, number
+from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted, suggestion
+from larch_relax.assembler.scanner import END, QUOTE, is_digit
+from larch_relax.assembler.statements import Handler
+from larch_relax.assembler.unit import Version
+from larch_relax.elf import constants as elf
+
+_TYPES: Final = {
+    "function": elf.STT_FUNC,
+    "func": elf.STT_FUNC,
+    "object": elf.STT_OBJECT,
+    "gnu_unique_object": elf.STT_OBJECT,
+    "common": elf.STT_OBJECT,
+    "tls_object": elf.STT_TLS,
+    "tls": elf.STT_TLS,
+    "gnu_indirect_function": elf.STT_GNU_IFUNC,
+    "gnu_ifunc": elf.STT_GNU_IFUNC,
+    "notype": elf.STT_NOTYPE,
+}
+
+
+class Symbols:
+    def __init__(self, padding: Padding) -> None:
+        self.padding = padding
+        self.scanner = padding.scanner
+        self.expressions = padding.expressions
+        self.unit = padding.unit
+        self.table = padding.unit.symbols
+
+    def directives(self) -> dict[str, Handler]:
+        return {
+            ".globl": lambda: self.bind(elf.STB_GLOBAL),
+            ".global": lambda: self.bind(elf.STB_GLOBAL),
+            ".weak": lambda: self.bind(elf.STB_WEAK),
+            ".local": lambda: self.bind(elf.STB_LOCAL),
+            ".hidden": lambda: self.set_visibility(elf.STV_HIDDEN),
+            ".internal": lambda: self.set_visibility(elf.STV_INTERNAL),
+            ".protected": lambda: self.set_visibility(elf.STV_PROTECTED),
+            ".set": lambda: self.assign(self._name_and_comma(), True),
+            ".equ": lambda: self.assign(self._name_and_comma(), True),
+            ".equiv": lambda: self.assign(self._name_and_comma(), False),
+            ".eqv": lambda: self.assign_lazily(self._name_and_comma()),
+            ".type": self.set_type,
+            ".size": self.set_size,
+            ".comm": lambda: self.common(False),
+            ".common": lambda: self.common(False),
+            ".lcomm": lambda: self.common(True),
+            ".symver": self.version,
+            ".weakref": self.weak_reference,
+        }
+
+    def label(self, name: str) -> None:
+        if is_digit(ord(name[0])) and name.isdecimal():
+            name = self.table.count_numeric(name)
+        self._place_here(self._to_define(name, False))
+
+    def _to_define(self, name: str, redefinable: bool) -> Symbol:
+        if self.expressions.lazy and name in self.expressions.lazy:
+            raise Problem(f"{quoted(name)} is already defined")
+        return self.table.to_define(name, redefinable)
+
+    def _place_here(self, symbol: Symbol) -> None:
+        part = self.unit.part
+        if part.section.name:
+            symbol.place(part, len(part.data))
+        else:
+            symbol.formula = Formula("", number(part.end()), ZERO, 0)
+
+    def assign(self, name: str, redefinable: bool) -> None:
+        scanner = self.scanner
+        if name == ".":
+            self.padding.org()
+        elif scanner.char == ord(".") and scanner.following() == END:
+            scanner.expect(ord("."))
+            self._place_here(self._to_define(name, redefinable))
+        else:
+            value = self.expressions.value()
+            self.table.set_formula(
+                self._to_define(name, redefinable), Formula("", value, ZERO, self.unit.location())
+            )
+
+    def assign_lazily(self, name: str) -> None:
+        """Uses that came before, and the symbol table, get the value that the expression has here."""
+        text = self.scanner.text[self.scanner.position :]
+        self.assign(name, False)
+        if self.expressions.used_symbols and name != ".":
+            self.expressions.lazy[name] = text
+
+    def _name_and_comma(self) -> str:
+        name = self.scanner.name()
+        self.scanner.comma()
+        return name
+
+    def _traits(self, name: str) -> Traits:
+        return self.table.get(name).declare(self.unit.location())
+
+    def _listed(self) -> list[Traits]:
+        listed = [self._traits(self.scanner.name())]
+        while self.scanner.more() and self.scanner.char != END:
+            listed.append(self._traits(self.scanner.name()))
+        return listed
+
+    def bind(self, binding: int) -> None:
+        for traits in self._listed():
+            # .weak and a unique object's binding outrank .globl, whichever comes first.
+            if traits.binding != elf.STB_GNU_UNIQUE and (
+                binding != elf.STB_GLOBAL or traits.binding != elf.STB_WEAK
+            ):
+                traits.binding = binding
+
+    def set_visibility(self, visibility: int) -> None:
+        for traits in self._listed():
+            traits.visibility = visibility
+
+    def set_type(self) -> None:
+        scanner = self.scanner
+        traits = self._traits(scanner.name())
+        scanner.more()
+        if scanner.char == ord("@") or scanner.char == ord("%"):
+            scanner.expect(scanner.char)
+        name = scanner.name().lower().removeprefix("stt_")
+        if name not in _TYPES:
+            raise Problem(f"unknown symbol type {quoted(name)}{suggestion(name, _TYPES)}")
+        if traits.type != elf.STT_GNU_IFUNC or _TYPES[name] != elf.STT_FUNC:
+            traits.type = _TYPES[name]
+        if name == "gnu_unique_object":
+            traits.binding = elf.STB_GNU_UNIQUE
+
+    def set_size(self) -> None:
+        traits = self._traits(self._name_and_comma())
+        traits.size = self.expressions.value()
+
+    def common(self, is_local: bool) -> None:
+        symbol = self.table.get(self._name_and_comma())
+        size = self.expressions.ranged("the size", 0, MAX_RESERVED)
+        natural = min(1 << max(size - 1, 0).bit_length(), 8 if is_local else 16)
+        boundary = self.padding.boundary() if self.scanner.more() else 0
+        if not symbol.is_common():
+            symbol = self._to_define(symbol.name, False)
+        traits = symbol.declare(self.unit.location())
+        if traits.common_alignment and traits.size is not None:
+            size = max(size, traits.size.addend)
+        traits.size, traits.type = number(size), traits.type or elf.STT_OBJECT
+        if not symbol.is_common() and (is_local or traits.binding == elf.STB_LOCAL):
+            self._allocate(symbol, size, boundary or (natural if is_local else 1))
+            return
+        if traits.binding == elf.STB_WEAK:
+            raise Problem(f"{quoted(symbol.name)} cannot be both weak and common")
+        traits.common_alignment = max(traits.common_alignment, boundary or natural)
+        if traits.binding == UNDECLARED:
+            traits.binding = elf.STB_GLOBAL
+
+    def _allocate(self, symbol: Symbol, size: int, boundary: int) -> None:
+        """In a subsection of its own, so that it does not split what the source puts in .bss."""
+        unit, current = self.unit, self.unit.part
+        unit.part = unit.section(".bss").part(1)
+        AlignTo(boundary, 0, b"").run(unit)
+        self._place_here(symbol)
+        add_space(unit, number(size), b"\0")
+        unit.part = current
+
+    def version(self) -> None:
+        scanner = self.scanner
+        symbol = self.table.get(self._name_and_comma())
+        name = scanner.quoted_name() if scanner.char == QUOTE else scanner.until(",")
+        if "@" not in name[1:] or "\0" in name:
+            raise Problem(f"expected name@version, found {quoted(name)}")
+        action = scanner.word() if scanner.more() else ""
+        if action not in ("", "local", "hidden", "remove"):
+            raise Problem(f"expected local, hidden or remove, found {quoted(action)}")
+        self.table.versions.append(Version(symbol, name, action, self.unit.location()))
+
+    def weak_reference(self) -> None:
+        name = self._name_and_comma()
+        target = self.table.get(self.scanner.name())
+        symbol = self._to_define(name, False)
+        self.table.set_formula(symbol, Formula("", Value(target, None, 0), ZERO, self.unit.location()))
+        symbol.declare(self.unit.location()).weak_reference = True

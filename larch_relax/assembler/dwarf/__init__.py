@@ -1,0 +1,1 @@
+"""Line tables and unwind tables that stay right when the code shrinks."""

@@ -1,0 +1,173 @@
+"""`.file` and `.loc`, which record the rows of the line table; or with -g, a row for each instruction."""
+
+from typing import Final
+
+from larch_relax.assembler.encoding import decode
+from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.model import PLACEHOLDER, ZERO, Align, Formula, Part, number
+from larch_relax.assembler.problems import MAX_FILE_NUMBER, Problem, quoted, suggestion
+from larch_relax.assembler.scanner import END, QUOTE, Scanner, is_digit
+from larch_relax.assembler.statements import Handler
+from larch_relax.assembler.unit import Unit
+
+IS_STATEMENT: Final = 1
+BASIC_BLOCK: Final = 2
+PROLOGUE_END: Final = 4
+EPILOGUE_BEGIN: Final = 8
+FIXED: Final = 16
+"""The row is where its `.loc` stood. Others belong to the next instruction, behind any alignment."""
+RESETS_VIEW: Final = 32
+
+_FLAGS: Final = {"basic_block": BASIC_BLOCK, "prologue_end": PROLOGUE_END, "epilogue_begin": EPILOGUE_BEGIN}
+_KEYWORDS: Final = (*_FLAGS, "is_stmt", "isa", "discriminator", "view")
+_MAX_NUMBER: Final = 0xFFFFFFFF
+
+
+class LineFile:
+    def __init__(self, folder: str, name: str, md5: bytes) -> None:
+        self.folder = folder
+        self.name = name
+        self.md5 = md5
+
+
+class Row:
+    def __init__(self, position: int, file: int, line: int, column: int, flags: int, isa: int) -> None:
+        self.position = position
+        self.file = file
+        self.line = line
+        self.column = column
+        self.flags = flags
+        self.isa = isa
+        self.discriminator = 0
+
+
+class Run:
+    """The rows of one subsection."""
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.rows: list[Row] = []
+        self.view = 0
+        """Of the last row: how many rows before it have the same address."""
+
+
+class LineRows:
+    def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit, automatic: bool) -> None:
+        self.scanner = scanner
+        self.expressions = expressions
+        self.unit = unit
+        self.automatic = automatic
+        """Rows describe the assembly source itself. A numbered `.file` ends that."""
+        self.files: dict[int, LineFile] = {}
+        self.runs: dict[Part, Run] = {}
+        self._last = Row(0, 1, 1, 0, IS_STATEMENT, 0)
+        self._numbers: dict[str, int] = {}
+        self._views: list[Formula] = []
+
+    def directives(self) -> dict[str, Handler]:
+        return {".file": self.name_file, ".loc": self.locate}
+
+    def name_file(self) -> None:
+        scanner = self.scanner
+        if scanner.char == QUOTE:
+            self.unit.symbols.source_names.append(self._path())
+            return
+        index = self.expressions.ranged("a file's number", 0, MAX_FILE_NUMBER)
+        folder, name, md5 = "", self._path(), b""
+        if scanner.char == QUOTE:
+            folder, name = name, self._path()
+        if scanner.char != END:
+            if scanner.word() != "md5":
+                raise Problem("only 'md5' and a checksum can follow the name of a file")
+            md5 = (self.expressions.known(self.expressions.value()) % (1 << 128)).to_bytes(16, "big")
+        if self.automatic:
+            self.automatic = False
+            self.files.clear()
+            self.runs.clear()
+        known = self.files.setdefault(index, LineFile(folder, name, md5))
+        if known.name != name:
+            raise Problem(f"file number {index} already names {quoted(known.name)}")
+
+    def _path(self) -> str:
+        return decode(self.scanner.string().partition(b"\0")[0])
+
+    def _run(self) -> Run:
+        part = self.unit.part
+        run = self.runs.get(part)
+        if run is None:
+            run = self.runs[part] = Run(part)
+        return run
+
+    def note_instruction(self) -> None:
+        name, line = self.unit.reader.report.sources.origin(self.unit.location())
+        if name not in self._numbers:
+            self._numbers[name] = len(self._numbers) + 1
+            self.files[len(self._numbers)] = LineFile("", name, b"")
+        rows, file = self._run().rows, self._numbers[name]
+        if not rows or rows[-1].line != line or rows[-1].file != file:
+            rows.append(Row(len(self.unit.part.data), file, line, 0, IS_STATEMENT | FIXED, 0))
+
+    def locate(self) -> None:
+        scanner, last = self.scanner, self._last
+        file = self._number("a file's number")
+        if file not in self.files or self.automatic:
+            raise Problem(f"no .file has given the number {file}")
+        line = self._number("a line's number")
+        column = self._number("a column") if is_digit(scanner.char) else last.column
+        row = self._last = Row(
+            len(self.unit.part.data), file, line, column, last.flags & IS_STATEMENT, last.isa
+        )
+        run = self._run()
+        run.view = run.view + 1 if run.rows and _is_same_address(run.part, run.rows[-1].position) else 0
+        if run.rows and (
+            run.rows[-1].position == row.position or _only_gap_behind(run.part, run.rows[-1].position)
+        ):
+            run.rows[-1].flags |= FIXED
+        run.rows.append(row)
+        while scanner.char != END:
+            self._read_keyword(scanner.word(), row, run)
+
+    def _number(self, what: str) -> int:
+        return self.expressions.ranged(what, 0, _MAX_NUMBER)
+
+    def _read_keyword(self, word: str, row: Row, run: Run) -> None:
+        if word == "view":
+            self._read_view(row, run)
+        elif word == "is_stmt":
+            row.flags = row.flags & ~IS_STATEMENT | self.expressions.ranged("is_stmt", 0, 1)
+        elif word == "discriminator":
+            row.discriminator = self._number("a discriminator")
+        elif word == "isa":
+            row.isa = self._number("an ISA")
+        elif word in _FLAGS:
+            row.flags |= _FLAGS[word]
+        elif word:
+            raise Problem(f"unknown word {quoted(word)} in .loc{suggestion(word, _KEYWORDS)}")
+        else:
+            self.scanner.finish()
+
+    def _read_view(self, row: Row, run: Run) -> None:
+        scanner = self.scanner
+        row.flags |= FIXED
+        if scanner.char == ord("-") or is_digit(scanner.char):
+            if scanner.char == ord("-"):
+                row.flags |= RESETS_VIEW
+                run.view = 0
+            if self.expressions.constant() or run.view:
+                raise Problem("a view given as a number must be 0, at a new address, or -0")
+            return
+        while len(self._views) <= run.view:
+            self._views.append(Formula("", number(len(self._views)), ZERO, 0))
+        self.unit.symbols.to_define(scanner.name(), True).formula = self._views[run.view]
+
+
+def _only_gap_behind(part: Part, position: int) -> bool:
+    return position + PLACEHOLDER == len(part.data) and bool(part.gaps) and part.gaps[-1].position == position
+
+
+def _is_same_address(part: Part, position: int) -> bool:
+    """Whether nothing lies behind a position but, at most, an alignment that needs no padding."""
+    if _only_gap_behind(part, position):
+        gap = part.gaps[-1]
+        return isinstance(gap, Align) and not gap.relaxed and not gap.size
+    return position == len(part.data)

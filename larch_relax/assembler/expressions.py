@@ -1,0 +1,223 @@
+"""Parsing expressions straight into values."""
+
+from typing import Final
+
+from larch_relax.assembler.arithmetic import COMPARISONS, DIRECTIVES, OPERANDS, Grammar, calculate, wrap
+from larch_relax.assembler.encoding import encode
+from larch_relax.assembler.evaluator import Evaluator, NotConstant, linear
+from larch_relax.assembler.model import ZERO, Formula, Symbol, Value, number
+from larch_relax.assembler.problems import MAX_EXPRESSION_DEPTH, Problem, quoted
+from larch_relax.assembler.scanner import (
+    BACKSLASH,
+    COMMA,
+    END,
+    QUOTE,
+    Scanner,
+    in_name,
+    is_digit,
+    read_escape,
+)
+from larch_relax.assembler.unit import Unit
+
+_MAX_LITERAL: Final = (1 << 128) - 1
+_NO_OPERATOR: Final = (0, "")
+
+
+class Expressions:
+    def __init__(self, scanner: Scanner, unit: Unit, evaluator: Evaluator) -> None:
+        self.scanner = scanner
+        self.unit = unit
+        self.evaluator = evaluator
+        self.lazy: dict[str, str] = {}
+        """The text of each `.eqv`, which is parsed afresh at every use."""
+        self.used_symbols = False
+        """Set when a value depends on where it stands."""
+        self.unwritten = 0
+        """Bytes of the present statement that come before the value being parsed, but are held back."""
+        self._grammar = DIRECTIVES
+        self._depth = 0
+
+    def value(self, grammar: Grammar = DIRECTIVES) -> Value:
+        start = self.scanner.position
+        self._grammar, self._depth = grammar, 0
+        value = self._conditional()
+        self.scanner.operand_start = start
+        return value
+
+    def constant(self, grammar: Grammar = DIRECTIVES) -> int:
+        return wrap(self.known(self.value(grammar)))
+
+    def ranged(self, what: str, low: int, high: int) -> int:
+        value = self.constant()
+        if not low <= value <= high:
+            raise Problem(f"{what} must be {low}..{high}, not {value}")
+        return value
+
+    def optional(self, default: int) -> int:
+        """A further operand, which may be left out, or left empty between commas."""
+        scanner = self.scanner
+        return self.constant() if scanner.more() and scanner.char not in (COMMA, END) else default
+
+    def known(self, value: Value) -> int:
+        if value.is_constant():
+            return value.addend
+        self.evaluator.begin_query(self.unit.location())
+        return self.evaluator.constant(value)
+
+    def settled(self, value: Value) -> Value:
+        """The value as a number if that is known already, and else as it is."""
+        try:
+            return number(self.known(value))
+        except NotConstant:
+            return value
+
+    def combine(self, operator: str, left: Value, right: Value) -> Value:
+        if left.is_constant() and right.is_constant():
+            return number(calculate(operator, left.addend, right.addend))
+        if operator == "+" or operator == "-":
+            result = linear(operator, left, right)
+            if result is not None:
+                return _folded(result)
+        symbol = Symbol("")
+        self.unit.symbols.set_formula(symbol, Formula(operator, left, right, self.unit.location()))
+        return Value(symbol, None, 0)
+
+    def _conditional(self) -> Value:
+        value = self._binary(self._operand(), 0)
+        if self.scanner.char != ord("?") or self._grammar is not OPERANDS:
+            return value
+        self.scanner.expect(ord("?"))
+        chosen = self._nested()
+        self.scanner.expect(ord(":"))
+        other = self._nested()
+        return chosen if self.known(value) else other
+
+    def _nested(self) -> Value:
+        self._descend()
+        value = self._conditional()
+        self._depth -= 1
+        return value
+
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_EXPRESSION_DEPTH:
+            raise Problem(f"the expression nests over {MAX_EXPRESSION_DEPTH} deep", self.scanner.position)
+
+    def _binary(self, left: Value, floor: int) -> Value:
+        """Takes the operators that bind tighter than `floor`."""
+        scanner = self.scanner
+        while scanner.char != END and scanner.char != COMMA and not in_name(scanner.char):
+            position = scanner.position
+            spelling = scanner.text[position]
+            if (
+                not in_name(scanner.following())
+                and scanner.text[position : position + 2] in self._grammar.operators
+            ):
+                spelling = scanner.text[position : position + 2]
+            level, operator = self._grammar.operators.get(spelling, _NO_OPERATOR)
+            if level <= floor:
+                break
+            scanner.move_to(position + len(spelling))
+            self._descend()
+            right = self._binary(self._operand(), level)
+            self._depth -= 1
+            scanner.operand_start = position
+            left = self.combine(operator, left, right)
+            if self._grammar.truth < 0 and operator in COMPARISONS:
+                left = self.combine("-", ZERO, left)
+        return left
+
+    def _operand(self) -> Value:
+        scanner = self.scanner
+        code = scanner.char
+        if is_digit(code):
+            return self._literal(scanner.word())
+        if in_name(code) or code == QUOTE:
+            return self._symbol(scanner.name())
+        if code == ord("'"):
+            return number(self._character())
+        if code == ord("(") or code == ord("["):
+            scanner.expect(code)
+            value = self._nested()
+            scanner.expect(ord(")") if code == ord("(") else ord("]"))
+            return value
+        if code == END or chr(code) not in "-+~!":
+            raise scanner.expected("a number or a symbol")
+        scanner.expect(code)
+        self._descend()
+        value = self._operand()
+        self._depth -= 1
+        return self._unary(code, value)
+
+    def _unary(self, code: int, value: Value) -> Value:
+        if code == ord("-"):
+            return Value(value.minus, value.plus, -value.addend)
+        if code == ord("~"):
+            return Value(value.minus, value.plus, ~value.addend)
+        return self.combine("==", value, ZERO) if code == ord("!") else value
+
+    def _literal(self, word: str) -> Value:
+        if word.isdecimal() and word.isascii() and len(word) < 19 and (len(word) == 1 or word[0] != "0"):
+            return number(int(word))
+        if word.endswith(("b", "f")) and word[:-1].isdecimal():
+            return self._symbol(self.unit.symbols.numeric_name(word[:-1], int(word.endswith("f"))))
+        # C's suffixes come with the constants of shared headers.
+        digits = word.rstrip("uUlL")
+        try:
+            value = int(digits, 8 if digits.startswith("0") and digits.isdecimal() else 0)
+        except ValueError:
+            raise Problem(f"{quoted(word)} is not a whole number") from None
+        if value > _MAX_LITERAL:
+            raise Problem(f"{quoted(word)} has more than 128 bits")
+        return number(value)
+
+    def _character(self) -> int:
+        text, position = self.scanner.text, self.scanner.position + 1
+        if position >= len(text):
+            raise Problem("a character must follow the quote", position - 1)
+        if ord(text[position]) == BACKSLASH and position + 1 < len(text):
+            value, position = read_escape(text, position + 1)
+        elif len(encode(text[position])) == 1:
+            value, position = encode(text[position])[0], position + 1
+        else:
+            raise Problem("a character constant must be one byte", position)
+        self.scanner.move_to(position + text.startswith("'", position))
+        return value
+
+    def _symbol(self, name: str) -> Value:
+        self.used_symbols = True
+        if name == ".":
+            part = self.unit.part
+            if not part.section.name:
+                return number(part.end() + self.unwritten)
+            return Value(part.label(len(part.data) + self.unwritten), None, 0)
+        if self.lazy and name in self.lazy:
+            return self._expand(self.lazy[name])
+        symbol = self.unit.symbols.get(name)
+        formula = symbol.formula
+        return formula.result if formula is not None and formula.final else Value(symbol, None, 0)
+
+    def _expand(self, text: str) -> Value:
+        self.unit.reader.charge(1 + len(text) // 16)
+        outer, grammar = self.scanner, self._grammar
+        self.scanner, self._grammar = Scanner(), DIRECTIVES
+        try:
+            self.scanner.start(text)
+            value = self._nested()
+            self.scanner.finish()
+        except Problem as problem:
+            problem.column = -1
+            raise
+        finally:
+            self.scanner, self._grammar = outer, grammar
+        return value
+
+
+def _folded(value: Value) -> Value:
+    """Outside code, the distance between two labels with no gap between them is a number already."""
+    plus, minus = value.plus, value.minus
+    if plus is None or minus is None or plus.part is None or plus.part is not minus.part:
+        return value
+    if plus.part.section.is_code or plus.gaps_before != minus.gaps_before:
+        return value
+    return number(value.addend + plus.position - minus.position)

@@ -1,0 +1,313 @@
+"""`.macro`, the repeats, and `.include`."""
+
+from typing import Final
+
+from larch_relax.assembler.conditions import Conditions
+from larch_relax.assembler.encoding import decode
+from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.problems import MAX_EXPANSION, FatalProblem, Problem, quoted
+from larch_relax.assembler.reader import Expansion, Reader, directive_of
+from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
+from larch_relax.assembler.statements import Handler
+from larch_relax.assembler.templates import Template, read_argument
+
+_REPEATS: Final = frozenset((".rept", ".rep", ".irp", ".irpc", ".irep", ".irepc"))
+_CHARACTERS_PER_STATEMENT: Final = 32
+"""So that long statements use up the limit on expansion sooner."""
+_CONDITIONAL_SLACK: Final = 16
+"""An inner repeat may not run on every turn of the outer ones, so their product is only a guess."""
+
+
+class Body:
+    def __init__(self) -> None:
+        self.statements: list[str] = []
+        self.locations: list[int] = []
+
+
+class Signature:
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.defaults: list[str] = []
+        self.required: list[int] = []
+        self.vararg = -1
+
+
+class Macro:
+    def __init__(self, name: str, signature: Signature, body: Body, alternate: bool) -> None:
+        self.name = name
+        self.signature = signature
+        self.body = body
+        self.local_names = _take_locals(body) if alternate else []
+        self.alternate = alternate
+        self.template = Template(body.statements, signature.names + self.local_names, alternate)
+        self.calls = 0
+
+
+class Repeat(Expansion):
+    """Runs its lines `count` times, made anew from `items` each time if it has a template."""
+
+    def __init__(
+        self, body: Body, count: int, template: Template | None, items: list[str], calls: int
+    ) -> None:
+        super().__init__("", body.statements, body.locations)
+        self.index = len(self.lines)
+        self.repeats = self.count = count
+        self.turn = 0
+        self.template = template
+        self.items = items
+        self.calls = str(calls)
+
+    def values(self, turn: int) -> list[str]:
+        return [self.items[turn] if self.items else "", self.calls, str(turn)]
+
+    def refill(self) -> bool:
+        if self.turn == self.count:
+            return False
+        if self.template is not None:
+            self.lines = self.template.expand(self.values(self.turn))
+        self.index = 0
+        self.turn += 1
+        return True
+
+
+class Macros:
+    def __init__(
+        self, scanner: Scanner, expressions: Expressions, reader: Reader, conditions: Conditions
+    ) -> None:
+        self.scanner = scanner
+        self.expressions = expressions
+        self.reader = reader
+        self.conditions = conditions
+        self.by_name: dict[str, Macro] = {}
+        self.alternate = False
+        self.calls = 0
+
+    def directives(self) -> dict[str, Handler]:
+        return {
+            ".macro": self.define,
+            ".purgem": self.purge,
+            ".exitm": self.leave,
+            ".endm": lambda: _unmatched(".endm", ".macro"),
+            ".endmacro": lambda: _unmatched(".endm", ".macro"),
+            ".endr": lambda: _unmatched(".endr", ".rept, .irp or .irpc"),
+            ".rept": self.repeat,
+            ".rep": self.repeat,
+            ".irp": lambda: self.iterate(False),
+            ".irep": lambda: self.iterate(False),
+            ".irpc": lambda: self.iterate(True),
+            ".irepc": lambda: self.iterate(True),
+            ".altmacro": lambda: self.set_alternate(True),
+            ".noaltmacro": lambda: self.set_alternate(False),
+            ".include": self.include,
+        }
+
+    def set_alternate(self, on: bool) -> None:
+        self.alternate = on
+
+    def include(self) -> None:
+        name = decode(self.scanner.string())
+        self.scanner.finish()
+        self.reader.include(self.reader.report.sources.find(name, self.reader.frame.location()))
+
+    def define(self) -> None:
+        try:
+            name = self.scanner.name().lower()
+            self.scanner.more()
+            signature = self._signature()
+            if name in self.by_name:
+                raise Problem(f"the macro {quoted(name)} is already defined", 0)
+        except Problem as problem:
+            raise FatalProblem(problem.message, problem.column) from None
+        body = self._body(frozenset((".macro",)), (".endm", ".endmacro"))
+        self.by_name[name] = Macro(name, signature, body, self.alternate)
+
+    def _signature(self) -> Signature:
+        scanner, signature = self.scanner, Signature()
+        while scanner.char != END:
+            if signature.vararg >= 0:
+                raise Problem("no parameter can follow a :vararg one", scanner.position)
+            index, name = len(signature.names), scanner.name()
+            if name in signature.names:
+                raise Problem(f"the parameter {quoted(name)} is named twice")
+            signature.names.append(name)
+            qualifier = scanner.word() if scanner.accept(ord(":")) else None
+            if qualifier == "req":
+                signature.required.append(index)
+            elif qualifier == "vararg":
+                signature.vararg = index
+            elif qualifier is not None:
+                raise Problem(f"a parameter can be :req or :vararg, not {quoted(':' + qualifier)}")
+            signature.defaults.append(self._argument() if scanner.accept(ord("=")) else "")
+            scanner.more()
+        return signature
+
+    def _body(self, openers: frozenset[str], closers: tuple[str, ...]) -> Body:
+        body, scanner, depth = Body(), Scanner(), 1
+        opened_at = self.reader.frame.location()
+        while depth:
+            statement = self.reader.next_statement()
+            if statement is None:
+                self.reader.report.error(opened_at, Problem(f"this block has no {closers[0]}"))
+                return Body()
+            directive = directive_of(scanner, statement)
+            depth += (directive in openers) - (directive in closers)
+            # Labels in front of the closing directive belong to the body.
+            statement = statement if depth else statement[: scanner.operand_start]
+            if statement and not statement.isspace():
+                body.statements.append(statement.rstrip())
+                body.locations.append(self.reader.frame.location())
+        return body
+
+    def purge(self) -> None:
+        while True:
+            name = self.scanner.name()
+            if self.by_name.pop(name.lower(), None) is None:
+                self.reader.warn(f"there is no macro {quoted(name)} to purge")
+            if not self.scanner.more():
+                return
+
+    def call(self, macro: Macro) -> None:
+        values = self._arguments(macro)
+        for name in macro.local_names:
+            values.append(f".LL{self.calls}.{name}")
+        if macro.alternate != self.alternate:
+            macro.alternate = self.alternate
+            macro.template = Template(
+                macro.body.statements, macro.signature.names + macro.local_names, self.alternate
+            )
+        if macro.template.counts_calls:
+            values += [str(self.calls), str(macro.calls)]
+        self.calls += 1
+        macro.calls += 1
+        self.reader.charge(
+            len(macro.body.statements) + macro.template.size(values) // _CHARACTERS_PER_STATEMENT
+        )
+        frame = Expansion(macro.name, macro.template.expand(values), macro.body.locations)
+        frame.call_site, frame.called_at = self.reader.location(), self.reader.frame.location()
+        frame.open_conditions = len(self.conditions.open)
+        self.reader.push(frame)
+
+    def _arguments(self, macro: Macro) -> list[str]:
+        scanner, signature = self.scanner, macro.signature
+        values = signature.defaults.copy()
+        following = 0
+        while scanner.char != END:
+            index = self._keyword(macro)
+            if index < 0:
+                index, following = following, following + 1
+            if index >= len(values):
+                raise Problem(
+                    f"the macro {quoted(macro.name)} takes {len(values)} arguments", scanner.position
+                )
+            values[index] = (scanner.rest() if index == signature.vararg else self._argument()) or values[
+                index
+            ]
+            scanner.more()
+        for index in signature.required:
+            if not values[index]:
+                raise Problem(
+                    f"the macro {quoted(macro.name)} needs a value for {quoted(signature.names[index])}"
+                )
+        return values
+
+    def _keyword(self, macro: Macro) -> int:
+        """Passes `name=` and gives that parameter's index, or gives -1."""
+        scanner, start = self.scanner, self.scanner.position
+        if not in_name(scanner.char) or "=" not in scanner.text:
+            return -1
+        name = scanner.word()
+        if scanner.following() == ord("=") or not scanner.accept(ord("=")):
+            scanner.move_to(start)
+            return -1
+        if name not in macro.signature.names:
+            raise Problem(f"the macro {quoted(macro.name)} has no parameter {quoted(name)}")
+        return macro.signature.names.index(name)
+
+    def _argument(self) -> str:
+        scanner = self.scanner
+        if self.alternate and scanner.accept(ord("%")):
+            return str(self.expressions.constant())
+        if self.alternate and scanner.char == ord("<"):
+            return _bracketed(scanner)
+        keeps_quotes = self.alternate and scanner.char == QUOTE
+        argument = read_argument(scanner)
+        return f'"{argument}"' if keeps_quotes else argument
+
+    def leave(self) -> None:
+        frames = [*self.reader.outer, self.reader.frame]
+        while frames:
+            frame = frames.pop()
+            # As in GNU as, a repeat is a macro too, whose body is all its turns.
+            if isinstance(frame, Expansion):
+                del self.conditions.open[frame.open_conditions :]
+                self.reader.leave(frame)
+                return
+        raise Problem(".exitm is outside any macro")
+
+    def repeat(self) -> None:
+        try:
+            count = self.expressions.ranged("the count of .rept", 0, MAX_EXPANSION)
+            self.scanner.finish()
+        except Problem as problem:
+            raise FatalProblem(problem.message, problem.column) from None
+        body = self._body(_REPEATS, (".endr",))
+        counts_turns = any("\\+" in statement for statement in body.statements)
+        self._start(
+            Repeat(
+                body, count, Template(body.statements, [" "], False) if counts_turns else None, [], self.calls
+            )
+        )
+
+    def iterate(self, by_character: bool) -> None:
+        scanner = self.scanner
+        name = scanner.name()
+        scanner.more()
+        items: list[str] = []
+        while scanner.char != END:
+            items.append(self._argument())
+            if scanner.more() and by_character:
+                items.append(",")
+        items = (list("".join(items)) if by_character else items) or [""]
+        body = self._body(_REPEATS, (".endr",))
+        self._start(
+            Repeat(body, len(items), Template(body.statements, [name], self.alternate), items, self.calls)
+        )
+
+    def _start(self, frame: Repeat) -> None:
+        characters = frame.count * sum(len(statement) for statement in frame.lines)
+        if frame.template is not None and frame.items:
+            characters = sum(frame.template.size(frame.values(turn)) for turn in range(frame.count))
+        cost = frame.count * len(frame.lines) + characters // _CHARACTERS_PER_STATEMENT
+        foreseen = cost * self.reader.frame.repeats
+        self.reader.charge(foreseen if foreseen > MAX_EXPANSION * _CONDITIONAL_SLACK else cost)
+        frame.open_conditions = len(self.conditions.open)
+        if cost:
+            self.reader.push(frame)
+
+
+def _unmatched(closer: str, opener: str) -> None:
+    raise Problem(f"{closer} has no {opener} before it")
+
+
+def _take_locals(body: Body) -> list[str]:
+    """Under `.altmacro`, a body may start with `LOCAL name, ...`."""
+    names: list[str] = []
+    while body.statements and body.statements[0].lower().split()[:1] == ["local"]:
+        names += body.statements.pop(0).replace(",", " ").split()[1:]
+        body.locations.pop(0)
+    return names
+
+
+def _bracketed(scanner: Scanner) -> str:
+    """Under `.altmacro`: `<text>`, in which `!` takes the next character as it is."""
+    text, position, depth = scanner.text, scanner.position + 1, 1
+    characters: list[str] = []
+    while position < len(text):
+        depth += (text[position] == "<") - (text[position] == ">")
+        if not depth:
+            scanner.move_to(position + 1)
+            return "".join(characters)
+        position += text[position] == "!"
+        characters.append(text[position : position + 1])
+        position += 1
+    raise Problem("this < has no closing >", scanner.position)

@@ -1,0 +1,325 @@
+"""Symbols, values and sections, as the parser leaves them.
+
+A subsection's bytes are written as they are read. What has no size yet, such as an alignment, is a
+`Gap`: four placeholder bytes. So a *position* counts the bytes written so far and never changes, and
+an *address* is the offset in the finished section, which layout finds.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from typing import Final
+
+from librt.strings import BytesWriter, write_u32_le
+
+from larch_relax.arch.instructions import Operand
+from larch_relax.elf import constants as elf
+
+PLACEHOLDER: Final = 4
+UNDECLARED: Final = -1
+_RANK_BITS: Final = 40
+
+
+def count_below(ascending: list[int], limit: int, guess: int) -> int:
+    """Look-ups come in runs, so that the last answer is most often right again."""
+    if (guess == 0 or ascending[guess - 1] < limit) and (
+        guess == len(ascending) or ascending[guess] >= limit
+    ):
+        return guess
+    return bisect_left(ascending, limit)
+
+
+class Value:
+    """`plus - minus + addend`. Anything more complex hides in the formula of a nameless symbol."""
+
+    def __init__(self, plus: Symbol | None, minus: Symbol | None, addend: int) -> None:
+        self.plus = plus
+        self.minus = minus
+        self.addend = addend
+
+    def is_constant(self) -> bool:
+        return self.plus is None and self.minus is None
+
+
+def number(value: int) -> Value:
+    return Value(None, None, value)
+
+
+ZERO: Final = number(0)
+
+
+class Formula:
+    """`left operator right`, or just `left` when there is no operator."""
+
+    def __init__(self, operator: str, left: Value, right: Value, location: int) -> None:
+        self.operator = operator
+        self.left = left
+        self.right = right
+        self.location = location
+        self.final = not operator and left.is_constant()
+        """`result` is a number that no layout can change."""
+        self.result = left
+        self.epoch = 0
+        """Which round of evaluation gave `result`; negative while that round is working on it."""
+
+
+class Traits:
+    """What directives say about a symbol. Most symbols are plain labels, and have none."""
+
+    def __init__(self) -> None:
+        self.binding = UNDECLARED
+        self.type = 0
+        self.visibility = 0
+        self.size: Value | None = None
+        self.common_alignment = 0
+        self.weak_reference = False
+        """This is a .weakref: using it does not make its target a strong reference."""
+        self.location = 0
+
+
+class Symbol:
+    """A label if it has a `part`, a name for a value if it has a `formula`, and else undefined."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.part: Part | None = None
+        self.position = 0
+        self.gaps_before = 0
+        self.formula: Formula | None = None
+        self.traits: Traits | None = None
+        self.redefinable = False
+        self.used = False
+        """A relocation or a group names it."""
+        self.index = 0
+
+    def is_defined(self) -> bool:
+        return self.part is not None or self.formula is not None or self.is_common()
+
+    def is_common(self) -> bool:
+        return self.traits is not None and self.traits.common_alignment > 0
+
+    def is_exported(self) -> bool:
+        return self.traits is not None and self.traits.binding > 0
+
+    def declare(self, location: int) -> Traits:
+        if self.traits is None:
+            self.traits = Traits()
+        self.traits.location = location
+        return self.traits
+
+    def place(self, part: Part, position: int) -> None:
+        self.part = part
+        self.position = position
+        self.gaps_before = len(part.gaps)
+
+    def address(self) -> int:
+        part = self.part
+        assert part is not None
+        self.gaps_before = count_below(part.gap_positions, self.position, self.gaps_before)
+        return self.position + part.shift(self.gaps_before)
+
+
+class FixupKind:
+    """How a value gets into the output. The kinds in use are in kinds.py."""
+
+    def __init__(
+        self, type: int, *, size: int = 0, minus_type: int = 0, operand: Operand | None = None
+    ) -> None:
+        self.type = type
+        """The relocation to emit for `plus`, or -1 if the value must be a number."""
+        self.size = size
+        """In bytes, for data; 0 for an instruction."""
+        self.minus_type = minus_type
+        """The relocation to emit for `minus`, where a difference is allowed."""
+        self.is_thread_local = False
+        self.is_leb = False
+        self.is_signed = False
+        self.takes_difference = 0 < size <= 8 or minus_type != 0
+        self.operand = operand
+        """Where the value goes in an instruction if it needs no relocation."""
+
+
+class Fixup:
+    """A value to fill in. `offset` is a position at first, and an address after layout."""
+
+    def __init__(self, offset: int, kind: FixupKind, value: Value, location: int, marked: bool) -> None:
+        self.offset = offset
+        self.kind = kind
+        self.plus = value.plus
+        self.minus = value.minus
+        self.addend = value.addend
+        self.location = location
+        self.marked = marked
+        """R_LARCH_RELAX follows its relocation."""
+
+    def value(self) -> Value:
+        return Value(self.plus, self.minus, self.addend)
+
+
+class Gap:
+    """Bytes whose number only layout can tell. Until then `size` is an estimate, or a lower bound."""
+
+    def __init__(self, size: int, location: int) -> None:
+        self.size = size
+        self.location = location
+        self.position = 0
+        self.shift = 0
+        """What this gap and those before it add to a position behind it."""
+
+
+class Align(Gap):
+    def __init__(self, boundary: int, limit: int, fill: bytes, location: int) -> None:
+        super().__init__(0, location)
+        self.boundary = boundary
+        self.limit = limit
+        """The most bytes to pad with, or 0 for any number."""
+        self.fill = fill
+        self.relaxed = False
+        """The linker does the aligning, under an R_LARCH_ALIGN."""
+        self.anchored = False
+        """It is padded here, and the code before it is frozen so that the boundary holds."""
+
+    def padding(self, address: int) -> int:
+        needed = -address & (self.boundary - 1)
+        return 0 if 0 < self.limit < needed else needed
+
+
+class Fill(Gap):
+    def __init__(self, count: Value, pattern: bytes, location: int) -> None:
+        super().__init__(count.addend * len(pattern) if count.is_constant() else 0, location)
+        self.count = count
+        self.pattern = pattern
+
+
+class Org(Gap):
+    """Reaches to `distance` bytes past `anchor`, which layout finds from `target`."""
+
+    def __init__(self, target: Value, fill: bytes, here: Symbol, location: int) -> None:
+        super().__init__(0, location)
+        self.target = target
+        self.fill = fill
+        self.here = here
+        self.anchor = here
+        self.distance = 0
+
+
+class Leb(Gap):
+    def __init__(self, value: Value, signed: bool, location: int) -> None:
+        super().__init__(1, location)
+        self.value = value
+        self.signed = signed
+
+
+class FarBranch(Gap):
+    """A conditional branch, itself the placeholder, that became an inverted branch over a `b`."""
+
+
+class Part:
+    """One subsection."""
+
+    def __init__(self, section: Section, number: int) -> None:
+        self.section = section
+        self.number = number
+        self.data = BytesWriter()
+        self.fixups: list[Fixup] = []
+        self.gaps: list[Gap] = []
+        self.gap_positions: list[int] = []
+        self.start = 0
+        self.guesses: list[int] = []
+        """The positions of the gaps whose estimates may be wrong even with all relaxation off."""
+        self._gaps_before = 0
+
+    def add_gap(self, gap: Gap, certain: bool) -> None:
+        gap.position = len(self.data)
+        gap.shift = self.shift(len(self.gaps)) + gap.size - PLACEHOLDER
+        self.gaps.append(gap)
+        self.gap_positions.append(gap.position)
+        if not certain:
+            self.guesses.append(gap.position)
+        write_u32_le(self.data, 0)
+
+    def is_exact(self) -> bool:
+        """Whether `end` is already the address that it would have with no relaxation."""
+        return self.number == 0 and not self.guesses
+
+    def is_certain(self, first: int, last: int) -> bool:
+        """Whether the estimates give the distance between two positions."""
+        return not self.guesses or bisect_left(self.guesses, first) == bisect_left(self.guesses, last)
+
+    def behind_alignments(self, position: int) -> int:
+        index = self._gaps_before = count_below(self.gap_positions, position, self._gaps_before)
+        while (
+            index < len(self.gaps)
+            and self.gap_positions[index] == position
+            and isinstance(self.gaps[index], Align)
+        ):
+            index, position = index + 1, position + PLACEHOLDER
+        return position
+
+    def shift(self, gaps_before: int) -> int:
+        return self.gaps[gaps_before - 1].shift if gaps_before else self.start
+
+    def address(self, position: int) -> int:
+        self._gaps_before = count_below(self.gap_positions, position, self._gaps_before)
+        return position + self.shift(self._gaps_before)
+
+    def end(self) -> int:
+        return len(self.data) + self.shift(len(self.gaps))
+
+    def label(self, position: int) -> Symbol:
+        symbol = Symbol("")
+        symbol.place(self, position)
+        return symbol
+
+    def rank(self, position: int) -> int:
+        """Orders the positions of a whole section."""
+        return self.number << _RANK_BITS | position
+
+
+class Section:
+    """One with no name stands for a `.struct`, and is not part of the object."""
+
+    def __init__(self, name: str, type: int, flags: int, location: int) -> None:
+        self.name = name
+        self.type = type
+        self.flags = flags
+        self.location = location
+        self.is_code = bool(flags & elf.SHF_EXECINSTR) and type != elf.SHT_NOBITS
+        self.alignment = 1
+        self.entry_size = 0
+        self.group = ""
+        self.comdat = False
+        self.linked_to = ""
+        self.index = 0
+        self.parts: dict[int, Part] = {}
+        self.frozen: list[tuple[int, int]] = []
+        """Stretches, by rank, whose length the source depends on."""
+        self.shrinks: list[int] = []
+        """After layout: the addresses at which a linker may delete bytes."""
+        self._shrinks_before = 0
+        self.symbol = Symbol("")
+        self.symbol.place(self.part(0), 0)
+
+    def part(self, number: int) -> Part:
+        if number not in self.parts:
+            self.parts[number] = Part(self, number)
+        return self.parts[number]
+
+    def ordered_parts(self) -> list[Part]:
+        return [self.parts[number] for number in sorted(self.parts)]
+
+    def last_part(self) -> Part:
+        return self.parts[max(self.parts)]
+
+    def size(self) -> int:
+        return self.last_part().end()
+
+    def address_of(self, rank: int) -> int:
+        return self.parts[rank >> _RANK_BITS].address(rank & ((1 << _RANK_BITS) - 1))
+
+    def may_shrink(self, one: int, other: int) -> bool:
+        """Whether a linker may change the distance between two addresses."""
+        self._shrinks_before = count_below(self.shrinks, min(one, other), self._shrinks_before)
+        return self._shrinks_before < len(self.shrinks) and self.shrinks[self._shrinks_before] < max(
+            one, other
+        )

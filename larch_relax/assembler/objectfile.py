@@ -1,0 +1,182 @@
+"""Putting finished sections, groups, relocations and symbols together as an ELF object."""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from larch_relax.assembler import kinds
+from larch_relax.assembler.encoding import encode, write_word
+from larch_relax.assembler.evaluator import Evaluator
+from larch_relax.assembler.model import Fixup, Section, Symbol, Value
+from larch_relax.assembler.options import ABI_FLAGS, Options
+from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.symtab import SymbolWriter
+from larch_relax.assembler.unit import Unit
+from larch_relax.elf import constants as elf
+from larch_relax.elf import writer
+from larch_relax.elf.layouts import layouts_for
+from larch_relax.files import Buffer
+
+_COMPRESSION_METHODS: Final = {"zlib": 1, "zstd": 2}
+
+
+class Finished:
+    def __init__(self, section: Section, data: bytes, relocations: list[Fixup]) -> None:
+        self.section = section
+        self.data = data
+        self.relocations = relocations
+
+
+class ObjectWriter:
+    def __init__(self, unit: Unit, evaluator: Evaluator, symbols: SymbolWriter, options: Options) -> None:
+        self.unit = unit
+        self.evaluator = evaluator
+        self.symbols = symbols
+        self.options = options
+        self.layouts = layouts_for(options.bits)
+        self.word_size = unit.word_size
+        self.symbol_shift: int = self.layouts.symbol_shift
+        self.symtab_index = 0
+
+    def write(self, sections: list[Finished]) -> list[Buffer]:
+        groups: dict[str, list[Finished]] = {}
+        for finished in sections:
+            if finished.section.group:
+                groups.setdefault(finished.section.group, []).append(finished)
+        # A group comes before its members, and a section's relocations right behind it.
+        index = len(groups) + 1
+        for finished in sections:
+            finished.section.index = index
+            index += 2 if finished.relocations else 1
+        self.symtab_index = index
+        signatures = [self._signature(name, members[0].section) for name, members in groups.items()]
+        self.symbols.write()
+
+        written = [self._group(*pair) for pair in zip(signatures, groups.values(), strict=True)]
+        for finished in sections:
+            written.append(self._section(finished))
+            if finished.relocations:
+                written.append(self._relocations(finished))
+        is_gnu = self.symbols.needs_gnu_abi or any(section.flags & elf.SHF_GNU_RETAIN for section in written)
+        header = writer.FileHeader(ABI_FLAGS[self.options.abi], os_abi=elf.ELFOSABI_GNU if is_gnu else 0)
+        return writer.write_elf(self.layouts, header, written + self._symbol_sections())
+
+    def _signature(self, name: str, first: Section) -> Symbol:
+        symbol = self.unit.symbols.by_name.get(name)
+        if symbol is None or symbol.formula is not None or not (symbol.is_defined() or symbol.used):
+            symbol = Symbol(name)
+            symbol.place(first.part(0), 0)
+        return self.symbols.keep(symbol)
+
+    def _group(self, signature: Symbol, members: list[Finished]) -> writer.Section:
+        out = BytesWriter()
+        write_word(out, elf.GRP_COMDAT if any(member.section.comdat for member in members) else 0, 4)
+        for member in members:
+            write_word(out, member.section.index, 4)
+            if member.relocations:
+                write_word(out, member.section.index + 1, 4)
+        return writer.Section(
+            b".group",
+            elf.SHT_GROUP,
+            out.getvalue(),
+            align=4,
+            link=self.symtab_index,
+            info=signature.index,
+            entry_size=4,
+        )
+
+    def _section(self, finished: Finished) -> writer.Section:
+        section, data = finished.section, finished.data
+        flags, alignment = section.flags, max(section.alignment, 4 if section.is_code and data else 1)
+        method = self.options.compress_debug_sections
+        if method != "none" and section.name.startswith(".debug_") and not flags & elf.SHF_ALLOC:
+            packed = self._compressed(data, alignment, method)
+            if len(packed) < len(data):
+                data, flags, alignment = packed, flags | elf.SHF_COMPRESSED, self.word_size
+        return writer.Section(
+            encode(section.name),
+            section.type,
+            data,
+            flags,
+            alignment,
+            link=self._linked_index(section),
+            entry_size=section.entry_size,
+            nobits_size=section.size(),
+        )
+
+    def _compressed(self, data: bytes, alignment: int, method: str) -> bytes:
+        header = self.layouts.record("Chdr").pack(
+            ch_type=_COMPRESSION_METHODS[method], ch_size=len(data), ch_addralign=alignment
+        )
+        if method == "zstd":
+            import zstandard
+
+            return header + zstandard.compress(data)
+        import zlib
+
+        return header + zlib.compress(data, 1)
+
+    def _linked_index(self, section: Section) -> int:
+        name = section.linked_to
+        if name in ("", "0"):
+            return 0
+        try:
+            label = self.evaluator.resolve(Value(self.unit.symbols.get(name), None, 0)).plus
+            if label is not None and label.part is not None:
+                return label.part.section.index
+            for other in self.unit.sections.values():
+                if other.name == name:
+                    return other.index
+            raise Problem(f"the section is to follow {quoted(name)}, which is not defined")
+        except Problem as problem:
+            self.unit.reader.report.error(section.location, problem)
+            return 0
+
+    def _relocations(self, finished: Finished) -> writer.Section:
+        out, section = BytesWriter(), finished.section
+        for fixup in finished.relocations:
+            self._write_relocation(out, fixup.offset, fixup.kind.type, fixup.plus, fixup.addend)
+            if fixup.minus is not None:
+                self._write_relocation(out, fixup.offset, fixup.kind.minus_type, fixup.minus, 0)
+            if fixup.marked:
+                self._write_relocation(out, fixup.offset, kinds.RELAX.type, None, 0)
+        return writer.Section(
+            b".rela" + encode(section.name),
+            elf.SHT_RELA,
+            out.getvalue(),
+            elf.SHF_INFO_LINK | section.flags & elf.SHF_GROUP,
+            self.word_size,
+            link=self.symtab_index,
+            info=section.index,
+            entry_size=self.layouts.rela.size,
+        )
+
+    def _write_relocation(
+        self, out: BytesWriter, offset: int, type: int, symbol: Symbol | None, addend: int
+    ) -> None:
+        write_word(out, offset, self.word_size)
+        write_word(out, (0 if symbol is None else symbol.index) << self.symbol_shift | type, self.word_size)
+        write_word(out, addend, self.word_size)
+
+    def _symbol_sections(self) -> list[writer.Section]:
+        symbols, index = self.symbols, self.symtab_index
+        sections = [
+            writer.Section(
+                b".symtab",
+                elf.SHT_SYMTAB,
+                symbols.table.getvalue(),
+                align=self.word_size,
+                link=index + 1,
+                info=symbols.first_global,
+                entry_size=self.layouts.symbol.size,
+            ),
+            writer.Section(b".strtab", elf.SHT_STRTAB, symbols.strings.getvalue()),
+        ]
+        if symbols.needs_extended_indices:
+            indices = symbols.extended_indices.getvalue()
+            sections.append(
+                writer.Section(
+                    b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, indices, align=4, link=index, entry_size=4
+                )
+            )
+        return sections

@@ -1,0 +1,50 @@
+"""What a caller can choose about one assembly."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from larch_relax.arch.abi import FLOAT_ABI_SUFFIXES, OBJECT_ABI_V1, abi_name
+from larch_relax.arch.instructions import MACHINES
+from larch_relax.errors import error
+from larch_relax.files import StrPath
+
+ABI_FLAGS = {
+    abi_name(bits, flags): OBJECT_ABI_V1 | flags for bits in (64, 32) for flags in FLOAT_ABI_SUFFIXES
+}
+ALIGN_ENCODINGS = ("plain", "packed")
+COMPRESSIONS = ("none", "zlib", "zstd")
+
+
+class Options(NamedTuple):
+    """docs/assemble.md describes each of these."""
+
+    relax: bool = True
+    abi: str = "lp64d"
+    machine: str | None = None
+    align_encoding: str = "plain"
+    include_dirs: Sequence[StrPath] = ()
+    symbols: Mapping[str, int] = {}
+    preprocessor_arguments: Sequence[str] = ()
+    debug: bool = False
+    dwarf_version: int | None = None
+    debug_prefix_map: Mapping[str, str] = {}
+    compress_debug_sections: str = "none"
+    executable_stack: bool | None = None
+    keep_locals: bool = False
+    fatal_warnings: bool = False
+
+    @property
+    def bits(self) -> int:
+        return 64 if self.abi.startswith("lp64") else 32
+
+    def validate(self) -> None:
+        machines = MACHINES[2:] if self.bits == 64 else MACHINES
+        for what, value, allowed in (
+            ("ABI", self.abi, tuple(ABI_FLAGS)),
+            (f"machine for {self.abi}", self.machine, machines),
+            ("alignment encoding", self.align_encoding, ALIGN_ENCODINGS),
+            ("DWARF version", self.dwarf_version, (2, 3, 4, 5)),
+            ("compression", self.compress_debug_sections, COMPRESSIONS),
+        ):
+            if value is not None and value not in allowed:
+                raise error("", f"the {what} must be one of {', '.join(map(str, allowed))}; not {value}")

@@ -1,0 +1,80 @@
+"""The whole assembly, from source files to the pieces of an object."""
+
+from larch_relax.assembler.contents import Contents
+from larch_relax.assembler.dwarf.frames import write_frames
+from larch_relax.assembler.evaluator import Evaluator
+from larch_relax.assembler.layout import lay_out
+from larch_relax.assembler.model import ZERO, Formula, number
+from larch_relax.assembler.objectfile import Finished, ObjectWriter
+from larch_relax.assembler.options import Options
+from larch_relax.assembler.parser import Parser
+from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.reader import Reader
+from larch_relax.assembler.relocate import Relocator
+from larch_relax.assembler.sources import NOWHERE, Report, SourceFile, Sources
+from larch_relax.assembler.symtab import SymbolWriter, name_sections
+from larch_relax.assembler.unit import Unit
+from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
+from larch_relax.files import Buffer
+
+
+class Assembly:
+    def __init__(self, chunks: list[Buffer], messages: list[Diagnostic], included: list[str]) -> None:
+        self.chunks = chunks
+        self.messages = messages
+        """Warnings, and with the severity "print", the text of each `.print`."""
+        self.included = included
+
+
+def assemble_files(files: list[SourceFile], options: Options) -> Assembly:
+    """The files are read as one source."""
+    sources = Sources(options)
+    report = Report(sources, options.fatal_warnings)
+    unit, evaluator = Unit(Reader(report), options.relax, options.bits), Evaluator()
+    parser = _parse([sources.add(file) for file in files], unit, evaluator, options)
+    report.stop_on_errors()
+
+    lay_out(unit, evaluator)
+    # No address moves after this line, and no more is frozen.
+    contents = Contents(unit, evaluator, options.align_encoding == "packed")
+    code_fixups = {section: contents.fixups(section) for section in unit.sections.values() if section.is_code}
+    _generate_sections(unit, parser, options)
+
+    symbols = SymbolWriter(unit, evaluator, options.keep_locals)
+    relocator = Relocator(evaluator, symbols, report)
+    finished: list[Finished] = []
+    for section in unit.sections.values():
+        data = contents.data(section)
+        relocations = relocator.apply(
+            section, data, code_fixups.pop(section) if section.is_code else contents.fixups(section)
+        )
+        finished.append(Finished(section, data.getvalue(), relocations))
+    chunks = ObjectWriter(unit, evaluator, symbols, options).write(finished)
+    report.stop_on_errors()
+    return Assembly(chunks, report.diagnostics(), list(sources.included))
+
+
+def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: Options) -> Parser:
+    for name, value in options.symbols.items():
+        unit.symbols.to_define(name, True).formula = Formula("", number(value), ZERO, NOWHERE)
+    parser = Parser(unit, evaluator, options)
+    for file in files:
+        parser.parse(file)
+    parser.finish()
+    if options.executable_stack is not None:
+        note = unit.section(".note.GNU-stack")
+        note.flags = elf.SHF_EXECINSTR if options.executable_stack else 0
+    name_sections(unit)
+    return parser
+
+
+def _generate_sections(unit: Unit, parser: Parser, options: Options) -> None:
+    try:
+        write_frames(unit, parser.procedures.all)
+        if parser.rows.files or unit.has_contents(".debug_info"):
+            from larch_relax.assembler.dwarf.info import write_debug_sections
+
+            write_debug_sections(unit, parser.rows, options)
+    except Problem as problem:
+        unit.reader.report.error(NOWHERE, problem)

@@ -1,0 +1,45 @@
+"""Faults in the source, and the limits past which input is refused."""
+
+from collections.abc import Iterable
+from typing import Final
+
+MAX_ERRORS: Final = 100
+MAX_NESTING: Final = 256
+"""Of macros, repeats and included files together."""
+MAX_EXPRESSION_DEPTH: Final = 100
+MAX_EXPANSION: Final = 1 << 25
+"""In statements, over all macros, repeats and includes."""
+MAX_EXPANDED_TEXT: Final = 1 << 24
+"""In characters, of one statement that a macro makes."""
+MAX_ALIGN_POWER: Final = 30
+MAX_OUTPUT: Final = 1 << 30
+MAX_RESERVED: Final = 1 << 46
+"""In bytes, of a section such as .bss that takes no room in the file."""
+MAX_SUBSECTION: Final = 8191
+MAX_FILE_NUMBER: Final = 1 << 20
+MAX_LAYOUT_PASSES: Final = 200
+
+
+class Problem(Exception):
+    """Whoever catches this knows the line. Assembly goes on, to find the other faults."""
+
+    def __init__(self, message: str, column: int = -1) -> None:
+        super().__init__(message)
+        self.message = message
+        self.column = column
+
+
+class FatalProblem(Problem):
+    """Going on would take too long, or would only repeat the message."""
+
+
+def quoted(text: str) -> str:
+    return f"'{text}'" if len(text) <= 200 else f"'{text[:200]}...'"
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    spellings = {name.lower(): name for name in known}
+    matches = get_close_matches(typed[:40].lower(), spellings, n=1)
+    return f"; did you mean '{spellings[matches[0]]}'?" if matches else ""

@@ -1,0 +1,152 @@
+"""Filling in the fixups that come to numbers, and turning the others into relocations."""
+
+from librt.strings import BytesWriter
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.instructions import Operand
+from larch_relax.assembler import kinds
+from larch_relax.assembler.arithmetic import wrap
+from larch_relax.assembler.encoding import check_fit, check_range
+from larch_relax.assembler.evaluator import Evaluator, in_one_section
+from larch_relax.assembler.layout import branch_distance
+from larch_relax.assembler.model import Fixup, FixupKind, Section, Symbol, Value
+from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.sources import Report
+from larch_relax.assembler.symtab import SymbolWriter
+from larch_relax.elf import constants as elf
+
+
+class Relocator:
+    def __init__(self, evaluator: Evaluator, symbols: SymbolWriter, report: Report) -> None:
+        self.evaluator = evaluator
+        self.symbols = symbols
+        self.report = report
+
+    def apply(self, section: Section, data: BytesWriter, fixups: list[Fixup]) -> list[Fixup]:
+        """Gives those that the linker must see, each now with its final kind, symbols and addend."""
+        kept: list[Fixup] = []
+        for fixup in fixups:
+            try:
+                if section.type == elf.SHT_NOBITS and (
+                    fixup.kind.size or fixup.kind.operand or kinds.field_size(fixup.kind)
+                ):
+                    raise Problem("this section can hold only zeros")
+                if self._resolve(fixup, section, data):
+                    kept.append(fixup)
+            except Problem as problem:
+                self.report.error(fixup.location, problem)
+        return kept
+
+    def _resolve(self, fixup: Fixup, section: Section, data: BytesWriter) -> bool:
+        kind = fixup.kind
+        value = self.evaluator.resolve(fixup.value())
+        if kind.is_leb:
+            return self._leb(fixup, value, data)
+        if kind.size:
+            return self._datum(fixup, value, section, data)
+        if kind.minus_type:
+            return self._keep(fixup, kind, value)
+        if kind.operand is not None:
+            return self._operand(fixup, kind.operand, value, section, data)
+        if value.minus is not None:
+            value = Value(None, None, self.evaluator.constant(value))
+        if value.plus is None and kind in kinds.FOLDED:
+            _merge(data, fixup.offset, int(r.BY_NUMBER[kind.type].field.insert(0, value.addend)), 4)
+            return False
+        return self._keep(fixup, kind, value)
+
+    def _leb(self, fixup: Fixup, value: Value, data: BytesWriter) -> bool:
+        number = self.evaluator.leb_number(value, fixup.kind.is_signed)
+        if not fixup.kind.is_signed and _is_variable(value):
+            if number < 0:
+                raise Problem(f"an unsigned distance in relaxable code cannot be {number}")
+            return self._keep(fixup, kinds.DIFFERENCE_ULEB, value)
+        if number < 0 and not fixup.kind.is_signed:
+            number += 1 << 64
+        for index in range(fixup.kind.size):
+            _merge(data, fixup.offset + index, number >> 7 * index & 0x7F, 1)
+        return False
+
+    def _datum(self, fixup: Fixup, value: Value, section: Section, data: BytesWriter) -> bool:
+        plus, minus, size = value.plus, value.minus, fixup.kind.size
+        if value.is_constant() or size > 8 or (in_one_section(plus, minus) and not _is_variable(value)):
+            number = self.evaluator.constant(value)
+            check_fit(number, size)
+            _merge(data, fixup.offset, number, size)
+            return False
+        if minus is None:
+            return self._keep(
+                fixup, fixup.kind if size in kinds.PC_RELATIVE else kinds.DIFFERENCE[size], value
+            )
+        is_here = minus.part is not None and minus.part.section is section and minus.address() == fixup.offset
+        if is_here and plus is not None and size in kinds.PC_RELATIVE and not in_one_section(plus, minus):
+            return self._keep(fixup, kinds.PC_RELATIVE[size], Value(plus, None, value.addend))
+        if plus is not None and minus is not None and in_one_section(plus, minus):
+            # The linker's arithmetic wraps silently, and the distance may not shrink at all.
+            check_fit(plus.address() - minus.address() + value.addend, size)
+        return self._keep(fixup, kinds.DIFFERENCE[size], value)
+
+    def _operand(
+        self, fixup: Fixup, operand: Operand, value: Value, section: Section, data: BytesWriter
+    ) -> bool:
+        if not operand.branch_type or value.minus is not None:
+            number = wrap(self.evaluator.constant(value))
+            check_range("this operand", operand, number)
+            _merge(data, fixup.offset, operand.encode(number), 4)
+            return False
+        distance = branch_distance(fixup, section, fixup.offset, self.evaluator)
+        if distance is not None:
+            if not operand.holds(distance):
+                raise Problem(
+                    f"the target is {distance} bytes away, not a multiple of 4 in {operand.low}..{operand.high}"
+                )
+            if (
+                _is_private(fixup.plus)
+                and _is_private(value.plus)
+                and not section.may_shrink(fixup.offset, fixup.offset + distance)
+            ):
+                _merge(data, fixup.offset, operand.encode(distance), 4)
+                return False
+        return self._keep(fixup, fixup.kind, value)
+
+    def _keep(self, fixup: Fixup, kind: FixupKind, value: Value) -> bool:
+        plus, addend, named = value.plus, value.addend, fixup.plus
+        formula = None if named is None else named.formula
+        is_weak = False
+        if named is not None and formula is not None:
+            is_weak = named.traits is not None and named.traits.weak_reference
+            # A name for a place is a symbol in its own right, with a binding and a version of its own.
+            is_place = (
+                plus is not None
+                and plus.part is not None
+                and formula.result.plus is plus
+                and formula.result.minus is None
+            )
+            if is_place and named.name and not is_weak:
+                plus, addend = named, addend - formula.result.addend
+        fixup.kind, fixup.addend = kind, addend
+        fixup.plus = None if plus is None else self.symbols.use(plus, is_weak, kind.is_thread_local)
+        fixup.minus = None if value.minus is None else self.symbols.use(value.minus, False, False)
+        self.symbols.check_addend(addend)
+        return True
+
+
+def _is_variable(value: Value) -> bool:
+    """For two labels of one section."""
+    plus, minus = value.plus, value.minus
+    if plus is None or minus is None or plus.part is None or not plus.part.section.shrinks:
+        return False
+    return plus.part.section.may_shrink(minus.address(), plus.address())
+
+
+def _is_private(symbol: Symbol | None) -> bool:
+    """Whether a reference goes to the symbol's own address, whatever the linker does."""
+    if symbol is None or symbol.traits is None:
+        return True
+    return not symbol.is_exported() and symbol.traits.type != elf.STT_GNU_IFUNC
+
+
+def _merge(data: BytesWriter, offset: int, bits: int, size: int) -> None:
+    for index in range(offset, offset + size):
+        data[index] = int(data[index]) | bits & 0xFF
+        bits >>= 8

@@ -1,0 +1,224 @@
+"""Choosing the symbols that the object lists, and writing them."""
+
+from typing import Final
+
+from librt.strings import BytesWriter, write_u16_le, write_u32_le
+
+from larch_relax.assembler.encoding import encode, fits, write_word
+from larch_relax.assembler.evaluator import Evaluator, describe, in_one_section
+from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Section, Symbol, Traits, Value
+from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.unit import Unit, Version
+from larch_relax.elf import constants as elf
+
+_PLAIN: Final = Traits()
+_NAMELESS: Final = ".L0"
+_ABSOLUTE: Final = -1
+_COMMON: Final = -2
+_ALIAS_DEPTH: Final = 16
+_RESERVED_INDICES: Final[dict[int, int]] = {_ABSOLUTE: elf.SHN_ABS, _COMMON: elf.SHN_COMMON}
+_FIRST_RESERVED: Final[int] = elf.SHN_LORESERVE
+_SHF_TLS: Final[int] = elf.SHF_TLS
+
+
+def name_sections(unit: Unit) -> None:
+    """A section's name stands for its start, unless a symbol has that name."""
+    for section in unit.sections.values():
+        symbol = unit.symbols.by_name.get(section.name)
+        if symbol is not None and not symbol.is_defined() and not symbol.is_exported():
+            symbol.formula = Formula("", Value(section.symbol, None, 0), ZERO, section.location)
+            del unit.symbols.by_name[section.name]
+            symbol.name = ""
+
+
+class SymbolWriter:
+    def __init__(self, unit: Unit, evaluator: Evaluator, keep_locals: bool) -> None:
+        self.unit = unit
+        self.evaluator = evaluator
+        self.keep_locals = keep_locals
+        self.report = unit.reader.report
+        self.table = BytesWriter()
+        self.strings = BytesWriter()
+        self.extended_indices = BytesWriter()
+        self.needs_extended_indices = False
+        self.needs_gnu_abi = False
+        self.first_global = 0
+        self._count = 0
+        self._used: list[Symbol] = []
+        self._strongly_used: set[Symbol] = set()
+        self._versioned: dict[Symbol, Symbol] = {}
+        """Symbols that are left out, each with the versioned one that takes its references."""
+        for version in unit.symbols.versions:
+            try:
+                self._add_version(version)
+            except Problem as problem:
+                self.report.error(version.location, problem)
+
+    def _add_version(self, version: Version) -> None:
+        symbol = version.symbol
+        name = version.name.replace("@@@", "@@" if symbol.is_defined() else "@")
+        if "@@" in name and not symbol.is_defined():
+            raise Problem(f"a default version needs a definition, and {quoted(symbol.name)} has none")
+        if symbol.is_common():
+            raise Problem(f"the common symbol {quoted(symbol.name)} cannot have a version")
+        alias = self.unit.symbols.get(name)
+        if alias.formula is not None and alias.formula.left.plus is symbol:
+            return
+        alias = self.unit.symbols.to_define(name, False)
+        own = symbol.declare(version.location)
+        traits = alias.declare(version.location)
+        traits.binding, traits.visibility, traits.type = own.binding, own.visibility, own.type
+        if symbol.is_defined():
+            alias.formula = Formula("", Value(symbol, None, 0), ZERO, version.location)
+        if not symbol.is_defined() or version.action == "remove" or "@@@" in version.name:
+            self._versioned.setdefault(symbol, alias)
+        elif version.action == "local":
+            own.binding = elf.STB_LOCAL
+        elif version.action == "hidden":
+            own.visibility = elf.STV_HIDDEN
+
+    def use(self, symbol: Symbol, weakly: bool, as_thread_local: bool) -> Symbol:
+        """Notes that a relocation names the symbol, and gives the one to name."""
+        if self._versioned:
+            symbol = self._versioned.get(symbol, symbol)
+        if not symbol.is_defined():
+            if symbol.name.startswith(".L") and not symbol.is_exported():
+                raise Problem(f"the label {describe(symbol)} is not defined")
+            if not weakly:
+                self._strongly_used.add(symbol)
+            if as_thread_local:
+                symbol.declare(0 if symbol.traits is None else symbol.traits.location).type = elf.STT_TLS
+        return self.keep(symbol)
+
+    def keep(self, symbol: Symbol) -> Symbol:
+        if not symbol.used:
+            symbol.used = True
+            self._used.append(symbol)
+        return symbol
+
+    def check_addend(self, addend: int) -> None:
+        if not fits(addend, self.unit.word_size):
+            raise Problem(f"the addend {addend} does not fit in {8 * self.unit.word_size} bits")
+
+    def write(self) -> None:
+        """Needs the sections' indices, and gives each listed symbol its own."""
+        self.strings.write(b"\0" + encode(_NAMELESS) + b"\0")
+        self._write_record(0, 0, 0, 0, 0, 0)
+        for name in dict.fromkeys(self.unit.symbols.source_names):
+            self._write_record(self._string(name), elf.STT_FILE, 0, _ABSOLUTE, 0, 0)
+        unused = [
+            symbol
+            for symbol in self.unit.symbols.by_name.values()
+            if not symbol.used and self._is_listed(symbol)
+        ]
+        exported: list[Symbol] = []
+        for symbol in unused + self._used:
+            if symbol.is_exported() or not symbol.is_defined():
+                exported.append(symbol)
+            else:
+                self._write_symbol(symbol)
+        self.first_global = self._count
+        for symbol in exported:
+            self._write_symbol(symbol)
+
+    def _is_listed(self, symbol: Symbol) -> bool:
+        """For a symbol that nothing refers to."""
+        traits = symbol.traits
+        if traits is None:
+            return symbol.is_defined() and (self.keep_locals or not symbol.name.startswith(".L"))
+        if traits.weak_reference or symbol in self._versioned:
+            return False
+        if symbol.is_defined():
+            return symbol.is_exported() or self.keep_locals or not symbol.name.startswith(".L")
+        return traits.binding == elf.STB_GLOBAL or (traits.binding == UNDECLARED and traits.visibility != 0)
+
+    def _write_symbol(self, symbol: Symbol) -> None:
+        part = symbol.part
+        symbol.index = self._count
+        if part is not None and symbol is part.section.symbol:
+            self._write_record(0, elf.STT_SECTION, 0, part.section.index, 0, 0)
+        elif part is not None and symbol.traits is None and not part.section.flags & _SHF_TLS:
+            self._write_record(self._string(symbol.name), 0, 0, part.section.index, symbol.address(), 0)
+        else:
+            try:
+                self._write_declared(symbol)
+            except Problem as problem:
+                location = symbol.formula.location if symbol.formula else (symbol.traits or _PLAIN).location
+                self.report.error(location, problem)
+
+    def _write_declared(self, symbol: Symbol) -> None:
+        traits = symbol.traits or _PLAIN
+        value = self.evaluator.resolve(Value(symbol, None, 0))
+        label, section = value.plus, None
+        if symbol.formula is not None and (label is None or value.minus is not None or label.part is None):
+            if (
+                not symbol.is_exported()
+                and not value.is_constant()
+                and not in_one_section(label, value.minus)
+            ):
+                return
+            index, address = _ABSOLUTE, self.evaluator.constant(value)
+        elif label is not None and label.part is not None:
+            section = label.part.section
+            index, address = section.index, label.address() + value.addend
+        else:
+            index, address = _COMMON if symbol.is_common() else 0, traits.common_alignment
+        type, size = self._type_and_size(symbol, section)
+        binding = self._binding(symbol)
+        self.needs_gnu_abi |= type == elf.STT_GNU_IFUNC or binding == elf.STB_GNU_UNIQUE
+        self._write_record(
+            self._string(symbol.name), binding << 4 | type, traits.visibility, index, address, size
+        )
+
+    def _binding(self, symbol: Symbol) -> int:
+        if symbol.traits is not None and symbol.is_exported():
+            return symbol.traits.binding
+        if symbol.is_defined():
+            return elf.STB_LOCAL
+        return elf.STB_WEAK if symbol.used and symbol not in self._strongly_used else elf.STB_GLOBAL
+
+    def _type_and_size(self, symbol: Symbol, section: Section | None) -> tuple[int, int]:
+        """An alias takes what it does not declare from the symbol that it names."""
+        type, size = 0, None
+        source: Symbol | None = symbol
+        for _ in range(_ALIAS_DEPTH):
+            if source is None:
+                break
+            traits = source.traits or _PLAIN
+            type, size = type or traits.type, size or traits.size
+            source = None if source.formula is None or section is None else source.formula.left.plus
+        if section is not None and section.flags & _SHF_TLS:
+            type = elf.STT_TLS
+        try:
+            return type, 0 if size is None else self.evaluator.constant(size)
+        except Problem as problem:
+            raise Problem(f"in the size of {quoted(symbol.name)}: {problem.message}") from None
+
+    def _string(self, name: str) -> int:
+        if not name:
+            return 1
+        offset = len(self.strings)
+        self.strings.write(encode(name))
+        self.strings.append(0)
+        return offset
+
+    def _write_record(
+        self, name: int, info: int, visibility: int, section: int, value: int, size: int
+    ) -> None:
+        out, is_wide = self.table, self.unit.word_size == 8
+        is_extended = section >= _FIRST_RESERVED
+        self.needs_extended_indices |= is_extended
+        write_u32_le(self.extended_indices, section if is_extended else 0)
+        write_u32_le(out, name)
+        if not is_wide:
+            write_word(out, value, 4)
+            write_word(out, size, 4)
+        out.append(info)
+        out.append(visibility)
+        write_u16_le(
+            out, elf.SHN_XINDEX if is_extended else _RESERVED_INDICES[section] if section < 0 else section
+        )
+        if is_wide:
+            write_word(out, value, 8)
+            write_word(out, size, 8)
+        self._count += 1

@@ -1,0 +1,156 @@
+"""`larch-relax assemble`, which also serves as a compiler's `as`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import click
+
+from larch_relax import __version__
+from larch_relax.assembler import api
+from larch_relax.assembler.options import Options
+from larch_relax.assembler.sources import SourceFile
+from larch_relax.cli import assemble_options, response_files
+from larch_relax.cli.assemble_options import Request
+from larch_relax.errors import Diagnostic, LarchError, error, printable
+from larch_relax.files import map_file, refuse_overwrite, write_file
+
+# Build systems look for "GNU assembler", and take the last word for its version.
+VERSION_LINE = f"GNU assembler (larch-relax {__version__}, compatible with GNU Binutils) 2.44"
+_SOURCE_SUFFIXES = (".s", ".S", ".sx")
+_BYTES_WORTH_A_PROCESS = 1 << 20
+
+
+class Job(NamedTuple):
+    sources: list[str]
+    output: str
+    options: Options
+    dependency_file: str | None = None
+
+
+class GnuCommand(click.Command):
+    """Leaves the arguments to the table of GNU options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, ["--", *args])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Options"):
+            formatter.write_dl(assemble_options.help_rows())
+
+
+@click.command(cls=GnuCommand, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.Path(readable=False), metavar="[SOURCE]...")
+@click.pass_context
+def command(context: click.Context, arguments: tuple[str, ...]) -> None:
+    """Assemble LoongArch source into an object.
+
+    Takes GNU as's options. Several sources are read as one, unless --out-dir is given; with none, or
+    with -, standard input is read.
+    """
+    request = assemble_options.parse(response_files.expand(arguments))
+    if request.show == "help":
+        click.echo(context.get_help())
+    elif request.show == "version":
+        click.echo(f"{VERSION_LINE}\nThis assembler was configured for a target of `loongarch64-linux-gnu'.")
+    else:
+        if request.show == "banner":
+            click.echo(VERSION_LINE, err=True)
+        if not _run_all(_jobs(request), request):
+            context.exit(1)
+
+
+def _jobs(request: Request) -> list[Job]:
+    options = request.options()
+    try:
+        options.validate()
+    except LarchError as failure:
+        raise click.UsageError(failure.diagnostics[0].message) from None
+    if not request.show_warnings:
+        options = options._replace(fatal_warnings=False)
+    if request.out_dir is None:
+        output = "a.out" if request.output is None else request.output
+        return [Job(request.sources or ["-"], output, options, request.dependency_file)]
+    if request.output or request.dependency_file or not request.sources or "-" in request.sources:
+        raise click.UsageError("--out-dir needs named sources, and cannot go with -o or --MD")
+    outputs = assemble_options.object_names(request.sources, request.out_dir)
+    try:
+        os.makedirs(request.out_dir, exist_ok=True)
+    except OSError as cause:
+        raise error(request.out_dir, f"cannot make the folder: {cause.strerror}") from None
+    return [Job([source], output, options) for source, output in zip(request.sources, outputs, strict=True)]
+
+
+def _run_all(jobs: list[Job], request: Request) -> bool:
+    if len(jobs) == 1:
+        results = [_run(jobs[0])]
+    else:
+        hidden = not sys.stderr.isatty()
+        with click.progressbar(
+            _run_many(jobs, request.jobs), len(jobs), "Assembling", hidden=hidden, file=sys.stderr
+        ) as bar:
+            results = list(bar)
+    messages = [message for result in results for message in result]
+    for message in messages:
+        if message.severity == "print":
+            click.echo(printable(message.message))
+        elif message.severity == "error" or request.show_warnings:
+            click.echo(message, err=True)
+    return all(message.severity != "error" for message in messages)
+
+
+def _run_many(jobs: list[Job], processes: int) -> Iterator[list[Diagnostic]]:
+    if not processes:
+        size = sum(os.path.getsize(job.sources[0]) + 4096 for job in jobs if os.path.isfile(job.sources[0]))
+        processes = min(os.cpu_count() or 1, 1 + size // _BYTES_WORTH_A_PROCESS)
+    if processes == 1:
+        yield from map(_run_and_collect, jobs)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(min(processes, len(jobs), 61))
+    try:
+        yield from pool.map(_run_and_collect, jobs, chunksize=1 + len(jobs) // (32 * processes))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run_and_collect(job: Job) -> list[Diagnostic]:
+    """The collector is off, and each assembly leaves its tables behind as cycles."""
+    import gc
+
+    messages = _run(job)
+    gc.collect(0)
+    return messages
+
+
+def _run(job: Job) -> list[Diagnostic]:
+    paths = [source for source in job.sources if source != "-"]
+    outputs = [job.output, *filter(None, [job.dependency_file])]
+    try:
+        for output in outputs:
+            refuse_overwrite(output, paths)
+        if job.output.endswith(_SOURCE_SUFFIXES) and _is_text(job.output):
+            raise error(job.output, "the output would overwrite a source file")
+        sources = [
+            SourceFile("<stdin>", sys.stdin.buffer.read()) if path == "-" else path for path in job.sources
+        ]
+        assembly = api.run(sources, job.options)
+        for output in outputs:
+            refuse_overwrite(output, assembly.included)
+        write_file(job.output, assembly.chunks)
+        if job.dependency_file:
+            write_file(job.dependency_file, [_make_rule(job.output, paths + assembly.included)])
+    except LarchError as failure:
+        return failure.diagnostics
+    return assembly.messages
+
+
+def _is_text(path: str) -> bool:
+    return os.path.isfile(path) and b"\0" not in map_file(path)[:16] and os.path.getsize(path) > 0
+
+
+def _make_rule(target: str, inputs: list[str]) -> bytes:
+    words = [path.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#") for path in (target, *inputs)]
+    return os.fsencode(f"{words[0]}: {' '.join(words[1:])}\n")

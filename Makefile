@@ -45,11 +45,11 @@ $(VENV): pyproject.toml $(wildcard setup.py)
 
 # Each wheel is built from a fresh copy: setuptools would pack what an earlier build left behind.
 build/compiled/installed: EXTRAS := [dev]
-build/uncompiled/installed: COMPILER := CC=false
+build/uncompiled/installed: SETTINGS := LARCH_RELAX_COMPILE=0
 build/%/installed: $(SOURCES)
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	rm -rf $(@D)/source
 	mkdir $(@D)/source
 	cp -R $(filter-out larch_relax/%,$(SOURCES)) larch_relax $(@D)/source
-	$(COMPILER) $(@D)/bin/pip install -q --disable-pip-version-check './$(@D)/source$(EXTRAS)'
+	$(SETTINGS) $(@D)/bin/pip install -q --disable-pip-version-check './$(@D)/source$(EXTRAS)'
 	touch $@

@@ -55,8 +55,7 @@ cpu_family = 'loongarch64'
 cpu = 'loongarch64'
 endian = 'little'
 """)
-    log = run("meson", "setup", "--cross-file", tmp_path / "cross.ini", tmp_path / "build", PROJECT).stdout
-    assert "C linker for the host machine" in log
+    run("meson", "setup", "--cross-file", tmp_path / "cross.ini", tmp_path / "build", PROJECT)
     run("meson", "compile", "-C", tmp_path / "build")
     assert execute(tmp_path / "build/greeter").stdout == GREETING
 

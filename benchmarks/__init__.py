@@ -1,0 +1,1 @@
+"""Times larch-relax beside its peers, and checks it on real programs. Run with `make bench`."""

@@ -1,0 +1,49 @@
+"""Measures whole processes, in turns, so that a drifting machine slows all alike."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+    def above(self, floor):
+        """The same time, and only the memory beyond the floor's."""
+        return Cost(self.seconds, self.megabytes - floor.megabytes)
+
+
+def peak_megabytes(command, folder):
+    """None if the command fails. GNU time starts it, since a child of ours would inherit our own peak."""
+    with tempfile.TemporaryDirectory() as scratch:
+        record = Path(scratch, "peak")
+        if not succeeds(["time", "-f", "%M", "-o", record, *command], folder):
+            return None
+        return int(record.read_text()) * 1024 / 1e6
+
+
+def succeeds(command, folder):
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.run(command, cwd=folder, **quiet).returncode == 0
+
+
+def seconds(command, folder):
+    start = time.perf_counter()
+    if not succeeds(command, folder):
+        raise RuntimeError(f"worked at first, then failed in {folder}: {command}")
+    return time.perf_counter() - start
+
+
+def race(commands, folder, runs):
+    """The cost of each command that succeeds. The run that measures memory also warms the caches."""
+    peaks = {name: peak_megabytes(command, folder) for name, command in commands.items()}
+    times = {name: [] for name, peak in peaks.items() if peak is not None}
+    for _ in range(runs):
+        for name, samples in times.items():
+            samples.append(seconds(commands[name], folder))
+    return {name: Cost(statistics.median(samples), peaks[name]) for name, samples in times.items()}

@@ -19,7 +19,7 @@ LAYERS = [
     {"relax"},
     {"elf"},
     {"arch"},
-    {"files"},
+    {"files", "columns"},
     {"errors"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

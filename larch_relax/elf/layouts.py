@@ -40,6 +40,13 @@ class Record:
     def unpack(self, data: Buffer | FileData, offset: int = 0) -> dict[str, Any]:
         return dict(zip(self.names, self.codec.unpack_from(data, offset), strict=True))
 
+    def select(self, *names: str) -> struct.Struct:
+        """Reads just these members of a record, in the record's order."""
+        codes = (
+            code if name in names else f"{struct.calcsize('<' + code)}x" for name, code in self.codes.items()
+        )
+        return struct.Struct("<" + "".join(codes))
+
     @cached_property
     def dtype(self) -> Any:
         """64-bit members are signed, since NumPy makes `uint64 + int64` a float."""

@@ -1,9 +1,8 @@
 """The map between offsets before and after bytes are deleted. `link`, `settle` and the report share it."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Column = NDArray[np.int64]
+from larch_relax.columns import Bytes, Column, Mask
 
 
 class OffsetMap:
@@ -22,7 +21,10 @@ class OffsetMap:
         before = np.searchsorted(self.starts, offsets, side="right")
         return np.maximum(offsets, self._ends[before]) - self.removed[before]
 
-    def is_deleted(self, offsets: Column) -> NDArray[np.bool_]:
+    def lost_before(self, offsets: Column) -> Column:
+        return offsets - self.moved(offsets)
+
+    def is_deleted(self, offsets: Column) -> Mask:
         return offsets < self._ends[np.searchsorted(self.starts, offsets, side="right")]
 
     def original(self, offsets: Column) -> Column:
@@ -30,9 +32,9 @@ class OffsetMap:
         before = np.searchsorted(self.starts - self.removed[:-1], offsets, side="right")
         return offsets + self.removed[before]
 
-    def apply(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    def apply(self, data: Bytes) -> Bytes:
         """The bytes that are kept."""
         edges = np.empty(2 * len(self.starts) + 2, np.int64)
         edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self._ends[1:], len(data)
-        kept: NDArray[np.uint8] = data[np.repeat(np.arange(len(edges) - 1) & 1 == 0, np.diff(edges))]
+        kept: Bytes = data[np.repeat(np.arange(len(edges) - 1) & 1 == 0, np.diff(edges))]
         return kept

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from larch_relax.arch.align import decode_align, padding_kept
-from larch_relax.relax.offsets import Column
+from larch_relax.columns import Column, Mask
 
 
 class Alignments(NamedTuple):
@@ -16,7 +15,7 @@ class Alignments(NamedTuple):
     max_bytes: Column
 
 
-def decode_alignments(packed: NDArray[np.bool_], addends: Column) -> Alignments:
+def decode_alignments(packed: Mask, addends: Column) -> Alignments:
     """`packed` says which rows have a symbol."""
     decoded = np.zeros((2, len(addends)), np.int64)
     for form in (False, True):

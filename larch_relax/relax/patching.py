@@ -1,18 +1,16 @@
 """Reading and writing relocation fields, for whole columns of positions in one buffer."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from larch_relax.arch import fields
 from larch_relax.arch.relocations import Reloc, Use
-from larch_relax.relax.offsets import Column
+from larch_relax.columns import Bytes, Column
 
-Bytes = NDArray[np.uint8]
 _WORD_TYPES = {1: "u1", 2: "<u2", 4: "<u4", 8: "<i8"}
 _MAX_ULEB128_LENGTH = 16
 
 
-def _words_at_every_byte(data: Bytes, size: int) -> NDArray[np.int64]:
+def _words_at_every_byte(data: Bytes, size: int) -> Column:
     return np.ndarray((max(len(data) - size + 1, 0),), _WORD_TYPES[size], data, strides=(1,))
 
 

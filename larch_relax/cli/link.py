@@ -1,0 +1,52 @@
+"""`larch-relax link`. GNU ld's options depend on order, so click passes them through to the option table."""
+
+import click
+
+from larch_relax import __version__
+from larch_relax.cli.response_files import expand
+from larch_relax.linker.arguments import UsageError, help_text, parse_arguments
+from larch_relax.linker.options import Options
+
+# Build systems learn which options a linker takes from the first words and the last.
+_VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
+def command(context: click.Context, arguments: tuple[str, ...]) -> None:
+    """Link objects, and relax them. Takes GNU ld's options."""
+    try:
+        options = parse_arguments(expand(arguments))
+        _answer_questions(options)
+        if options.show_help or options.version_only or (options.show_version and not options.inputs):
+            return
+        if not options.inputs:
+            raise UsageError("no input files")
+    except UsageError as failure:
+        click.echo(f"{failure}\nTry `larch-relax link --help`.", err=True)
+        context.exit(2)
+    from larch_relax.linker.api import LinkResult
+
+    options.output = "a.out" if options.output is None else options.output
+    result = LinkResult(options)
+    for warning in result.warnings:
+        click.echo(warning, err=True)
+    result.save()
+    click.echo(result.listing, nl=False)
+
+
+def _answer_questions(options: Options) -> None:
+    if options.show_help:
+        click.echo(help_text())
+    if options.show_version:
+        click.echo(_VERSION_LINE)
+    if options.version_only:
+        click.echo(f"This is larch-relax {__version__}, which takes the options of that version of GNU ld.")
+    if options.verbose and not options.version_only:
+        from larch_relax.linker.script.default import default_script
+
+        rule = "=" * 50
+        click.echo(
+            f"using internal linker script:\n{rule}\n{default_script(options, options.bits or 64)}{rule}"
+        )

@@ -1,0 +1,86 @@
+"""Small operations on NumPy columns. Addresses are wrapping `int64`, never `uint64`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+Table = TypeVar("Table", bound=tuple[Any, ...])
+"""A named tuple of columns of one length."""
+
+NO_ROWS: Column = np.zeros(0, np.int64)
+
+
+def column(values: Sequence[int] | NDArray[Any]) -> Column:
+    return np.array(values, np.int64)
+
+
+def join(columns: Iterable[Column]) -> Column:
+    return np.concatenate([NO_ROWS, *columns])
+
+
+def take(table: Table, rows: Column | Mask | slice) -> Table:
+    if not isinstance(rows, slice) and rows.dtype == bool:
+        rows = np.flatnonzero(rows)
+    return type(table)(*(member[rows] for member in table))
+
+
+def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """Walks columns side by side, as Python values."""
+    return zip(*(member.tolist() for member in columns), strict=True)
+
+
+def running_total(sizes: NDArray[Any]) -> Column:
+    """Where each item starts, and then where the last one ends."""
+    totals = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=totals[1:])
+    return totals
+
+
+def spans(starts: Column, counts: Column) -> Column:
+    """The ranges `start .. start + count`, one behind the other."""
+    totals = running_total(counts)
+    return np.arange(totals[-1]) + np.repeat(starts - totals[:-1], counts)
+
+
+def mask_of(size: int, rows: Column | Sequence[int]) -> Mask:
+    mask = np.zeros(size, bool)
+    mask[np.asarray(rows, np.int64)] = True
+    return mask
+
+
+def number_distinct(keys: Column) -> tuple[Column, Column]:
+    """Numbers the distinct keys in sorted order. Gives each one's first row, and each row's number."""
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, numbers
+
+
+def distinct(keys: Column) -> Column:
+    """Sorted. A plain `np.unique` would import `numpy.ma`, which takes longer than most links spend here."""
+    keys = np.sort(keys)
+    kept: Column = keys[np.concatenate(([True], keys[1:] != keys[:-1]))[: len(keys)]]
+    return kept
+
+
+def find_sorted(haystack: Column, needles: Column) -> Column:
+    """The first row that holds each needle, or -1."""
+    if not len(haystack):
+        return np.full(len(needles), -1)
+    rows = np.minimum(np.searchsorted(haystack, needles), len(haystack) - 1)
+    return np.where(haystack[rows] == needles, rows, -1)
+
+
+def any_in_group(groups: Column, condition: Mask) -> Mask:
+    """For each row, whether a row of its group meets the condition. Groups are numbered from 0."""
+    return mask_of(groups.max(initial=0) + 1, groups[condition])[groups]
+
+
+def split_by(keys: Column, values: Column, count: int) -> list[Column]:
+    """The values of each key below `count`, in their order."""
+    ordered = values[np.argsort(keys, kind="stable")]
+    bounds = running_total(np.bincount(keys, minlength=count))
+    return [ordered[start:end] for start, end in rows_of(bounds[:-1], bounds[1:])]

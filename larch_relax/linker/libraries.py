@@ -1,0 +1,108 @@
+"""What a shared library offers and needs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from larch_relax.columns import Column, column, number_distinct, rows_of
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Record
+from larch_relax.elf.reader import ElfFile
+from larch_relax.elf.tables import strings_at
+from larch_relax.errors import error
+
+VERSION_HIDDEN = 0x8000
+
+
+class SharedLibrary:
+    def __init__(self, path: str, view: memoryview, fallback_soname: bytes, as_needed: bool) -> None:
+        self.label = path
+        self.file = ElfFile(path, view)
+        self.as_needed = as_needed
+        if not self.file.find_section(elf.SHT_DYNAMIC):
+            raise error(path, "the shared library has no dynamic section")
+        self.symbols = self.file.dynamic_symbols
+        self.soname = next(iter(self._dynamic_strings(elf.DT_SONAME)), fallback_soname)
+        self.dependencies = self._dynamic_strings(elf.DT_NEEDED)
+        if any(flags & elf.DF_1_PIE for flags in self._dynamic_values(elf.DT_FLAGS_1)):
+            raise error(path, "this is a linked program, not an object or a library")
+        self.names = strings_at(self.symbols.strings, self.symbols.name)
+        self.version_names = dict(self._version_definitions())
+        self.versions = self._symbol_versions()
+
+        visible = (self.symbols.binding != elf.STB_LOCAL) & (self.symbols.section != 0)
+        default = np.flatnonzero(visible & (self.versions & VERSION_HIDDEN == 0) & (self.versions != 0))
+        self.exports = {self.names[index]: index for index in default.tolist()}
+        """By plain name: the default versions."""
+        self._visible = np.flatnonzero(visible)
+        self._by_version: dict[bytes, int] = {}
+        undefined = np.flatnonzero(self.symbols.section == 0)[1:]
+        self.imports = {
+            self.names[index]: binding != elf.STB_WEAK
+            for index, binding in rows_of(undefined, self.symbols.binding[undefined])
+        }
+        """Whether each is required."""
+
+    def version_of(self, index: int) -> bytes | None:
+        number = int(self.versions[index]) & ~VERSION_HIDDEN
+        return self.version_names.get(number) if number > 1 else None
+
+    def find(self, name: bytes) -> int | None:
+        """The symbol that a reference to `name` or `name@version` binds to."""
+        if b"@" not in name:
+            return self.exports.get(name)
+        if not self._by_version:
+            for index in self._visible.tolist():
+                self._by_version[self.names[index] + b"@" + (self.version_of(index) or b"")] = index
+        return self._by_version.get(name)
+
+    def aliased_variables(self) -> list[bytes]:
+        """When a program copies a variable, the library's other names for it must lead to the copy."""
+        rows = column(list(self.exports.values()))
+        rows = rows[self.symbols.type[rows] == elf.STT_OBJECT]
+        _, places = number_distinct(self.symbols.value[rows])
+        return [self.names[row] for row in rows[np.bincount(places)[places] > 1].tolist()]
+
+    def defined_names(self) -> set[bytes]:
+        return {self.names[index] for index in self._visible.tolist()}
+
+    def _dynamic_values(self, tag: int) -> list[int]:
+        entries = self.file.records(self.file.find_section(elf.SHT_DYNAMIC), self.file.layouts.record("Dyn"))
+        values: list[int] = entries["d_val"][entries["d_tag"] == tag].tolist()
+        return values
+
+    def _dynamic_strings(self, tag: int) -> list[bytes]:
+        return [self._string(offset) for offset in self._dynamic_values(tag)]
+
+    def _string(self, offset: int) -> bytes:
+        strings = self.symbols.strings
+        if not 0 <= offset < len(strings):
+            raise error(self.label, "a name lies outside the dynamic string table")
+        return strings[offset : strings.find(0, offset)]
+
+    def _symbol_versions(self) -> Column:
+        section = self.file.find_section(elf.SHT_GNU_VERSYM)
+        if not section:
+            return np.ones(len(self.names), np.int64)
+        table = self.file.stored_bytes(section)
+        if len(table) != 2 * len(self.names):
+            raise error(self.label, "the table of symbol versions does not match the symbols")
+        return np.frombuffer(table, "<u2").astype(np.int64)
+
+    def _version_definitions(self) -> Iterator[tuple[int, bytes]]:
+        section = self.file.find_section(elf.SHT_GNU_VERDEF)
+        table, offset = self.file.stored_bytes(section), 0
+        definition, auxiliary = map(self.file.layouts.record, ("Verdef", "Verdaux"))
+        while len(table):
+            entry = self._unpack(definition, table, offset)
+            name = self._unpack(auxiliary, table, offset + entry["vd_aux"])["vda_name"]
+            yield entry["vd_ndx"], self._string(name)
+            if not entry["vd_next"]:
+                break
+            offset += entry["vd_next"]
+
+    def _unpack(self, record: Record, table: memoryview, offset: int) -> dict[str, Any]:
+        if offset + record.size > len(table):
+            raise error(self.label, "the version definitions are damaged")
+        return record.unpack(table, offset)

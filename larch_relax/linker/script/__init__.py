@@ -1,0 +1,1 @@
+"""The languages of linker scripts and version scripts."""

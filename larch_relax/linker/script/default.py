@@ -1,0 +1,93 @@
+"""The default layout, as a linker script.
+
+`pcaddi` reaches 2 MiB either way, so the code stands between the read-only data and the writable
+data, and the tables that only loaders and unwinders read stay out of the way. An image that is
+placed by hand starts with its code instead, as firmware expects.
+"""
+
+from larch_relax.linker.options import Options
+
+_BASES = {64: 0x120000000, 32: 0x10000}
+_NEXT_PAGE = "  . = ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1));\n"
+_LOADER_TABLES = """\
+  .interp : { *(.interp) }
+  .note.gnu.build-id : { *(.note.gnu.build-id) }
+  .hash : { *(.hash) }
+  .gnu.hash : { *(.gnu.hash) }
+  .dynsym : { *(.dynsym) }
+  .dynstr : { *(.dynstr) }
+  .gnu.version : { *(.gnu.version) }
+  .gnu.version_d : { *(.gnu.version_d) }
+  .gnu.version_r : { *(.gnu.version_r) }
+  .rela.dyn : { *(.rela.dyn) *(.rela.iplt) }
+  .rela.plt : { *(.rela.plt) }
+  .relr.dyn : { *(.relr.dyn) }
+"""
+_UNWIND_TABLES = """\
+  .eh_frame_hdr : { *(.eh_frame_hdr) }
+  .eh_frame : ONLY_IF_RO { KEEP(*(.eh_frame)) }
+  .gcc_except_table : ONLY_IF_RO { *(.gcc_except_table .gcc_except_table.*) }
+"""
+_CONSTANTS = """\
+  .rodata : { *(.rodata .rodata.* .gnu.linkonce.r.*) }
+"""
+_CODE = """\
+  .init : { KEEP(*(.init)) } =0x00004003
+  .plt : { *(.plt) *(.iplt) }
+  .text : {
+    *(.text.unlikely .text.unlikely.*)
+    *(.text.exit .text.exit.*)
+    *(.text.startup .text.startup.*)
+    *(.text.hot .text.hot.*)
+    *(SORT(.text.sorted.*))
+    *(.text .text.* .gnu.linkonce.t.*)
+  } =0x00004003
+  .fini : { KEEP(*(.fini)) } =0x00004003
+  PROVIDE(__etext = .); PROVIDE(_etext = .); PROVIDE(etext = .);
+"""
+_RELOCATED_CONSTANTS = """\
+  . = DATA_SEGMENT_ALIGN(CONSTANT(MAXPAGESIZE), CONSTANT(COMMONPAGESIZE));
+  .eh_frame : ONLY_IF_RW { KEEP(*(.eh_frame)) }
+  .gcc_except_table : ONLY_IF_RW { *(.gcc_except_table .gcc_except_table.*) }
+  .tdata : { *(.tdata .tdata.* .gnu.linkonce.td.*) }
+  .tbss : { *(.tbss .tbss.* .gnu.linkonce.tb.* .tcommon) }
+  .preinit_array : { KEEP(*(.preinit_array)) }
+  .init_array : {
+    KEEP(*(SORT_BY_INIT_PRIORITY(.init_array.*) SORT_BY_INIT_PRIORITY(.ctors.*)))
+    KEEP(*(.init_array EXCLUDE_FILE(*crtbegin.o *crtbeginS.o *crtbeginT.o *crtend.o *crtendS.o) .ctors))
+  }
+  .fini_array : {
+    KEEP(*(SORT_BY_INIT_PRIORITY(.fini_array.*) SORT_BY_INIT_PRIORITY(.dtors.*)))
+    KEEP(*(.fini_array EXCLUDE_FILE(*crtbegin.o *crtbeginS.o *crtbeginT.o *crtend.o *crtendS.o) .dtors))
+  }
+  .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) }
+  .dynamic : { *(.dynamic) }
+  .got : { *(.got) }
+"""
+_RELRO_END = "  . = DATA_SEGMENT_RELRO_END(0, .);\n"
+_FUNCTION_SLOTS = "  .got.plt : { *(.got.plt) *(.igot.plt) }\n"
+_VARIABLES = """\
+  .data : { *(.data .data.* .sdata .sdata.* .gnu.linkonce.d.*) }
+  PROVIDE(_edata = .); PROVIDE(edata = .);
+  . = ALIGN(ALIGNOF(NEXT_SECTION));
+  PROVIDE(__bss_start = .);
+  .bss : { *(.dynbss) *(.bss .bss.* .sbss .sbss.* .gnu.linkonce.b.*) *(COMMON) }
+  . = ALIGN(8);
+  PROVIDE(_end = .); PROVIDE(end = .);
+"""
+
+
+def default_script(options: Options, bits: int, script_format: str | None = None) -> str:
+    base = 0 if options.position_independent else _BASES[bits]
+    next_page = _NEXT_PAGE if options.paged else ""
+    is_image = not (options.output_format or script_format or "elf").startswith("elf")
+    if ".text" in options.section_starts or is_image:
+        start = options.section_starts.get(
+            ".text", base if options.image_base is None else options.image_base
+        )
+        read_only = [f"  . = {start:#x};\n", _CODE, _CONSTANTS, _UNWIND_TABLES, _LOADER_TABLES]
+    else:
+        headers = f'  . = SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS;\n'
+        read_only = [headers, _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS, next_page, _CODE]
+    slots = [_FUNCTION_SLOTS, _RELRO_END] if options.bind_now else [_RELRO_END, _FUNCTION_SLOTS]
+    return "".join(["SECTIONS {\n", *read_only, _RELOCATED_CONSTANTS, *slots, _VARIABLES, "}\n"])

@@ -1,0 +1,49 @@
+"""Which symbols a script defines and uses."""
+
+from collections.abc import Iterable, Iterator
+
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Assignment,
+    Expression,
+    InputRule,
+    Operation,
+    Region,
+    SectionDescription,
+    SectionStatement,
+    Statement,
+)
+
+
+def names_in(expression: Expression | None) -> Iterator[bytes]:
+    """The symbols whose values it reads."""
+    if isinstance(expression, bytes):
+        yield expression
+    elif isinstance(expression, Operation):
+        for operand in expression.operands:
+            yield from names_in(operand)
+
+
+def _flattened(statements: list[Statement]) -> Iterator[Statement | SectionStatement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, SectionDescription):
+            yield from statement.body
+
+
+def assignments_in(statements: list[Statement]) -> Iterator[Assignment]:
+    """Those that define a symbol."""
+    return (item for item in _flattened(statements) if isinstance(item, Assignment) and item.name != DOT)
+
+
+def names_used_by(statements: list[Statement], regions: Iterable[Region]) -> Iterator[bytes]:
+    """By everything but a PROVIDE."""
+    expressions: list[Expression | None] = [
+        part for region in regions for part in (region.origin, region.length)
+    ]
+    for item in _flattened(statements):
+        if isinstance(item, SectionDescription):
+            expressions += (item.address, item.load_address, item.align, item.subalign)
+        elif not isinstance(item, InputRule) and not (isinstance(item, Assignment) and item.provide):
+            expressions.append(item.value)
+    return (name for expression in expressions for name in names_in(expression))

@@ -1,0 +1,191 @@
+"""Parsing the top-level commands of a linker script."""
+
+import os
+import re
+from collections.abc import Callable
+
+from elftools.elf.enums import ENUM_P_TYPE_BASE
+
+from larch_relax.linker.option_table import OUTPUT_FORMATS
+from larch_relax.linker.options import Input, InputFile, InputGroup, InputMode
+from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised
+from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
+from larch_relax.linker.script.sections import items_of, parse_sections_item, parse_simple_statement
+from larch_relax.linker.script.syntax import Expression, Insertion, Region, Script, SegmentDescription
+from larch_relax.linker.script.versions import parse_versions
+
+MAX_INCLUDES = 1000
+FindScript = Callable[[str], tuple[str, bytes] | None]
+"""Gives the path and the text of the script of that name."""
+
+
+class ScriptParser:
+    """Adds what one script says to `script`. The files that it names get `mode`."""
+
+    def __init__(self, script: Script, find: FindScript, mode: InputMode) -> None:
+        self.script = script
+        self.find = find
+        self.mode = mode
+        self.includes = 0
+        self.first_statement = len(script.statements)
+        self.has_sections = False
+
+    def parse(self, name: str, text: bytes) -> bool:
+        """Says whether the script has a SECTIONS command that no INSERT puts elsewhere."""
+        for scanner in items_of(Scanner(name, text), self._include, braced=False):
+            if statement := parse_simple_statement(scanner):
+                self.script.statements.append(statement)
+            elif command := scanner.accept_word(*_COMMANDS):
+                _COMMANDS[command](self, scanner)
+            else:
+                raise scanner.error("unknown or unsupported command in a linker script")
+        return self.has_sections
+
+    def _include(self, scanner: Scanner) -> Scanner:
+        self.includes += 1
+        if self.includes > MAX_INCLUDES:
+            raise scanner.error(f"a script may include at most {MAX_INCLUDES} others")
+        name = os.fsdecode(scanner.peek(GLOB).strip(b'"'))
+        found = self.find(name)
+        if found is None:
+            raise scanner.error(f"cannot find the script `{name}`")
+        with scanner.nested():
+            scanner.take("a file name", GLOB)
+            return Scanner(*found, depth=scanner.depth)
+
+    def sections(self, block: Scanner) -> None:
+        self.has_sections = True
+        for scanner in items_of(block, self._include):
+            if scanner.accept_word("ENTRY"):
+                self.entry(scanner)
+            else:
+                self.script.statements += parse_sections_item(scanner, self._include)
+
+    def insert(self, scanner: Scanner) -> None:
+        place, side = scanner.place, scanner.accept_word("AFTER", "BEFORE")
+        if not side:
+            raise scanner.expected("AFTER or BEFORE")
+        moved = self.script.statements[self.first_statement :]
+        del self.script.statements[self.first_statement :]
+        self.script.insertions.append(Insertion(place, side == "AFTER", scanner.take("a section"), moved))
+        self.has_sections = False
+
+    def memory(self, block: Scanner) -> None:
+        for scanner in items_of(block, self._include):
+            place = scanner.place
+            if scanner.peek() in self.script.regions:
+                raise scanner.error("this memory region is already defined")
+            name = scanner.take("a memory region")
+            attributes = b"".join(scanner.arguments("attributes")).lower() if scanner.sees(b"(") else b""
+            if not re.fullmatch(rb"[rwxail!]*", attributes):
+                raise scanner.error("a region's attributes are r, w, x, a, i, l and !")
+            scanner.expect(b":")
+            origin = _named_value(scanner, "ORIGIN", "org", "o")
+            scanner.accept(b",")
+            length = _named_value(scanner, "LENGTH", "len", "l")
+            self.script.regions[name] = Region(place, attributes.decode(), origin, length)
+
+    def region_alias(self, scanner: Scanner) -> None:
+        names = scanner.arguments("a memory region")
+        if len(names) != 2:
+            raise scanner.error("REGION_ALIAS takes an alias and a region")
+        self.script.region_aliases[names[0]] = self.script.region_aliases.get(names[1], names[1])
+
+    def phdrs(self, block: Scanner) -> None:
+        for scanner in items_of(block, self._include):
+            segment = SegmentDescription(
+                scanner.place, scanner.take("a segment's name"), _segment_type(scanner)
+            )
+            while keyword := scanner.accept_word("FILEHDR", "PHDRS", "AT", "FLAGS"):
+                if keyword == "FILEHDR":
+                    segment = segment._replace(file_header=True)
+                elif keyword == "PHDRS":
+                    segment = segment._replace(program_headers=True)
+                elif keyword == "AT":
+                    segment = segment._replace(load_address=parse_parenthesised(scanner))
+                else:
+                    segment = segment._replace(flags=parse_parenthesised(scanner))
+            scanner.expect(b";")
+            self.script.segments.append(segment)
+
+    def entry(self, scanner: Scanner) -> None:
+        self.script.entry = scanner.argument("a symbol")
+
+    def extern(self, scanner: Scanner) -> None:
+        self.script.externs += scanner.arguments("a symbol")
+
+    def search_dir(self, scanner: Scanner) -> None:
+        self.script.search_paths.append(os.fsdecode(scanner.argument("a folder")))
+
+    def output_format(self, scanner: Scanner) -> None:
+        # Of three names, the last is for little-endian output.
+        name = os.fsdecode([b"", *scanner.arguments("a format")][-1])
+        if name not in OUTPUT_FORMATS:
+            raise scanner.error(f"the format `{name}` is not one of {', '.join(OUTPUT_FORMATS)}")
+        self.script.output_format = self.script.output_format or name
+
+    def output_arch(self, scanner: Scanner) -> None:
+        name = scanner.argument("a machine")
+        if not name.lower().startswith(b"loongarch"):
+            raise scanner.error(f"this script is for {os.fsdecode(name)}, not LoongArch")
+
+    def version(self, scanner: Scanner) -> None:
+        scanner.expect(b"{")
+        self.script.versions += parse_versions(scanner)
+        scanner.expect(b"}")
+
+    def input(self, scanner: Scanner) -> None:
+        self.script.inputs += self._files(scanner, self.mode)
+
+    def group(self, scanner: Scanner) -> None:
+        self.script.inputs.append(InputGroup(self._files(scanner, self.mode)))
+
+    def _files(self, scanner: Scanner, mode: InputMode) -> list[Input]:
+        files: list[Input] = []
+        scanner.expect(b"(")
+        for _ in scanner.until(b")"):
+            if scanner.accept_word("AS_NEEDED"):
+                with scanner.nested():
+                    files += self._files(scanner, mode._replace(as_needed=True))
+            else:
+                name = os.fsdecode(scanner.take("a file", GLOB))
+                files.append(
+                    InputFile(name.removeprefix("-l"), mode, name.startswith("-l"), None, scanner.name)
+                )
+        return files
+
+
+def _named_value(scanner: Scanner, *names: str) -> Expression:
+    if not scanner.accept_word(*names):
+        raise scanner.expected(names[0])
+    scanner.expect(b"=")
+    return parse_expression(scanner)
+
+
+def _segment_type(scanner: Scanner) -> int:
+    name = scanner.peek(WORD).decode("latin-1")
+    if name.startswith("PT_") and name in ENUM_P_TYPE_BASE:
+        scanner.expect(name.encode())
+        return ENUM_P_TYPE_BASE[name]
+    number = parse_expression(scanner)
+    if not isinstance(number, int):
+        raise scanner.error("a segment's type is a PT_ name or a number")
+    return number
+
+
+_COMMANDS: dict[str, Callable[[ScriptParser, Scanner], None]] = {
+    "ENTRY": ScriptParser.entry,
+    "EXTERN": ScriptParser.extern,
+    "GROUP": ScriptParser.group,
+    "INPUT": ScriptParser.input,
+    "INSERT": ScriptParser.insert,
+    "MEMORY": ScriptParser.memory,
+    "OUTPUT_ARCH": ScriptParser.output_arch,
+    "OUTPUT_FORMAT": ScriptParser.output_format,
+    "PHDRS": ScriptParser.phdrs,
+    "REGION_ALIAS": ScriptParser.region_alias,
+    "SEARCH_DIR": ScriptParser.search_dir,
+    "SECTIONS": ScriptParser.sections,
+    "STARTUP": ScriptParser.input,
+    "VERSION": ScriptParser.version,
+}

@@ -1,0 +1,239 @@
+"""Parsing the statements of a SECTIONS command."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from larch_relax.elf import constants as elf
+from larch_relax.linker.script.expressions import NAME, parse_expression, parse_parenthesised
+from larch_relax.linker.script.scanner import GLOB, Scanner
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Assignment,
+    Data,
+    Evaluation,
+    Expression,
+    Fill,
+    InputRule,
+    Operation,
+    SectionDescription,
+    SectionPattern,
+    SectionStatement,
+    Statement,
+)
+
+Include = Callable[[Scanner], Scanner]
+"""Reads the file name behind an INCLUDE, and opens that script."""
+
+_ASSIGNMENT = re.compile(rb'(?:"[^"]*"|[\w.$\x80-\xff]+)\s*(?:/\*.*?\*/\s*)?([-+*/&|^]|<<|>>|)=(?!=)')
+_SECTION_KIND = re.compile(rb"\(\s*(?:\)|(?:NOLOAD|DSECT|COPY|INFO|OVERLAY|READONLY|TYPE)\b)")
+_DATA_SIZES = {"BYTE": 1, "SHORT": 2, "LONG": 4, "QUAD": 8, "SQUAD": 8}
+_SORTS = {
+    "SORT": "name",
+    "SORT_BY_NAME": "name",
+    "SORT_BY_ALIGNMENT": "alignment",
+    "SORT_BY_INIT_PRIORITY": "priority",
+    "SORT_NONE": "none",
+    "REVERSE": "reverse",
+}
+_WITHOUT_MEANING_IN_ELF = ("CONSTRUCTORS", "CREATE_OBJECT_SYMBOLS", "LINKER_VERSION")
+_ATTRIBUTES = {"AT": "load_address", "ALIGN": "align", "BLOCK": "align", "SUBALIGN": "subalign"}
+
+
+def parse_simple_statement(scanner: Scanner) -> Assignment | Evaluation | None:
+    """An assignment or an ASSERT, which may stand anywhere; None if neither comes next."""
+    place = scanner.place
+    if scanner.peek() == b"ASSERT":
+        return Evaluation(place, parse_expression(scanner))
+    if scanner.peek(_ASSIGNMENT):
+        assignment = parse_assignment(scanner)
+        if not scanner.accept(b","):
+            scanner.expect(b";")
+        return assignment
+    if wrapper := scanner.accept_word("PROVIDE", "PROVIDE_HIDDEN", "HIDDEN"):
+        scanner.expect(b"(")
+        assignment = parse_assignment(scanner)
+        scanner.expect(b")")
+        return assignment._replace(provide="PROVIDE" in wrapper, hidden="HIDDEN" in wrapper)
+    return None
+
+
+def parse_assignment(scanner: Scanner) -> Assignment:
+    place = scanner.place
+    match = _ASSIGNMENT.match(scanner.text, scanner.position)
+    if not match:
+        raise scanner.expected("an assignment, such as `symbol = 1`")
+    name = scanner.take("a symbol", NAME)
+    scanner.advance_to(match.end())
+    value = parse_expression(scanner)
+    return Assignment(place, name, Operation(match[1].decode(), (name, value)) if match[1] else value)
+
+
+def items_of(scanner: Scanner, include: Include, *, braced: bool = True) -> Iterator[Scanner]:
+    """Yields a scanner that stands at each item of a block, going through INCLUDE."""
+    if braced:
+        scanner.expect(b"{")
+    while not (scanner.accept(b"}") if braced else scanner.at_end):
+        if scanner.at_end:
+            raise scanner.expected("`}`")
+        if scanner.accept_word("INCLUDE"):
+            yield from items_of(include(scanner), include, braced=False)
+        elif not (scanner.accept(b";") or scanner.accept(b",")):
+            yield scanner
+
+
+def parse_sections_item(scanner: Scanner, include: Include) -> list[Statement]:
+    if simple := parse_simple_statement(scanner):
+        return [simple]
+    if scanner.accept_word("OVERLAY"):
+        return _overlay(scanner, include)
+    place = scanner.place
+    name = scanner.take("an output section or an assignment")
+    heading = _heading(scanner)
+    return [SectionDescription(place, name, _body(scanner, include), **heading, **_trailer(scanner))]
+
+
+def _heading(scanner: Scanner) -> dict[str, Any]:
+    heading: dict[str, Any] = {}
+    if not scanner.sees(b":") and not scanner.peek(_SECTION_KIND):
+        heading["address"] = parse_expression(scanner)
+    if scanner.peek(_SECTION_KIND):
+        heading |= _section_kind(scanner)
+    scanner.expect(b":")
+    while True:
+        if attribute := scanner.accept_word(*_ATTRIBUTES):
+            heading[_ATTRIBUTES[attribute]] = parse_parenthesised(scanner)
+        elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "ALIGN_WITH_INPUT", "NOCROSSREFS"):
+            heading["constraint"] = constraint
+        else:
+            return heading
+
+
+def _section_kind(scanner: Scanner) -> dict[str, Any]:
+    scanner.expect(b"(")
+    kind: dict[str, Any] = {
+        "kind": scanner.accept_word("NOLOAD", "DSECT", "COPY", "INFO", "OVERLAY", "READONLY")
+    }
+    inner_parentheses = scanner.accept(b"(")
+    if scanner.accept_word("TYPE"):
+        scanner.expect(b"=")
+        named = scanner.peek().startswith(b"SHT_")
+        kind["type"] = _elf_constant(scanner, "SHT_") if named else parse_expression(scanner)
+    for _ in range(1 + inner_parentheses):
+        scanner.expect(b")")
+    return kind
+
+
+def _elf_constant(scanner: Scanner, prefix: str) -> int:
+    name = scanner.peek(NAME).decode("latin-1")
+    if not name.startswith(prefix) or not hasattr(elf, name):
+        raise scanner.expected(f"the name of a {prefix} constant")
+    scanner.expect(name.encode())
+    return int(getattr(elf, name))
+
+
+def _trailer(scanner: Scanner) -> dict[str, Any]:
+    trailer: dict[str, Any] = {"segments": ()}
+    while True:
+        if scanner.accept(b">"):
+            trailer["region"] = scanner.take("a memory region")
+        elif scanner.peek(NAME) == b"AT":
+            scanner.expect(b"AT")
+            scanner.expect(b">")
+            trailer["load_region"] = scanner.take("a memory region")
+        elif scanner.accept(b":"):
+            trailer["segments"] += (scanner.take("a segment"),)
+        elif scanner.accept(b"="):
+            trailer["fill"] = _fill(scanner)
+        else:
+            return trailer
+
+
+def _fill(scanner: Scanner) -> Fill:
+    place, first = scanner.place, scanner.peek(NAME)
+    if re.fullmatch(rb"0[xX][0-9a-fA-F]+", first):
+        pattern = bytes.fromhex(first[2:].decode().zfill((len(first) - 1) & ~1))
+        if len(pattern) > 8:
+            scanner.expect(first)
+            return Fill(place, 0, pattern)
+        value = parse_expression(scanner)
+        return Fill(place, value, pattern if isinstance(value, int) else b"")
+    return Fill(place, parse_expression(scanner))
+
+
+def _body(block: Scanner, include: Include) -> tuple[SectionStatement, ...]:
+    body: list[SectionStatement] = []
+    for scanner in items_of(block, include):
+        place = scanner.place
+        if simple := parse_simple_statement(scanner):
+            body.append(simple)
+        elif size := scanner.accept_word(*_DATA_SIZES):
+            body.append(Data(place, _DATA_SIZES[size], parse_parenthesised(scanner)))
+        elif scanner.accept_word("FILL"):
+            scanner.expect(b"(")
+            body.append(_fill(scanner))
+            scanner.expect(b")")
+        elif scanner.accept_word("ASCIZ"):
+            body += [Data(place, 1, byte) for byte in scanner.take("a string") + b"\0"]
+        elif scanner.accept_word("KEEP"):
+            scanner.expect(b"(")
+            body.append(_input_rule(scanner)._replace(keep=True))
+            scanner.expect(b")")
+        elif not scanner.accept_word(*_WITHOUT_MEANING_IN_ELF):
+            rule = _input_rule(scanner)
+            body += [rule] if rule.files.glob != b"CONSTRUCTORS" else []
+    return tuple(body)
+
+
+def _input_rule(scanner: Scanner) -> InputRule:
+    flags = {True: 0, False: 0}
+    if scanner.accept_word("INPUT_SECTION_FLAGS"):
+        scanner.expect(b"(")
+        for _ in scanner.until(b")", separator=b"&"):
+            required = not scanner.accept(b"!")
+            flags[required] |= _elf_constant(scanner, "SHF_")
+    files = _pattern(scanner)
+    listed = scanner.accept(b"(")
+    sections = tuple(_pattern(scanner) for _ in scanner.until(b")")) if listed else (SectionPattern(b"*"),)
+    return InputRule(files, sections, required_flags=flags[True], forbidden_flags=flags[False])
+
+
+def _pattern(scanner: Scanner) -> SectionPattern:
+    with scanner.nested():
+        if scanner.accept_word("EXCLUDE_FILE"):
+            excluded = tuple(scanner.arguments("a file pattern"))
+            return _pattern(scanner)._replace(excluded_files=excluded)
+        if sort := scanner.accept_word(*_SORTS):
+            scanner.expect(b"(")
+            inner = _pattern(scanner)
+            scanner.expect(b")")
+            return inner._replace(sort_keys=(_SORTS[sort], *inner.sort_keys))
+        return SectionPattern(scanner.take("a file or section pattern", GLOB))
+
+
+def _overlay(scanner: Scanner, include: Include) -> list[Statement]:
+    """Spells an OVERLAY out: sections at one address, loaded one behind the other."""
+    place = scanner.place
+    heading = _heading(scanner)
+    members = [
+        SectionDescription(item.place, item.take("a section"), _body(item, include), **_trailer(item))
+        for item in items_of(scanner, include)
+    ]
+    trailer = _trailer(scanner)
+    if not members:
+        return []
+    start = Operation("ADDR", subject=members[0].name)
+    statements: list[Statement] = []
+    for member in members:
+        shared = trailer | {"segments": member.segments or trailer["segments"]}
+        statements.append(member._replace(**heading, **shared, overlaid=True))
+        load_start = Operation("LOADADDR", subject=member.name)
+        load_stop = Operation("+", (load_start, Operation("SIZEOF", subject=member.name)))
+        suffix = re.sub(rb"\W", b"", member.name)
+        statements.append(Assignment(place, b"__load_start_" + suffix, load_start, provide=True))
+        statements.append(Assignment(place, b"__load_stop_" + suffix, load_stop, provide=True))
+        heading |= {"address": start} | ({} if "load_region" in trailer else {"load_address": load_stop})
+    for member in members:
+        end: Expression = Operation("+", (start, Operation("SIZEOF", subject=member.name)))
+        statements.append(Assignment(place, DOT, Operation("MAX", (DOT, end))))
+    return statements

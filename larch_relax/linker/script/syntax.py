@@ -1,0 +1,146 @@
+"""A parsed linker script. Names are bytes, as they are in objects."""
+
+from typing import NamedTuple
+
+from larch_relax.linker.options import Input
+
+DISCARD = b"/DISCARD/"
+DOT = b"."
+
+
+class Operation(NamedTuple):
+    """An operator or a function. `subject` is the section, region or symbol that a function names."""
+
+    name: str
+    operands: tuple["Expression", ...] = ()
+    subject: bytes = b""
+
+
+Expression = int | bytes | Operation
+"""A number, a symbol's name, or an operation."""
+
+
+class Assignment(NamedTuple):
+    place: str
+    name: bytes
+    value: Expression
+    provide: bool = False
+    hidden: bool = False
+
+
+class Evaluation(NamedTuple):
+    """An expression that stands for its effect: an ASSERT."""
+
+    place: str
+    value: Expression
+
+
+class Data(NamedTuple):
+    place: str
+    size: int
+    value: Expression
+
+
+class Fill(NamedTuple):
+    """A plain hexadecimal number gives all its digits as `pattern`; any other value, four bytes."""
+
+    place: str
+    value: Expression
+    pattern: bytes = b""
+
+
+class SectionPattern(NamedTuple):
+    glob: bytes
+    excluded_files: tuple[bytes, ...] = ()
+    sort_keys: tuple[str, ...] = ()
+
+
+class InputRule(NamedTuple):
+    files: SectionPattern
+    sections: tuple[SectionPattern, ...]
+    keep: bool = False
+    required_flags: int = 0
+    forbidden_flags: int = 0
+
+
+SectionStatement = Assignment | Evaluation | Data | Fill | InputRule
+
+
+class SectionDescription(NamedTuple):
+    place: str
+    name: bytes
+    body: tuple[SectionStatement, ...] = ()
+    address: Expression | None = None
+    kind: str = ""
+    """NOLOAD, INFO, READONLY and the like."""
+    type: Expression | None = None
+    load_address: Expression | None = None
+    align: Expression | None = None
+    subalign: Expression | None = None
+    constraint: str = ""
+    region: bytes = b""
+    load_region: bytes = b""
+    segments: tuple[bytes, ...] = ()
+    fill: Fill | None = None
+    overlaid: bool = False
+
+
+Statement = Assignment | Evaluation | SectionDescription
+
+
+class Region(NamedTuple):
+    place: str
+    attributes: str
+    origin: Expression
+    length: Expression
+
+
+class SegmentDescription(NamedTuple):
+    place: str
+    name: bytes
+    type: int
+    file_header: bool = False
+    program_headers: bool = False
+    load_address: Expression | None = None
+    flags: Expression | None = None
+
+
+class Insertion(NamedTuple):
+    place: str
+    after: bool
+    anchor: bytes
+    statements: list[Statement]
+
+
+class VersionPattern(NamedTuple):
+    text: bytes
+    is_glob: bool
+    demangled: bool
+
+
+class Version(NamedTuple):
+    """An anonymous version has an empty name."""
+
+    name: bytes
+    exported: list[VersionPattern]
+    hidden: list[VersionPattern]
+    parents: list[bytes]
+
+
+class Script:
+    """What all the scripts of one link say, in order."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self.insertions: list[Insertion] = []
+        self.replaces_default = False
+        self.regions: dict[bytes, Region] = {}
+        self.region_aliases: dict[bytes, bytes] = {}
+        self.segments: list[SegmentDescription] = []
+        self.versions: list[Version] = []
+        self.entry: bytes | None = None
+        self.output_format: str | None = None
+        self.externs: list[bytes] = []
+        self.search_paths: list[str] = []
+        self.inputs: list[Input] = []
+        """The files named since the loader last took them."""

@@ -1,0 +1,84 @@
+"""The values of script expressions, and GNU ld's rules for combining them."""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from larch_relax.arch.fields import sign_extend
+
+MASK = (1 << 64) - 1
+NUMBER, ABSOLUTE, FLOATING = -1, -2, -3
+
+
+class Value(NamedTuple):
+    """`section` is an output's number, or one of the three kinds above. FLOATING moves with the program."""
+
+    number: int
+    section: int = NUMBER
+    base: int = 0
+    """The address of that output."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.section in (NUMBER, ABSOLUTE)
+
+
+def align_up(value: int, boundary: int) -> int:
+    return value + -value % boundary if boundary > 1 else value
+
+
+def _divide(left: int, right: int) -> int:
+    left, right = sign_extend(left, 64), sign_extend(right, 64)
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": _divide,
+    "%": lambda left, right: left - _divide(left, right) * right,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": lambda left, right: left << right % 64,
+    ">>": lambda left, right: left >> right % 64,
+    "ALIGN": align_up,
+    "MAX": max,
+    "MIN": min,
+}
+COMPARISONS: dict[str, Callable[[int, int], object]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "&&": lambda left, right: left and right,
+    "||": lambda left, right: left or right,
+}
+UNARY: dict[str, Callable[[int], int]] = {
+    "unary +": operator.pos,
+    "unary -": operator.neg,
+    "unary ~": operator.invert,
+    "unary !": operator.not_,
+    "LOG2CEIL": lambda value: max(value - 1, 0).bit_length(),
+}
+
+
+def combine(name: str, left: Value, right: Value, *, inside_section: bool) -> Value:
+    """Inside a section, an address that meets a plain number takes part as its offset."""
+    with_number = (left.section == NUMBER) != (right.section == NUMBER)
+    address = right if left.section == NUMBER else left
+    base = address.base if inside_section and with_number else 0
+    first, second = ((value.number - base * (value.section != NUMBER)) & MASK for value in (left, right))
+    if name in COMPARISONS:
+        return Value(int(bool(COMPARISONS[name](first, second))))
+    result = (ARITHMETIC[name](first, second) + base) & MASK
+    if with_number:
+        return address._replace(number=result)
+    if name in ("MAX", "MIN"):
+        return left if result == left.number else right
+    if left.is_constant == right.is_constant:
+        return Value(result, ABSOLUTE if name == "ALIGN" and left.section != NUMBER else NUMBER)
+    return Value(result, ABSOLUTE if inside_section else FLOATING)

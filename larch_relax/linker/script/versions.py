@@ -1,0 +1,48 @@
+"""Parsing version scripts and dynamic lists."""
+
+from larch_relax.linker.script.scanner import GLOB, Scanner
+from larch_relax.linker.script.syntax import Version, VersionPattern
+
+
+def parse_version_script(name: str, text: bytes) -> list[Version]:
+    scanner = Scanner(name, text)
+    versions = parse_versions(scanner)
+    if not scanner.at_end:
+        raise scanner.expected("a version")
+    return versions
+
+
+def parse_versions(scanner: Scanner) -> list[Version]:
+    versions: dict[bytes, Version] = {}
+    while not scanner.at_end and not scanner.sees(b"}"):
+        name = b"" if scanner.sees(b"{") else scanner.take("a version's name")
+        if name and name in versions:
+            raise scanner.error("this version is already defined")
+        version = versions.setdefault(name, Version(name, [], [], []))
+        _patterns(scanner, version, version.exported, demangled=False)
+        for _ in scanner.until(b";"):
+            if scanner.peek() not in versions:
+                raise scanner.expected("`;`, or the name of an earlier version")
+            version.parents.append(scanner.take("a version's name"))
+    return list(versions.values())
+
+
+def _patterns(scanner: Scanner, version: Version, scope: list[VersionPattern], *, demangled: bool) -> None:
+    scanner.expect(b"{")
+    for _ in scanner.until(b"}", separator=b";"):
+        quoted, start = scanner.sees(b'"'), scanner.position
+        keyword = scanner.accept_word("global", "local", "extern")
+        if keyword == "extern" and scanner.sees(b'"'):
+            language = scanner.take("a language")
+            if language not in (b"C", b"C++"):
+                raise scanner.error('the languages are "C" and "C++"')
+            with scanner.nested():
+                _patterns(scanner, version, scope, demangled=language == b"C++")
+        elif keyword and not scanner.sees(b"::") and scanner.accept(b":"):
+            scope = version.hidden if keyword == "local" else version.exported
+        else:
+            scanner.advance_to(start)
+            text = scanner.take("a symbol or a pattern", GLOB)
+            scope.append(VersionPattern(text, not quoted and any(char in text for char in b"*?["), demangled))
+            if not scanner.sees(b"}"):
+                scanner.expect(b";")

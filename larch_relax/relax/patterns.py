@@ -1,0 +1,176 @@
+"""Finding the sites that rules may shorten, with their instructions and registers checked."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import opcodes as op
+from larch_relax.arch import relocations as r
+from larch_relax.arch.opcodes import RA, TP, ZERO, Opcode, rd, rj, rk
+from larch_relax.arch.relocations import Reloc
+from larch_relax.columns import Column, Mask, any_in_group
+from larch_relax.relax import rules
+from larch_relax.relax.code import Code
+from larch_relax.relax.rules import Rule
+from larch_relax.relax.types import NULL_CALL, SPARE, is_one_of
+
+
+class Obstacle(IntEnum):
+    """Why no layout could shorten a site."""
+
+    NONE = 0
+    UNMARKED = 1
+    OTHER_INSTRUCTIONS = 2
+    ENTERED = 3
+    LINK_REGISTER = 4
+    PREEMPTIBLE = 5
+    NEEDS_SLOT = 6
+
+
+class Sites(NamedTuple):
+    """The sites of one pattern. Each takes the first of the rules that applies to it."""
+
+    rules: tuple[Rule, ...]
+    rows: Column
+    """The row of each one's first instruction."""
+    obstacle: Column
+    flexible: Mask
+    length: int = 1
+    """In instructions."""
+    relocations: int = 1
+
+
+def paired_with(code: Code, firsts: Column, low: Reloc, opcode: Opcode) -> Mask:
+    """Whether each is a `pcalau12i` whose result only the next instruction sees."""
+    seconds = np.minimum(firsts + 1, len(code.type) - 1)
+    high_word, low_word = code.word[firsts], code.word[seconds]
+    same_target = (code.group[firsts] == code.group[seconds]) & (code.addend[firsts] == code.addend[seconds])
+    adjacent = (code.position[seconds] == code.position[firsts] + 4) & (code.type[seconds] == low.number)
+    one_register = (rd(high_word) == rj(low_word)) & (rd(high_word) == rd(low_word))
+    paired: Mask = (
+        adjacent & same_target & one_register & op.PCALAU12I.matches(high_word) & opcode.matches(low_word)
+    )
+    return paired
+
+
+def _first_obstacle(*tests: tuple[Mask, Obstacle]) -> Column:
+    return np.select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Obstacle.NONE)
+
+
+def _pairs(code: Code, high: Reloc, low: Reloc, addi: Opcode, *pair_rules: Rule) -> Sites:
+    rows = np.flatnonzero(code.type == high.number)
+    paired = paired_with(code, rows, low, addi)
+    obstacle = _first_obstacle(
+        (~code.marked[rows], Obstacle.UNMARKED),
+        (~paired, Obstacle.OTHER_INSTRUCTIONS),
+        (~code.marked[rows + paired], Obstacle.UNMARKED),
+        (code.entered[rows], Obstacle.ENTERED),
+    )
+    return Sites(pair_rules, rows, obstacle, np.ones(len(rows), bool), length=2, relocations=2)
+
+
+def _calls(code: Code, call: Reloc, first: Opcode, rule: Rule) -> Sites:
+    rows = np.flatnonzero(code.type == call.number)
+    high, jirl = code.word[rows], code.next_word[rows]
+    jirl_is_relocated = np.append(code.position, -1)[rows + 1] == code.position[rows] + 4
+    is_call = first.matches(high) & op.JIRL.matches(jirl) & (rj(jirl) == rd(high)) & ~jirl_is_relocated
+    obstacle = _first_obstacle(
+        (~code.marked[rows], Obstacle.UNMARKED),
+        (~is_call, Obstacle.OTHER_INSTRUCTIONS),
+        # bl cannot link through another register.
+        ((rd(jirl) != RA) & (rd(jirl) != ZERO), Obstacle.LINK_REGISTER),
+        (code.entered[rows], Obstacle.ENTERED),
+    )
+    return Sites((rule,), rows, obstacle, is_call, length=2)
+
+
+def _singles(chosen: Mask, marked: Mask, sound: Mask, flexible: Mask, *single_rules: Rule) -> Sites:
+    rows = np.flatnonzero(chosen)
+    obstacle = _first_obstacle(
+        (~marked[rows], Obstacle.UNMARKED), (~sound[rows], Obstacle.OTHER_INSTRUCTIONS)
+    )
+    return Sites(single_rules, rows, obstacle, flexible[rows])
+
+
+def _thread_pointer_accesses(code: Code, machine: op.WordOpcodes) -> Iterator[Sites]:
+    high, add, low = (code.type == row.number for row in (r.TLS_LE_HI20_R, r.TLS_LE_ADD_R, r.TLS_LE_LO12_R))
+    word, group = code.word, code.group
+    usual = high & op.LU12I_W.matches(word)
+    usual |= add & machine.add.matches(word) & ((rk(word) == TP) | (rj(word) == TP))
+    usual |= low & (
+        machine.addi.matches(word) | op.SCALAR_ACCESSES.matches(word) | op.VECTOR_ACCESSES.matches(word)
+    )
+    sound = (
+        any_in_group(group, add)
+        & any_in_group(group, low)
+        & ~any_in_group(group, (high | add | low) & ~usual)
+    )
+    unscalable = low & ~rules.has_scaled_form(word) | (high | add | low) & (code.addend & 3 != 0)
+    scalable = ~any_in_group(group, unscalable) & (machine.add is op.ADD_D)
+    yield _singles(high | add, code.marked, sound, scalable, *rules.TP_SETUP_RULES)
+    # Once a marked instruction of its group is gone, an access must change, marked or not.
+    yield _singles(
+        low, any_in_group(group, (high | add | low) & code.marked), sound, scalable, *rules.TP_ACCESS_RULES
+    )
+
+
+def _constants(code: Code, high_type: Reloc) -> Iterator[Sites]:
+    """`lu12i.w` and `ori`, then perhaps `lu32i.d` and `lu52i.d`: four types in a row."""
+    high, low, third, fourth = (code.type == high_type.number + part for part in range(4))
+    word, group, any_part = code.word, code.group, high | low | third | fourth
+    usual = high & op.LU12I_W.matches(word) | low & op.ORI.matches(word)
+    usual |= third & op.LU32I_D.matches(word) | fourth & op.LU52I_D.matches(word)
+    sound = any_in_group(group, low) & ~any_in_group(group, any_part & ~usual)
+    # An unmarked constant is no missed chance: nothing marks them but a transition and GNU as.
+    involved = any_in_group(group, any_part & code.marked)
+    droppable = code.marked & rules.keeps_its_register(word)
+    low_rules = rules.constant_low_rules(r.BY_NUMBER[high_type.number + 1])
+    yield _singles(high & involved, code.marked, sound, sound, rules.DROP_SMALL_HIGH)
+    yield _singles(low & involved, involved, sound, droppable, *low_rules)
+    yield _singles(
+        (third | fourth) & involved, code.marked, sound & (third | droppable), sound, rules.DROP_SMALL_TOP
+    )
+
+
+def _slot_loads(code: Code) -> Sites:
+    """Those that took no transition."""
+    rows = np.flatnonzero(is_one_of(code.type, r.GOT_PC_HI20, r.TLS_IE_PC_HI20))
+    obstacle = np.select(
+        [~code.fixed[rows], ~code.marked[rows]],
+        [Obstacle.PREEMPTIBLE, Obstacle.UNMARKED],
+        Obstacle.NEEDS_SLOT,
+    )
+    return Sites((), rows, obstacle, np.zeros(len(rows), bool), length=2)
+
+
+def find_sites(code: Code, bits: int) -> list[Sites]:
+    machine = op.FOR_BITS[bits]
+    counts = np.bincount(code.type, minlength=256).tolist()
+    pairs = {
+        r.PCALA_HI20: (r.PCALA_LO12, rules.PAIR_TO_PCADDI, rules.PAIR_TO_PAGE),
+        r.TLS_GD_PC_HI20: (r.GOT_PC_LO12, rules.to_pcaddi("tls-gd-to-pcaddi", r.TLS_GD_PCREL20_S2)),
+        r.TLS_LD_PC_HI20: (r.GOT_PC_LO12, rules.to_pcaddi("tls-ld-to-pcaddi", r.TLS_LD_PCREL20_S2)),
+        r.TLS_DESC_PC_HI20: (
+            r.TLS_DESC_PC_LO12,
+            rules.to_pcaddi("tls-desc-to-pcaddi", r.TLS_DESC_PCREL20_S2),
+        ),
+    }
+    calls = {
+        r.CALL36: (op.PCADDU18I, rules.CALL_TO_BRANCH),
+        r.CALL30: (op.PCADDU12I, rules.CALL_TO_BRANCH),
+        NULL_CALL: (op.LU12I_W, rules.SHORT_NULL_CALL),
+    }
+    found = [_slot_loads(code)]
+    for high, (low, *pair_rules) in pairs.items():
+        found += [_pairs(code, high, low, machine.addi, *pair_rules)] if counts[high.number] else []
+    found += [_calls(code, call, *details) for call, details in calls.items() if counts[call.number]]
+    if counts[SPARE.number]:
+        spare = code.type == SPARE.number
+        found.append(_singles(spare, code.marked, spare, spare, rules.DROP_SPARE))
+    if counts[r.TLS_LE_HI20_R.number]:
+        found += _thread_pointer_accesses(code, machine)
+    for high in (r.TLS_LE_HI20, r.ABS_HI20):
+        found += _constants(code, high) if counts[high.number] else []
+    return [sites for sites in found if len(sites.rows)]

@@ -1,0 +1,65 @@
+"""Relocation types as columns: lookup tables, and the types that exist only inside a link."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from larch_relax.arch import fields
+from larch_relax.arch import relocations as r
+from larch_relax.arch.fields import Field, Number, Slice, sign_extend
+from larch_relax.arch.relocations import Reach, Reloc, Target, Use
+from larch_relax.columns import Bytes, Column, Mask
+
+
+def _signed_page_offset(x: Number, place: Number) -> Number:
+    return sign_extend(x, 12)
+
+
+SPARE = r.NONE._replace(number=250, name="a NOP that a transition left")
+NULL_CALL = r.NONE._replace(number=251, name="a call to address 0")
+TP_OFFSET_14 = r.TLS_LE_LO12_R._replace(number=252, field=Field(4, (Slice(low=2, width=14, at=10),)))
+JIRL_LO12 = r.PCALA_LO12._replace(
+    number=253,
+    target=Target.CALL,
+    value=_signed_page_offset,
+    field=fields.OFFS16,
+    reach=Reach(-0x800, 0x7FC, 4),
+)
+CONSTANT_PAGE = r.PCALA_HI20._replace(
+    number=254, value=r.absolute, field=fields.HI20_ROUNDED, reach=r.ROUNDED_32
+)
+"""What `pcalau12i` would give, from `lu12i.w`."""
+
+ROWS = r.BY_NUMBER | {row.number: row for row in (SPARE, NULL_CALL, TP_OFFSET_14, JIRL_LO12, CONSTANT_PAGE)}
+
+
+def tabulate(describe: Callable[[Reloc], int]) -> Column:
+    """A column that is indexed by type."""
+    table = np.zeros(256, np.int64)
+    table[list(ROWS)] = [describe(row) for row in ROWS.values()]
+    return table
+
+
+def where(test: Callable[[Reloc], bool]) -> Mask:
+    return tabulate(test).astype(bool)
+
+
+def is_one_of(types: Bytes, *rows: Reloc) -> Mask:
+    found: Mask = types == rows[0].number
+    for row in rows[1:]:
+        found |= types == row.number
+    return found
+
+
+def present(types: Bytes) -> list[Reloc]:
+    """The types in a column, with those that add to a field behind those that set it."""
+    rows = [ROWS[number] for number in np.flatnonzero(np.bincount(types)).tolist()]
+    return sorted(rows, key=lambda row: row.use is Use.ACCUMULATE)
+
+
+TARGET = tabulate(lambda row: row.target).astype(np.uint8)
+WIDTH = tabulate(lambda row: row.field.size or 4 * (row.modifier is not None))
+"""The bytes that must lie inside the section."""
+IS_ON_INSTRUCTION = where(lambda row: row.modifier is not None)
+IS_MARKER = (WIDTH == 0) & where(lambda row: row.use is Use.REPLACE)
+IS_DIFFERENCE = where(lambda row: row.use is Use.ACCUMULATE)

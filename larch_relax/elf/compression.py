@@ -1,4 +1,4 @@
-"""Inflating SHF_COMPRESSED sections."""
+"""Inflating SHF_COMPRESSED sections, and packing them again."""
 
 import zlib
 
@@ -35,6 +35,18 @@ def decompress(place: str, layouts: Layouts, data: Buffer) -> tuple[bytes, int]:
     if len(contents) != size:
         raise error(place, f"the compressed section does not hold the {size} bytes that it claims")
     return contents, align or 1
+
+
+def recompress(layouts: Layouts, original: Buffer, contents: Buffer, align: int) -> bytes:
+    """New contents for a compressed section, by the method that it had."""
+    record = layouts.record("Chdr")
+    method = record.unpack(original)["ch_type"]
+    header = record.pack(ch_type=method, ch_size=len(contents), ch_addralign=align)
+    if method == ZLIB:
+        return header + zlib.compress(contents)
+    import zstandard
+
+    return header + zstandard.compress(bytes(contents))
 
 
 def _inflate_zlib(stream: Buffer, limit: int) -> bytes:

@@ -38,6 +38,8 @@ MAX_ALIGNMENT = 1 << 40
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
+_SHT_LLVM_CALL_GRAPH_PROFILE = 0x6FFF4C09
+_PACKED_TABLE_TYPES = (0x40000014, 0x60000001, 0x60000002)
 _SECTION_MEMBERS = ("name", "type", "flags", "addr", "offset", "size", "link", "info", "addralign", "entsize")
 _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align")
 
@@ -136,7 +138,15 @@ class ElfFile:
     def relocation_tables(self) -> Column:
         """The SHT_RELA sections. Their `link` is 0 or a symbol table, and their `info` is a section."""
         sections, count = self.sections, len(self.sections)
-        self._refuse(sections.type == elf.SHT_REL, "LoongArch has no relocations without addends")
+        # LLVM lists the functions of a call graph profile in such a table, which patches nothing.
+        is_profile = sections.type.take(sections.info, mode="clip") == _SHT_LLVM_CALL_GRAPH_PROFILE
+        self._refuse(
+            (sections.type == elf.SHT_REL) & ~is_profile, "LoongArch has no relocations without addends"
+        )
+        if is_any(sections.type, *_PACKED_TABLE_TYPES).any():
+            raise error(
+                self.name, "its relocations are in the CREL or Android format, which is not supported"
+            )
         tables = sections.type == elf.SHT_RELA
         self._refuse(tables & (sections.size % self.layouts.rela.size != 0), "it ends inside a relocation")
         self._refuse(tables & ((sections.info >= count) | (sections.link >= count)), "it names no section")

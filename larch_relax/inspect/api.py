@@ -8,6 +8,9 @@ from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.files import Source, open_source
 from larch_relax.inspect.dump.listing import Listing, Options
 from larch_relax.inspect.dump.records import Relocation, relocation_records
+from larch_relax.inspect.findings import Finding
+from larch_relax.inspect.hazards.peers import PEERS
+from larch_relax.inspect.hazards.scan import find_hazards
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.results import LinkCheck
 from larch_relax.inspect.linked.verify import verify
@@ -17,6 +20,13 @@ from larch_relax.inspect.objects import Objects
 def read_relocations(source: Source) -> list[Relocation]:
     """Every relocation of an object, an archive or a linked file, in the order of the file."""
     return [record for file in _open_all(source) for record in relocation_records(Listing(file, Options()))]
+
+
+def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> list[Finding]:
+    """The hazards in objects and archives. `peer` is "gnu", "lld" or "mold", and adds that linker's own."""
+    if peer is not None and peer not in PEERS:
+        raise ValueError(f"peer must be one of {', '.join(PEERS)}, not {peer!r}")
+    return find_hazards(Objects(list(_open_all(sources))), peer)
 
 
 def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:

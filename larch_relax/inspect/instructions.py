@@ -65,6 +65,14 @@ def is_addi(word: Number) -> Number:
     return ADDI_W.matches(word) | ADDI_D.matches(word)
 
 
+def is_branch_or_jump(word: Number) -> Number:
+    return word >> 30 == 1
+
+
+def is_jump(word: Number) -> Number:
+    return JIRL.matches(word) | B.matches(word) | BL.matches(word)
+
+
 def is_word_load(word: Number) -> Number:
     return LD_W.matches(word) | LD_D.matches(word)
 

@@ -3,7 +3,7 @@
 Section, symbol and relocation numbers run on from file to file. Section 0 and symbol 0 still mean none.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -51,6 +51,7 @@ def per_type(describe: Callable[[r.Reloc], int], unknown: int = 0) -> Callable[[
 
 
 use_of = per_type(lambda row: row.use, unknown=-1)
+sign_of = per_type(lambda row: row.value(1, 0) if row.use is r.Use.ACCUMULATE else 0)
 _width_of = per_type(lambda row: row.field.size)
 _is_uleb128 = per_type(lambda row: row.field is fields.ULEB128)
 
@@ -72,11 +73,13 @@ class Objects:
             if not len(file.sections):
                 raise error(file.name, "this object has no section table")
         self.files = files
+        self.in_archive: Mask = np.array([file.in_archive for file in files], bool)
         counts = np.array([len(file.sections) for file in files], np.int64)
         self.first_section = starts_of(counts)
         self.file_of_section = np.repeat(np.arange(len(files)), counts)
         self.sections = Sections.joined([_inflated_sections(file) for file in files])
         self.has_bytes = self.sections.stored & ~is_any(self.sections.type, *_TABLE_TYPES)
+        self._sizes = self.sections.size * (self.has_bytes | (self.sections.type == elf.SHT_NOBITS))
         self.bases, self.data = self._lay_out()
         counts = np.array([len(file.symbols) for file in files], np.int64)
         self.first_symbol = starts_of(counts)
@@ -87,7 +90,7 @@ class Objects:
 
     def _lay_out(self) -> tuple[Column, Bytes]:
         """Sections without bytes come last, past the end of the data."""
-        sizes = self.sections.size * (self.has_bytes | (self.sections.type == elf.SHT_NOBITS))
+        sizes = self._sizes
         if sizes.sum(dtype=float) > 1 << 60:
             raise error(self.files[self.file_of_section[sizes.argmax()]].name, "the sections are too large")
         rooms = (sizes + 2 * _GAP - 1) & -_GAP
@@ -162,6 +165,24 @@ class Objects:
         rows = np.flatnonzero(relocations.type == r.ALIGN.number)
         return rows, decode_alignments(relocations.symbol[rows] > 0, relocations.addend[rows])
 
+    @cached_property
+    def merged(self) -> Mask:
+        """The sections whose strings or constants a linker may share and move one by one."""
+        merged = self.sections.flagged(elf.SHF_MERGE) & (self.sections.entry_size > 0) & self.has_bytes
+        merged[self.relocations.section] = False
+        return merged
+
+    def target_places(self, rows: Column) -> tuple[Column, Column]:
+        """The position that each relocation's target moves with, and how far past it the target is.
+
+        The addend of a section symbol picks a byte of the section. Any other addend is a fixed distance.
+        """
+        symbols, symbol, addend = self.symbols, self.relocations.symbol[rows], self.relocations.addend[rows]
+        section, value = np.maximum(symbols.section[symbol], 0), symbols.value[symbol]
+        picked = value + addend * (symbols.type[symbol] == elf.STT_SECTION)
+        offset = np.clip(picked, 0, self._sizes[section])
+        return self.bases[section] + offset, value + addend - offset
+
     def marked(self, rows: Column) -> Mask:
         """Which of the rows have an R_LARCH_RELAX at their position."""
         relocations = self.relocations
@@ -192,6 +213,13 @@ class Objects:
     def finding(self, kind: str, section: int, offset: int | None, message: str) -> Finding:
         file = self.files[self.file_of_section[section]]
         return Finding(kind, file.name, as_text(self.section_names[section]), offset, message)
+
+    def in_order(self, findings: Iterable[Finding]) -> list[Finding]:
+        """By file, section and offset, with no repeats."""
+        order = {file.name: number for number, file in enumerate(self.files)}
+        return sorted(
+            dict.fromkeys(findings), key=lambda f: (order.get(f.file, 0), f.section or "", f.offset or 0)
+        )
 
     def finding_at(self, kind: str, row: int, message: str) -> Finding:
         return self.finding(

@@ -12,9 +12,10 @@ from elftools.elf import enums
 from larch_relax.arch import relocations as r
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Column, Mask, Relocations, Table, concatenate, starts_of
+from larch_relax.elf.tables import Column, Mask, Relocations, Table, starts_of
 from larch_relax.errors import error, printable
-from larch_relax.relax.padding import Alignments, decode_alignments, plan_padding
+from larch_relax.inspect.alignment import plan_sections
+from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
 
 if TYPE_CHECKING:
@@ -197,17 +198,9 @@ class Listing:
         rows = rows.take(decode_alignments(rows.symbol > 0, rows.addend).boundary > 0)
         rows = rows.take(np.lexsort((rows.offset, rows.section)))
         alignments = decode_alignments(rows.symbol > 0, rows.addend)
-        reserved = alignments.boundary - 4
-        firsts = np.flatnonzero(np.diff(rows.section, prepend=-1)).tolist()
-        kept, addresses = [], []
-        for part in map(slice, firsts, [*firsts[1:], len(rows)]):
-            gaps = np.diff(rows.offset[part] - starts_of(reserved[part]), prepend=0)
-            kept.append(plan_padding(start, gaps, Alignments(*(column[part] for column in alignments))))
-            addresses.append(start + np.cumsum(gaps) + starts_of(kept[-1]))
+        addresses, kept = plan_sections(rows.section, rows.offset, alignments, start)
         position = self.positions(rows.section, rows.offset)
-        return Preview(
-            position, rows.section, concatenate(addresses), concatenate(kept), reserved - concatenate(kept)
-        )
+        return Preview(position, rows.section, addresses, kept, alignments.boundary - 4 - kept)
 
     def preview_of(self, rows: Rows) -> tuple[Column, Preview]:
         """Which rows have a preview, and those previews."""

@@ -13,8 +13,10 @@ import numpy as np
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Mask
+from larch_relax.inspect import instructions as op
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
+from larch_relax.inspect.objects import Objects
 
 MAX_TRIES = 8
 _LEAST_EVIDENCE = 16
@@ -51,7 +53,20 @@ def find_by_symbols(walker: Walker, matches: Matches, placeable: Mask) -> dict[i
     for section, clues in sorted(_gather_clues(walker, matches, placeable).items()):
         if find := _follow_clues(walker, matches, section, sorted(clues)):
             finds[section] = find
-    return finds
+    is_absent = _absent_members(walker.objects, finds)[walker.objects.file_of_section]
+    return {section: find for section, find in finds.items() if not is_absent[section]}
+
+
+def _absent_members(objects: Objects, finds: dict[int, Find]) -> Mask:
+    """Archive members that have strong definitions, none of which is in the image."""
+    symbols = objects.symbols
+    is_strong = (symbols.binding == elf.STB_GLOBAL) & (symbols.section > 0)
+    is_strong &= objects.groups[np.maximum(symbols.section, 0)] == 0
+    is_absent = np.zeros(len(objects.files), bool)
+    is_absent[objects.file_of_symbol[is_strong]] = True
+    present = [section for section, find in finds.items() if find.strength <= Strength.HIDDEN]
+    is_absent[objects.file_of_section[present]] = False
+    return is_absent & objects.in_archive
 
 
 def _gather_clues(walker: Walker, matches: Matches, placeable: Mask) -> dict[int, list[Clue]]:
@@ -121,7 +136,7 @@ def certain_sections(walker: Walker, finds: dict[int, Find]) -> list[int]:
     objects = walker.objects
     strong = {section: find for section, find in finds.items() if find.strength <= Strength.HIDDEN}
     file_of = objects.file_of_section.tolist()
-    is_named = [not file.in_archive for file in objects.files]
+    is_named = (~objects.in_archive).tolist()
     named_claims = Counter(find.symbol for section, find in strong.items() if is_named[file_of[section]])
     fitting_claims = Counter(find.symbol for find in strong.values() if not find.walk.mismatches)
 
@@ -136,13 +151,32 @@ def certain_sections(walker: Walker, finds: dict[int, Find]) -> list[int]:
         )
 
     linked_files = {file_of[section] for section, find in strong.items() if is_certain(section, find)}
-    return [
+    return _damaged_copies(walker, finds) + [
         section
         for section, find in strong.items()
         if file_of[section] in linked_files
         and (
             is_certain(section, find) or (find.strength is Strength.GLOBAL and not named_claims[find.symbol])
         )
+    ]
+
+
+def _damaged_copies(walker: Walker, finds: dict[int, Find]) -> list[int]:
+    """COMDAT sections that are off by one word. Two compilations differ by more, or in how they call."""
+    objects = walker.objects
+    explained = {find.symbol for find in finds.values() if not find.walk.mismatches}
+
+    def is_damaged(section: int, walk: Walk) -> bool:
+        if walk.matched < objects.sections.size[section] - 4 or not _resembles(walker, section, walk):
+            return False
+        position = walk.mismatches[0].position
+        is_call = op.is_jump(objects.words(np.array([position]))[0])
+        return bool(walker.mask[position] and not is_call)
+
+    return [
+        section
+        for section, find in finds.items()
+        if objects.groups[section] and find.symbol not in explained and is_damaged(section, find.walk)
     ]
 
 

@@ -135,12 +135,16 @@ class Image:
 
     def _fixups_of(self, rows: Relocations) -> dict[int, Value]:
         fixups = {}
+        # The start-up code of a static program applies only IRELATIVE.
+        has_loader = (self.file.segments.type == elf.PT_DYNAMIC).any()
         members = (rows.offset, rows.type, rows.symbol, rows.addend, self.sections.link[rows.table])
         for address, number, symbol, addend, table in zip(
             *(member.tolist() for member in members), strict=True
         ):
             kind = _FIXUP_KINDS.get(number, Kind.UNKNOWN)
             name = self.file.symbol_table(table).name_of(symbol)
+            if not has_loader and kind is not Kind.RESOLVED:
+                kind = Kind.UNKNOWN
             if kind is Kind.SYMBOL and not symbol:
                 kind = Kind.CONSTANT
             fixups[address] = Value(kind, addend if name else self.wrap(addend), name)

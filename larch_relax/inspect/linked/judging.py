@@ -14,15 +14,14 @@ from larch_relax.inspect.linked.effects import WrongEffect
 from larch_relax.inspect.linked.placing import Placement
 from larch_relax.inspect.linked.references import Form, Reached, References
 from larch_relax.inspect.linked.results import Verdict
-from larch_relax.inspect.linked.targets import Targets, merged_sections
+from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import PLAIN, Kind, Value, hex_address
-from larch_relax.inspect.objects import per_type, use_of
+from larch_relax.inspect.objects import sign_of, use_of
 from larch_relax.inspect.sequences import target_of
 from larch_relax.relax.patching import read_uleb128, read_words
 
 _TOMBSTONES = (0, 1, -1, -2, 0xFFFFFFFF, 0xFFFFFFFE)
 """What linkers store in debug information in place of the address of something discarded."""
-_sign_of = per_type(lambda row: row.value(1, 0) if row.use is Use.ACCUMULATE else 0)
 
 
 class Fault(NamedTuple):
@@ -51,7 +50,7 @@ class Judge:
         for index, note in reached.notes.items():
             self.verdicts[index] = Verdict.ODD_SEQUENCE
             if isinstance(note, WrongEffect):
-                self._fault(index, "wrong-effect", f"the code for {self._name(index)} {note.message}", True)
+                self._fault(index, "wrong-effect", f"the code for {self._name(index)} {note.message}")
         indices = np.flatnonzero(reached.kind != Kind.UNKNOWN)
         rows, kind, number = rows[indices], reached.kind[indices], reached.number[indices]
         symbol = objects.relocations.symbol[rows]
@@ -61,7 +60,7 @@ class Judge:
         is_narrow = objects.relocations.type[rows] == r.ABS_32.number
         is_there = (number == address) | (is_narrow & (sign_extend(number, 32) == address))
         is_there &= known & ~(targets.is_ifunc[symbol] & is_loaded)
-        merged = np.flatnonzero(merged_sections(objects)[section] & is_any(kind, *PLAIN))
+        merged = np.flatnonzero(objects.merged[section] & is_any(kind, *PLAIN))
         pieces = list(targets.holds_same_piece(rows[merged], number[merged]))
         known[merged], is_there[merged] = [piece is not None for piece in pieces], list(map(bool, pieces))
         moves_rightly = targets.moves_rightly(symbol, kind)
@@ -110,13 +109,12 @@ class Judge:
         elif not is_loaded and (objects.symbols.type[symbol] == elf.STT_TLS or address is None):
             self.verdicts[index] = Verdict.TARGET_UNKNOWN
         elif address is not None or targets.is_imported[symbol]:
-            is_named = value.kind not in PLAIN or value.number - addend in targets.symbol_addresses
-            self._fault(
-                index,
-                "wrong-target",
-                self._describe_miss(index, value, address),
-                not is_named and not targets.own[symbol],
-            )
+            # Another file's copy may use other functions or data, but not branch elsewhere in itself.
+            if targets.own[symbol]:
+                beyond_doubt = objects.symbols.section[symbol] == self.references.owner[index]
+            else:
+                beyond_doubt = value.kind in PLAIN and value.number - addend not in targets.symbol_addresses
+            self._fault(index, "wrong-target", self._describe_miss(index, value, address), beyond_doubt)
         elif self._is_nowhere(symbol, addend, value):
             self._fault(
                 index,
@@ -163,15 +161,12 @@ class Judge:
         known, address = targets.addresses(terms)
         symbol = relocations.symbol[terms]
         known &= ~targets.is_ifunc[symbol] & (objects.symbols.type[symbol] != elf.STT_TLS)
-        known &= (
-            self.placement.trusted[objects.symbols.section[symbol] * targets.own[symbol]]
-            | ~targets.own[symbol]
-            | ~self.placement.trusted[relocations.section[terms]]
-        )
+        is_sure = self.placement.trusted[objects.symbols.section[symbol]] | ~targets.own[symbol]
         firsts = np.flatnonzero(np.diff(relocations.position[terms], prepend=-1))
         group = np.searchsorted(terms[firsts], self.references.row[indices])
         all_known = np.logical_and.reduceat(known, firsts)[group]
-        total = np.add.reduceat(address * _sign_of(relocations.type[terms]), firsts)[group]
+        all_sure = np.logical_and.reduceat(is_sure, firsts)[group]
+        total = np.add.reduceat(address * sign_of(relocations.type[terms]), firsts)[group]
 
         rows = relocations.take(self.references.row[indices])
         place = targets.locations.of(rows.position, rows.width)
@@ -179,10 +174,11 @@ class Judge:
         after, _ = _read_numbers(self.image.data, place.byte, rows.type, place.stored)
         mask = (1 << np.minimum(bits, 8 * self.image.word_size)) - 1
         wanted = (before + total) & mask
-        self.verdicts[indices[place.stored]] = np.where(all_known, Verdict.RIGHT, Verdict.TARGET_UNKNOWN)[
-            place.stored
-        ]
-        for item in np.flatnonzero(place.stored & all_known & (after & mask != wanted)).tolist():
+        is_wrong = place.stored & (after & mask != wanted)
+        all_known &= all_sure | ~is_wrong
+        self.verdicts[indices[place.stored]] = Verdict.TARGET_UNKNOWN
+        self.verdicts[indices[place.stored & all_known]] = Verdict.RIGHT
+        for item in np.flatnonzero(is_wrong & all_known).tolist():
             names = self._name_distance(int(self.references.row[indices[item]]))
             message = f"{names} should be {hex_address(wanted[item])}, but is {hex_address(after[item])}"
             self._fault(int(indices[item]), "wrong-distance", message)
@@ -192,7 +188,7 @@ class Judge:
         rows = np.arange(first, np.searchsorted(relocations.position, relocations.position[first], "right"))[
             :8
         ]
-        for row, sign in zip(rows.tolist(), _sign_of(relocations.type[rows]).tolist(), strict=True):
+        for row, sign in zip(rows.tolist(), sign_of(relocations.type[rows]).tolist(), strict=True):
             name = self.objects.symbol_name(relocations.symbol[row], relocations.addend[row])
             words += ["+" if sign > 0 else "-", name] if sign else []
         return " ".join(words).removeprefix("+ ")

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.arch import relocations as r
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Mask, is_any
 from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, certain_sections, find_by_symbols
 from larch_relax.inspect.linked.locations import Locations
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.references import Decoder
-from larch_relax.inspect.linked.search import search
-from larch_relax.inspect.linked.targets import Targets, merged_sections, own_symbols, place_of_target
+from larch_relax.inspect.linked.results import Verdict
+from larch_relax.inspect.linked.search import choose_probes, search
+from larch_relax.inspect.linked.targets import Targets, own_symbols
 from larch_relax.inspect.linked.trust import ARRAY_TYPES, find_needs, trusted_sections
 from larch_relax.inspect.linked.unwind import Frames
 from larch_relax.inspect.linked.values import PLAIN, Kind
@@ -29,7 +29,7 @@ class Placement:
     """By the position at which each starts."""
     frame_faults: list[tuple[int, Mismatch]] = field(default_factory=list)
     """With the section of the function."""
-    outvoted: set[int] = field(default_factory=set)
+    outvoted: dict[int, Verdict] = field(default_factory=dict)
     """Sections whose symbols lead to another file's definition."""
     by_hearsay: set[int] = field(default_factory=set)
     """Sections with no bytes to compare, that a single reference led to."""
@@ -45,12 +45,20 @@ class Placement:
 def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: Decoder) -> Placement:
     objects = walker.objects
     has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
-    placeable = has_room & ~merged_sections(objects) & ~frames.is_unwind
+    placeable = has_room & ~objects.merged & ~frames.is_unwind
     own = own_symbols(objects, matches)
     needs = find_needs(objects, frames.owners, own)
     finds = find_by_symbols(walker, matches, placeable)
     certain = certain_sections(walker, finds)
-    placement = Placement(trusted_sections(objects, certain, needs, finds, {}))
+    plausible = {
+        section: find.walk for section, find in finds.items() if find.strength is not Strength.OVERRIDDEN
+    }
+
+    def trusted_given(walks: dict[int, Walk]) -> Mask:
+        locations = Locations(walker.image, (span for walk in walks.values() for span in walk.spans))
+        return trusted_sections(objects, certain, needs, frames.in_input_order(walks, locations))
+
+    placement = Placement(trusted_given(plausible))
     placer = _Placer(walker, frames, decoder, own, placeable, placement)
 
     def is_sound(section: int, find: Find) -> bool:
@@ -61,7 +69,7 @@ def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: De
 
     trusted_finds = {section: find for section, find in finds.items() if placement.trusted[section]}
     placer.add({section: find.walk for section, find in trusted_finds.items() if is_sound(section, find)})
-    placement.trusted |= trusted_sections(objects, certain, needs, finds, placement.walks)
+    placement.trusted |= trusted_given(plausible | placement.walks)
     placer.add_winners(
         {section: find for section, find in finds.items() if placement.trusted[section]}, set()
     )
@@ -105,38 +113,29 @@ class _Placer:
     def add_winners(self, finds: dict[int, Find], taken: set[int]) -> None:
         """Of the sections that claim one symbol of the image, adds the first that fits."""
         walks = {}
-        for section, find in finds.items():
+        for section, find in sorted(finds.items(), key=lambda item: bool(item[1].walk.mismatches)):
             if not self.unplaced[section]:
                 continue
             if self.placement.trusted[section] or not (find.symbol in taken or find.walk.mismatches):
                 walks[section] = find.walk
                 taken.add(find.symbol)
             else:
-                self.placement.outvoted.add(section)
+                self.placement.outvoted[section] = (
+                    Verdict.OTHER_COPY if find.symbol in taken else Verdict.DIFFERS
+                )
         self.add(walks)
 
     def add_by_contents(self, matches: Matches, is_unreferenced: Mask) -> None:
-        objects, relocations, placement = self.objects, self.objects.relocations, self.placement
-        pointer = r.ABS_64 if self.image.word_size == 8 else r.ABS_32
-        is_wanted = self.unplaced & is_unreferenced & (placement.trusted | self._in_trusted_file())
-        rows = np.flatnonzero(is_wanted[relocations.section] & (relocations.type == pointer.number))
-        section = np.maximum(objects.symbols.section[relocations.symbol[rows]], 0)
-        is_code = objects.sections.flagged(elf.SHF_EXECINSTR)
-        rows = rows[placement.trusted[section] & is_code[section] & self.own[relocations.symbol[rows]]]
+        objects, placement = self.objects, self.placement
+        files = objects.file_of_section
+        is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.trusted])
         targets = Targets(objects, self.image, matches, Locations(self.image, placement.spans()))
-        known, addresses = targets.addresses(rows)
-        rows, addresses = rows[known], addresses[known]
-        firsts = np.flatnonzero(np.diff(relocations.section[rows], prepend=-1))
-        found = dict(search(self.walker, rows[firsts], addresses[firsts]))
+        found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.trusted)))
         is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.trusted
         placement.lost_pointers += [
             section for section, walk in found.items() if not walk and is_kept[section]
         ]
         self.add({section: walk for section, walk in found.items() if walk})
-
-    def _in_trusted_file(self) -> Mask:
-        files = self.objects.file_of_section
-        return np.isin(files, files[self.placement.trusted])
 
     def _add_frames(self, sections: list[int], locations: Locations) -> list[Span]:
         spans = []
@@ -157,7 +156,7 @@ class _Placer:
         is_lead &= trusted[references.owner] | ~trusted[target]
         references, target = references.take(is_lead), target[is_lead]
         reached = self.decoder.decode(references, locations)
-        position, beyond = place_of_target(objects, references.row)
+        position, beyond = objects.target_places(references.row)
         address = image.wrap(reached.number - beyond)
         is_ifunc = objects.symbols.type[symbol[is_lead]] == elf.STT_GNU_IFUNC
         usable = np.where(is_ifunc, reached.kind == Kind.RESOLVED, is_any(reached.kind, *PLAIN))

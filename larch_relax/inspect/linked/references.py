@@ -13,14 +13,16 @@ from larch_relax.arch.relocations import Use
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Column, Table, is_any, run_positions
 from larch_relax.inspect import instructions as op
+from larch_relax.inspect.branches import BRANCHES
 from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
 from larch_relax.inspect.linked.machine import JUMP, Machine
-from larch_relax.inspect.linked.sites import Sites, calls_nothing, is_branch
+from larch_relax.inspect.linked.masks import calls_nothing
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
 from larch_relax.inspect.objects import Objects, per_type
 from larch_relax.inspect.sequences import Part, find_chains, part_of
+from larch_relax.inspect.sites import Sites
 from larch_relax.relax.patching import read_words
 
 
@@ -38,7 +40,7 @@ def _form(row: r.Reloc) -> Form:
         return Form.DISTANCE if row.use is Use.ACCUMULATE else Form.UNSUPPORTED
     if row.field.size and not row.field.slices:
         return Form.WORD
-    return Form.BRANCH if is_branch(np.array([row.number]))[0] else Form.NONE
+    return Form.BRANCH if row in BRANCHES else Form.NONE
 
 
 _form_of = per_type(_form, unknown=Form.UNSUPPORTED)

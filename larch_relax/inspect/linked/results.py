@@ -21,11 +21,13 @@ class Verdict(IntEnum):
     UNDEFINED_WEAK = 9
     ODD_SEQUENCE = 10
     ODD_TYPE = 11
+    DIFFERS = 12
 
 
 REASONS = {
     Verdict.NOT_FOUND: "discarded, or no symbol or reference leads there",
-    Verdict.OTHER_COPY: "the program seems to have another file's definition",
+    Verdict.OTHER_COPY: "the program has the definition of another of these objects",
+    Verdict.DIFFERS: "different from the program's definition, which may come from a file that was not given",
     Verdict.MERGED: "merged strings and constants, compared only where they are referred to",
     Verdict.UNWIND: "unwind records that were dropped or rewritten",
     Verdict.NO_CONTENTS: "the program keeps no contents for them",

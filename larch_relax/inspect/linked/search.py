@@ -1,30 +1,59 @@
-"""Finding a section that has no symbol and that nothing refers to, by an address that it must hold."""
+"""Finding a section that has no symbol and that nothing refers to, by a word that it must hold."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.elf.tables import Column
+from larch_relax.arch import relocations as r
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Column, Mask
 from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.trust import ARRAY_TYPES
 from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
+from larch_relax.relax.patching import read_words
 
 MAX_PLACES = 64
 _MOST_CHANGE = 0.01
 
 
-def search(walker: Walker, rows: Column, addresses: Column) -> Iterator[tuple[int, Walk | None]]:
-    """Each row is a pointer that should hold that address. None is for a pointer that is nowhere at all."""
+def choose_probes(
+    walker: Walker, targets: Targets, is_wanted: Mask, trusted: Mask
+) -> dict[int, tuple[int, int]]:
+    """For each section, a position and the word that must be there.
+
+    The best is a pointer to code. Debug information that has none is known by the length at its start.
+    """
+    objects, relocations, size = walker.objects, walker.objects.relocations, walker.image.word_size
+    sections = objects.sections
+    unloaded = np.flatnonzero(
+        is_wanted & objects.has_bytes & ~sections.flagged(elf.SHF_ALLOC) & (sections.size >= size)
+    )
+    starts = objects.bases[unloaded]
+    is_fixed = read_words(~walker.mask, starts, size) == 0
+    heads = np.array((unloaded, starts, read_words(objects.data, starts, size)))[:, is_fixed]
+
+    pointer = r.ABS_64 if size == 8 else r.ABS_32
+    rows = np.flatnonzero(is_wanted[relocations.section] & (relocations.type == pointer.number))
+    symbol = relocations.symbol[rows]
+    is_sure_code = trusted & sections.flagged(elf.SHF_EXECINSTR)
+    rows = rows[is_sure_code[np.maximum(objects.symbols.section[symbol], 0)] & targets.own[symbol]]
+    known, addresses = targets.addresses(rows)
+    pointers = np.array((relocations.section[rows], relocations.position[rows], addresses))[:, known]
+    return {section: (position, word) for section, position, word in np.hstack((heads, pointers)).T.tolist()}
+
+
+def search(walker: Walker, words: dict[int, tuple[int, int]]) -> Iterator[tuple[int, Walk | None]]:
+    """Gives each section that fits one place, and None for one whose word is nowhere at all."""
     objects, image = walker.objects, walker.image
     probes = defaultdict(list)
-    for row, address in zip(rows.tolist(), addresses.tolist(), strict=True):
-        section = int(objects.relocations.section[row])
+    for section, (position, address) in words.items():
         kind = int(objects.sections.type[section])
         output = image.file.find_section(kind) if kind in ARRAY_TYPES else 0
         output = output or image.section_named(objects.section_names[section])
         if image.sections.stored[output]:
-            probes[output].append((section, int(objects.relocations.position[row]), address))
+            probes[output].append((section, position, address))
     for output, wanted in probes.items():
         places = _places_of(image, output, np.array([address for _, _, address in wanted], np.int64))
         for section, position, address in wanted:

@@ -7,8 +7,7 @@ from larch_relax.elf.tables import Column, Mask
 from larch_relax.inspect.linked.judging import Judge
 from larch_relax.inspect.linked.references import References
 from larch_relax.inspect.linked.results import REASONS, LinkCheck, Unverified, Verdict, Verified
-from larch_relax.inspect.linked.sites import Sites
-from larch_relax.inspect.linked.targets import merged_sections
+from larch_relax.inspect.sites import Sites
 
 _EXAMPLES = 3
 
@@ -20,7 +19,7 @@ def tally(
     objects = judge.objects
     of_section, compared = _section_verdicts(judge, is_unwind, doubted)
     is_walked = (of_section == Verdict.RIGHT) | (of_section == Verdict.PAST_FAULT)
-    is_used = np.array([not file.in_archive for file in objects.files], bool)
+    is_used = ~objects.in_archive
     is_used[objects.file_of_section[is_walked]] = True
     # A linker reads these, and copies none of them.
     is_advice = objects.sections.flags & elf.SHF_EXCLUDE > 0
@@ -53,13 +52,13 @@ def tally(
 def _section_verdicts(judge: Judge, is_unwind: Mask, doubted: set[int]) -> tuple[Column, Column]:
     """Also gives how many bytes of each were found as they should be."""
     objects, placement = judge.objects, judge.placement
-    verdicts = np.where(merged_sections(objects), Verdict.MERGED, Verdict.NOT_FOUND)
+    verdicts = np.where(objects.merged, Verdict.MERGED, Verdict.NOT_FOUND)
     verdicts[is_unwind] = Verdict.UNWIND
-    verdicts[list(placement.outvoted)] = Verdict.OTHER_COPY
+    verdicts[list(placement.outvoted)] = list(placement.outvoted.values())
     compared = np.zeros(len(verdicts), np.int64)
     for section, walk in placement.walks.items():
         if section in doubted:
-            verdicts[section] = Verdict.OTHER_COPY
+            verdicts[section] = Verdict.DIFFERS
         elif not judge.image.sections.stored[walk.spans[0].output]:
             verdicts[section] = Verdict.NO_CONTENTS
         else:

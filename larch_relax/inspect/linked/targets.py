@@ -26,30 +26,6 @@ def own_symbols(objects: Objects, matches: Matches) -> Mask:
     return own
 
 
-def merged_sections(objects: Objects) -> Mask:
-    """Those whose strings or constants a linker may share and move one by one."""
-    merged = objects.sections.flagged(elf.SHF_MERGE) & (objects.sections.entry_size > 0) & objects.has_bytes
-    merged[objects.relocations.section] = False
-    return merged
-
-
-def place_of_target(objects: Objects, rows: Column) -> tuple[Column, Column]:
-    """The position that each relocation's target moves with, and how far past it the target is.
-
-    The addend of a section symbol picks a byte of the section. That of any other symbol is a fixed distance.
-    """
-    symbols, symbol = objects.symbols, objects.relocations.symbol[rows]
-    section, value, addend = (
-        np.maximum(symbols.section[symbol], 0),
-        symbols.value[symbol],
-        objects.relocations.addend[rows],
-    )
-    offset = np.clip(
-        value + addend * (symbols.type[symbol] == elf.STT_SECTION), 0, objects.sections.size[section]
-    )
-    return objects.bases[section] + offset, value + addend - offset
-
-
 class Targets:
     def __init__(self, objects: Objects, image: Image, matches: Matches, locations: Locations) -> None:
         self.objects = objects
@@ -74,7 +50,7 @@ class Targets:
     def addresses(self, rows: Column) -> tuple[Mask, Column]:
         """Whether the address of each relocation's target is known, and what it is."""
         symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
-        position, beyond = place_of_target(self.objects, rows)
+        position, beyond = self.objects.target_places(rows)
         located, own = self.locations.of(position), self.own[symbol]
         address = np.where(own, located.address + beyond, self._addresses[symbol] + addend)
         return np.where(own, located.known, self._known[symbol]), self.image.wrap(address)
@@ -96,7 +72,7 @@ class Targets:
         objects, matches, image = self.objects, self.matches, self.image
         symbol, addend = int(objects.relocations.symbol[row]), int(objects.relocations.addend[row])
         if objects.symbols.section[symbol] > 0 and (self.own[symbol] or self.is_ifunc[symbol]):
-            position, beyond = place_of_target(objects, np.array([row]))
+            position, beyond = objects.target_places(np.array([row]))
             located = self.locations.of(position)
             kind = Kind.RESOLVED if objects.symbols.type[symbol] == elf.STT_GNU_IFUNC else Kind.NUMBER
             if located.known[0]:
@@ -128,7 +104,7 @@ class Targets:
         """For targets in merged sections: whether each address holds the same string or constant."""
         objects, sections, data = self.objects, self.objects.sections, self._object_bytes
         section = objects.symbols.section[objects.relocations.symbol[rows]]
-        position, beyond = place_of_target(objects, rows)
+        position, beyond = objects.target_places(rows)
         columns = (
             section,
             position,

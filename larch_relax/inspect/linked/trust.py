@@ -7,8 +7,7 @@ import numpy as np
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Column, Mask, is_any
-from larch_relax.inspect.linked.anchors import Find, Strength
-from larch_relax.inspect.linked.walk import Walk
+from larch_relax.inspect.linked.unwind import LinkedFrame
 from larch_relax.inspect.objects import Objects
 
 ARRAY_TYPES = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
@@ -33,12 +32,9 @@ def find_needs(objects: Objects, owners: Column, own_symbols: Mask) -> dict[int,
 
 
 def trusted_sections(
-    objects: Objects,
-    certain: list[int],
-    needs: dict[int, list[int]],
-    finds: dict[int, Find],
-    walks: dict[int, Walk],
+    objects: Objects, certain: list[int], needs: dict[int, list[int]], frames: Iterable[LinkedFrame]
 ) -> Mask:
+    """`frames` are in the order of the objects."""
     sections = objects.sections
     trusted = np.zeros(len(sections), bool)
 
@@ -49,21 +45,19 @@ def trusted_sections(
                 trusted[section] = True
                 pending += needs.get(section, ())
 
-    is_linked = np.array([not file.in_archive for file in objects.files], bool)
+    is_linked = ~objects.in_archive
     is_linked[objects.file_of_section[certain]] = True
     always_kept = is_any(sections.type, *ARRAY_TYPES) | ~sections.flagged(elf.SHF_ALLOC)
     trust(certain)
     trust(np.flatnonzero(always_kept & is_linked[objects.file_of_section] & (objects.groups == 0)).tolist())
 
-    # Linkers keep the first copy of a definition, so one right behind a section of this file is its own.
-    ends: dict[tuple[int, int], int] = {}
-    for section in sorted(finds.keys() | walks.keys()):
-        walk = walks.get(section) or finds[section].walk
-        first, last = walk.spans[0], walk.spans[-1]
-        key = (int(objects.file_of_section[section]), first.output)
-        follows = key in ends and 0 <= first.address - ends[key] < max(sections.align[section], 4)
-        if follows and section in finds and finds[section].strength is not Strength.OVERRIDDEN:
+    # Linkers keep the first copy of a definition, and FDEs in the order of their inputs however they sort
+    # the code. So a function whose FDE comes right behind one of this file is this file's copy.
+    own_ends = set()
+    for section, start, end in frames:
+        file = objects.file_of_section[section]
+        if (file, start) in own_ends:
             trust([section])
-        if trusted[section] and last.end == objects.bases[section] + sections.size[section]:
-            ends[key] = last.address + last.end - last.start
+        if trusted[section]:
+            own_ends.add((file, end))
     return trusted

@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,14 @@ class Record(NamedTuple):
 class Fde(NamedTuple):
     record: Record
     cie: Record
+
+
+class LinkedFrame(NamedTuple):
+    """The FDE of the image for a function that seems to be in that section of the objects."""
+
+    section: int
+    start: int
+    end: int
 
 
 def read_fdes(data: Buffer, start: int, end: int) -> Iterator[Fde]:
@@ -98,6 +106,17 @@ class Frames:
             distance, length = _RANGE.unpack_from(image.bytes, field)
             linked[image.wrap(field + self.bias + distance)].append((length, fde))
         return linked
+
+    def in_input_order(self, sections: Iterable[int], locations: Locations) -> Iterator[LinkedFrame]:
+        entries = sorted(
+            (*entry, section) for section in sections for entry in self.by_function.get(section, ())
+        )
+        located = locations.of(np.array([start for _, start, _, _ in entries], np.int64))
+        for (*_, section), known, address in zip(
+            entries, located.known, located.address.tolist(), strict=True
+        ):
+            if known and address in self.linked:
+                yield LinkedFrame(section, *max(self.linked[address])[1].record)
 
     def find(self, sections: list[int], locations: Locations) -> Iterator[tuple[int, list[Span] | Mismatch]]:
         """For each FDE of those sections: the section, and where the FDE and its CIE are or what is wrong."""

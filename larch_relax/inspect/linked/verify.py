@@ -6,6 +6,7 @@ import numpy as np
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Column
+from larch_relax.inspect.branches import fixed_branches
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.judging import Judge
@@ -14,13 +15,13 @@ from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.placing import Placement, place_sections
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import LinkCheck, Verdict
-from larch_relax.inspect.linked.sites import find_sites
 from larch_relax.inspect.linked.tally import tally
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.unwind import Frames
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.inspect.linked.walk import Mismatch, Walker
 from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.sites import Sites, find_sites
 
 
 def verify(image: Image, objects: Objects) -> LinkCheck:
@@ -39,15 +40,12 @@ def verify(image: Image, objects: Objects) -> LinkCheck:
 
     findings, doubted = _reference_findings(judge)
     findings += [*_section_findings(objects, placement), *_symbol_findings(targets, placement)]
+    findings += _stale_branch_findings(targets, sites, placement)
     result = tally(judge, decoder.references, sites, frames.is_unwind, doubted)
     if not result.verified.sections and not findings:
         message = "no section of the objects was found in it; is it stripped, or linked from other files?"
         findings.append(Finding("nothing-verified", image.file.name, None, None, message))
-    order = {file.name: number for number, file in enumerate(objects.files)}
-    findings.sort(
-        key=lambda finding: (order.get(finding.file, 0), finding.section or "", finding.offset or 0)
-    )
-    return result._replace(findings=list(dict.fromkeys(findings)))
+    return result._replace(findings=objects.in_order(findings))
 
 
 def _reference_findings(judge: Judge) -> tuple[list[Finding], set[int]]:
@@ -97,6 +95,21 @@ def _section_findings(objects: Objects, placement: Placement) -> Iterator[Findin
         yield objects.finding(
             "wrong-target", section, 0, "no entry of the program's array points to this function"
         )
+
+
+def _stale_branch_findings(targets: Targets, sites: Sites, placement: Placement) -> Iterator[Finding]:
+    """A branch with no relocation keeps its distance, whatever was deleted within it."""
+    objects, branches = targets.objects, fixed_branches(targets.objects, sites)
+    source, target = targets.locations.of(branches.position, 4), targets.locations.of(branches.target)
+    reached = source.address + (branches.target - branches.position)
+    is_stale = source.known & target.known & (reached != target.address) & placement.trusted[branches.section]
+    columns = (branches.section, branches.position, source.address, target.address, reached)
+    for section, position, address, wanted, found in np.array(columns)[:, is_stale].T.tolist():
+        message = (
+            f"this branch has no relocation, so it reaches {hex_address(found)}, not {hex_address(wanted)}"
+        )
+        finding = objects.finding("wrong-target", section, position - int(objects.bases[section]), message)
+        yield finding._replace(address=address % (1 << 64))
 
 
 def _symbol_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:

@@ -15,9 +15,10 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.sites import Sites, fixed_bits
+from larch_relax.inspect.linked.masks import fixed_bits
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.sites import Sites
 
 MAX_READINGS = 16
 MAX_STARTS = 1024
@@ -211,26 +212,30 @@ class _Stretch:
         return [present, needed]
 
     def _sequence_sizes(self, site: _Site, index: int, strict: bool) -> Sequence[int]:
-        """Longest first, but a NOP at the end is more likely to be what follows."""
+        """The likeliest first: the longest in which each instruction builds on the one before."""
         count = min(site.end - site.start, self.high - index) // 4
         if not strict:
             return range(4 * count, -1, -4)
-        sizes, ending_in_nop = [0], []
-        started = False
+        likely, unlikely = [0], []
+        started = restarted = False
         for kept, word in enumerate(struct.unpack_from(f"<{count}I", self.found, index), start=1):
             if word == NOP:
-                ending_in_nop.append(4 * kept)
+                unlikely.append(4 * kept)
                 continue
-            is_branch = word >> 27 == op.B.bits >> 27
-            if not (site.calls if is_branch else site.registers >> op.rd(word) & 1):
+            is_branch, is_fresh = word >> 27 == op.B.bits >> 27, _starts_afresh(word)
+            is_related = site.calls if is_branch else site.registers >> op.rd(word) & 1
+            if not is_related or (site.opens and not started and not is_fresh):
                 break
-            if started == _starts_afresh(word) and (started or site.opens):
-                break
+            # A linker that cannot delete may leave dead instructions in front of the live ones.
+            restarted |= started and is_fresh
             started = True
-            sizes.insert(0, 4 * kept)
-            if is_branch or op.JIRL.matches(word):
+            if restarted:
+                unlikely.append(4 * kept)
+            else:
+                likely.append(4 * kept)
+            if op.is_jump(word):
                 break
-        return sizes + ending_in_nop
+        return likely[::-1] + unlikely
 
     def _recover(
         self, readings: list[_Trail], site: _Site, run_end: int

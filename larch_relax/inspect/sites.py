@@ -1,20 +1,14 @@
-"""What a linker may change in an object: the bits that relocations fill in, and the sites that may shrink."""
+"""The places in objects at which a linker may delete bytes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from larch_relax.arch import fields
-from larch_relax.arch import relocations as r
-from larch_relax.arch.relocations import Target, Use
-from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Bytes, Column, Mask, Table, run_positions
+from larch_relax.arch.relocations import Target
+from larch_relax.elf.tables import Column, Mask, Table
 from larch_relax.inspect import instructions as op
-from larch_relax.inspect.objects import Objects, per_type
+from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import Part, part_of, same_sequence, target_of
-from larch_relax.relax.patching import read_words, write_words
-
-is_branch = per_type(lambda row: row.field in (fields.OFFS16, fields.OFFS21, fields.OFFS26))
 
 
 @dataclass(frozen=True)
@@ -32,6 +26,11 @@ class Sites(Table):
     registers: Column
     opens: Column
     calls: Column
+
+    def between(self, starts: Column, ends: Column) -> Mask:
+        """Whether a site lies, at least in part, between each two positions. They may be in either order."""
+        low, high = np.minimum(starts, ends), np.maximum(starts, ends)
+        return (np.searchsorted(self.start, high) > np.searchsorted(self.end, low, "right")) & (low < high)
 
 
 def find_sites(objects: Objects) -> Sites:
@@ -70,28 +69,3 @@ def _ends_inside(objects: Objects, rows: Column, ends: Column) -> Mask:
     section = objects.relocations.section[rows]
     is_inside: Mask = ends <= objects.bases[section] + objects.sections.size[section]
     return is_inside
-
-
-def calls_nothing(objects: Objects, rows: Column) -> Mask:
-    """Which rows may be for a weak symbol that nothing defines. A linker may rewrite such a branch."""
-    symbol = objects.relocations.symbol[rows]
-    return (objects.symbols.binding[symbol] == elf.STB_WEAK) & (objects.symbols.section[symbol] == 0)
-
-
-def fixed_bits(objects: Objects) -> Bytes:
-    """A mask over the objects' data, of the bits that must come through a link unchanged."""
-    relocations = objects.relocations
-    mask = np.full(len(objects.data), 0xFF, np.uint8)
-    present = np.flatnonzero(np.bincount(np.minimum(relocations.type, max(r.BY_NUMBER) + 1)))
-    for row in filter(None, map(r.BY_NUMBER.get, present.tolist())):
-        rows = np.flatnonzero(relocations.type == row.number)
-        positions, field = relocations.position[rows], row.field
-        if part_of(np.array([row.number]))[0] or row.use is Use.STACK:
-            # These instructions are run instead, since a linker may put others in their place.
-            write_words(mask, positions, 0 * positions, max(field.size, 4))
-        elif field is fields.ULEB128:
-            mask[run_positions(positions, relocations.width[rows])] &= 0x80
-        elif field.size:
-            kept = field.insert(read_words(mask, positions, field.size), 0 * positions)
-            write_words(mask, positions, kept * ~calls_nothing(objects, rows), field.size)
-    return mask

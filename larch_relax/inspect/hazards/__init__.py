@@ -1,0 +1,1 @@
+"""What in an object can go wrong when it is relaxed. `scan.py` lists the checks."""

@@ -1,0 +1,76 @@
+"""References that go stale when bytes are deleted."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.relocations import Target
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import is_any
+from larch_relax.inspect.branches import fixed_branches, is_branch
+from larch_relax.inspect.findings import Finding
+from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.sequences import closed_pairs, part_of, target_of
+from larch_relax.inspect.sites import Sites
+
+
+def fixed_distances(objects: Objects, sites: Sites) -> Iterator[Finding]:
+    yield from _stale_addends(objects, sites)
+    yield from unrelocated_branches(objects, sites)
+
+
+def _stale_addends(objects: Objects, sites: Sites) -> Iterator[Finding]:
+    """Other addends are left alone: those of LLVM's jump tables are no place in the code."""
+    relocations, symbols = objects.relocations, objects.symbols
+    rows = np.flatnonzero((relocations.addend != 0) & (relocations.type != r.ALIGN.number))
+    symbol = relocations.symbol[rows]
+    means_a_place = (symbols.type[symbol] == elf.STT_SECTION) | (
+        target_of(relocations.type[rows]) == Target.CALL
+    )
+    section = np.maximum(symbols.section[symbol], 0)
+    start, size = symbols.value[symbol], objects.sections.size[section] * objects.has_bytes[section]
+    ends = (
+        objects.bases[section] + np.clip(offset, 0, size)
+        for offset in (start, start + relocations.addend[rows])
+    )
+    for row in rows[means_a_place & sites.between(*ends)].tolist():
+        name = objects.symbol_name(relocations.symbol[row], relocations.addend[row])
+        message = f"{name} counts bytes that may be deleted, and other linkers do not adjust it; use a label"
+        yield objects.finding_at("stale-addend", row, message)
+
+
+def unrelocated_branches(objects: Objects, sites: Sites) -> Iterator[Finding]:
+    branches = fixed_branches(objects, sites)
+    base = objects.bases[branches.section]
+    for section, offset, target in np.array(
+        (branches.section, branches.position - base, branches.target - base)
+    ).T.tolist():
+        message = f"this branch to {target:#x} has no relocation, but bytes on the way may be deleted"
+        yield objects.finding("fixed-branch", section, offset, message)
+
+
+def targets_inside_sites(objects: Objects, sites: Sites) -> Iterator[Finding]:
+    """A jump to the second instruction of a pair that may become one."""
+    relocations = objects.relocations
+    parts = np.flatnonzero(part_of(relocations.type))
+    marked = parts[objects.marked(parts)]
+    seconds = relocations.position[marked[closed_pairs(objects, marked)]]
+    middles = np.concatenate((seconds, sites.start[sites.calls > 0] + 4))
+    rows = np.flatnonzero(is_branch(relocations.type) & (objects.symbols.section[relocations.symbol] > 0))
+    position, beyond = objects.target_places(rows)
+    for row in rows[np.isin(position + beyond, middles)].tolist():
+        name = objects.symbol_name(relocations.symbol[row], relocations.addend[row])
+        yield objects.finding_at(
+            "split-pair", row, f"{name} is the second half of a marked pair, which may go"
+        )
+
+
+def slot_addends(objects: Objects) -> Iterator[Finding]:
+    relocations = objects.relocations
+    rows = np.flatnonzero(relocations.addend)
+    for row in rows[
+        is_any(target_of(relocations.type[rows]), Target.GOT, Target.IE, Target.GD, Target.DESC)
+    ].tolist():
+        message = f"linkers disagree on what the addend of {r.type_name(relocations.type[row])} means; add it afterwards"
+        yield objects.finding_at("got-addend", row, message)

@@ -1,0 +1,1 @@
+"""Deleting the NOPs that alignment does not need, from object to object."""

@@ -1,0 +1,105 @@
+"""Deciding what settling changes."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import Bytes, Column, Mask, is_any
+from larch_relax.errors import Diagnostic, LarchError
+from larch_relax.inspect.alignment import plan_sections
+from larch_relax.inspect.findings import Finding
+from larch_relax.inspect.hazards.padding import faulty_padding
+from larch_relax.inspect.hazards.tables import overlaps, unreadable_rows
+from larch_relax.inspect.hazards.targets import unrelocated_branches
+from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.sites import Sites
+from larch_relax.relax.offsets import OffsetMap
+from larch_relax.settler.constants import resolve_constants
+
+MAX_ERRORS = 20
+
+
+class Settlement(NamedTuple):
+    """The new values of the columns of `Objects`, in the same rows."""
+
+    data: Bytes
+    bases: Column
+    sizes: Column
+    aligns: Column
+    symbol_values: Column
+    symbol_sizes: Column
+    offsets: Column
+    addends: Column
+    is_kept: Mask
+
+
+def settle_objects(objects: Objects) -> Settlement:
+    _refuse(objects, list(chain(unreadable_rows(objects), faulty_padding(objects), overlaps(objects))))
+    cuts = _plan_cuts(objects)
+    sections, symbols, relocations = objects.sections, objects.symbols, objects.relocations
+    bases = cuts.moved(objects.bases)
+
+    def moved(section: Column, offset: Column) -> Column:
+        """An offset past either end of its section stays as far from that end."""
+        inside = np.clip(offset, 0, (sections.size * objects.has_bytes)[section])
+        return cuts.moved(objects.bases[section] + inside) - bases[section] + (offset - inside)
+
+    home = np.maximum(symbols.section, 0)
+    values = moved(home, symbols.value)
+    sizes = symbols.size.copy()
+    sized = np.flatnonzero(sizes)
+    sizes[sized] = moved(home[sized], symbols.value[sized] + sizes[sized]) - values[sized]
+
+    # The addend of a section symbol picks a byte of the section. Any other addend is a fixed distance.
+    addends = relocations.addend.copy()
+    picks = np.flatnonzero((symbols.type == elf.STT_SECTION)[relocations.symbol] & (addends != 0))
+    symbol = relocations.symbol[picks]
+    addends[picks] = moved(home[symbol], symbols.value[symbol] + addends[picks]) - values[symbol]
+
+    data = cuts.apply(objects.data)
+    positions = cuts.moved(relocations.position)
+    is_resolved = resolve_constants(
+        objects, data, positions, (bases[home] + values)[relocations.symbol] + addends
+    )
+    is_kept = ~is_resolved & ~is_any(relocations.type, r.ALIGN.number, r.RELAX.number)
+
+    aligns = sections.align.copy()
+    rows, alignments = objects.aligns
+    np.maximum.at(aligns, relocations.section[rows], alignments.boundary)
+    section_sizes = moved(np.arange(len(sections)), sections.size)
+    offsets = positions - bases[relocations.section]
+    return Settlement(data, bases, section_sizes, aligns, values, sizes, offsets, addends, is_kept)
+
+
+def _plan_cuts(objects: Objects) -> OffsetMap:
+    """The first NOPs go, so that those that stay end on the boundary even behind an odd number of bytes."""
+    rows, alignments = objects.aligns
+    aligns = objects.relocations.take(rows)
+    _, needed = plan_sections(aligns.section, aligns.offset, alignments)
+    spare = alignments.boundary - 4 - needed
+    message = (
+        "the boundary is {} bytes away, more than the padding reserves; the code before it has an odd size"
+    )
+    short = np.array((rows, needed))[:, spare < 0].T.tolist()
+    _refuse(
+        objects, [objects.finding_at("align-misplaced", row, message.format(count)) for row, count in short]
+    )
+    zeros = np.zeros_like(spare)
+    deletions = Sites(aligns.position, aligns.position + spare, zeros, zeros, zeros, zeros, zeros).take(
+        spare > 0
+    )
+    _refuse(objects, list(unrelocated_branches(objects, deletions)))
+    return OffsetMap(aligns.position, spare)
+
+
+def _refuse(objects: Objects, findings: list[Finding]) -> None:
+    if findings:
+        diagnostics = [Diagnostic(finding.place, finding.message) for finding in objects.in_order(findings)]
+        if len(diagnostics) > MAX_ERRORS:
+            diagnostics[MAX_ERRORS:] = [
+                Diagnostic("", f"and {len(diagnostics) - MAX_ERRORS} more; `check` lists them")
+            ]
+        raise LarchError(diagnostics)

@@ -1,6 +1,6 @@
 """The operators, on 64-bit numbers that wrap.
 
-GNU as has two grammars: its own for directives, and C's for the operands of instructions.
+GNU as has two grammars: its own for directives, and nearly C's for the operands of instructions.
 """
 
 from typing import Final
@@ -30,7 +30,7 @@ DIRECTIVES: Final = Grammar(
     truth=-1,
 )
 OPERANDS: Final = Grammar(
-    ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %"], {}, truth=1
+    ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "+ -", "<< >>", "* / %"], {}, truth=1
 )
 COMPARISONS: Final = frozenset(("==", "!=", "<", "<=", ">", ">="))
 

@@ -77,7 +77,7 @@ class Conditions:
 
     def _is_defined(self) -> bool:
         name = self.scanner.name()
-        symbol = self.expressions.unit.symbols.by_name.get(name)
+        symbol = self.expressions.unit.symbols.find(name)
         return name in self.expressions.lazy or (symbol is not None and symbol.is_defined())
 
     def _is_blank(self) -> bool:

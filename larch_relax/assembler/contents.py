@@ -63,29 +63,30 @@ class Contents:
                 fixup.offset = part.address(fixup.offset) + (4 if fixup.kind is kinds.FAR_JUMP else 0)
             fixups += part.fixups
             part.fixups = []
-            for gap in part.gaps:
-                fixup_of_gap = self._fixup_of(gap, section, gap.position + gap.shift + PLACEHOLDER - gap.size)
-                if fixup_of_gap is not None:
-                    fixups.append(fixup_of_gap)
+            if section.is_code:
+                fixups += [
+                    self._alignment(gap, section)
+                    for gap in part.gaps
+                    if isinstance(gap, Align) and gap.relaxed
+                ]
         fixups += self._explicit.get(section, [])
-        fixups.sort(key=attrgetter("offset"))
+        if section.is_code or section in self._explicit:
+            fixups.sort(key=attrgetter("offset"))
         if section.is_code:
             fixups = _joined_with_marks(fixups) if section in self._explicit else fixups
             fixups = drop_frozen_marks(section, fixups) if section.frozen else fixups
             section.shrinks = _shrink_points(fixups)
         return fixups
 
-    def _fixup_of(self, gap: Gap, section: Section, address: int) -> Fixup | None:
-        if isinstance(gap, Leb):
-            return Fixup(address, kinds.leb(gap.size, gap.signed), gap.value, gap.location, False)
-        if not isinstance(gap, Align) or not gap.relaxed:
-            return None
+    def _alignment(self, gap: Align, section: Section) -> Fixup:
         reserved = gap.boundary - 4
         limit = gap.limit if gap.limit < reserved else 0
         value = Value(None, None, reserved)
         if limit or self.always_packed:
             value = Value(self._align_symbol(section), None, Alignment(gap.boundary, limit, True).addend)
-        return Fixup(address + gap.size - reserved, kinds.ALIGN, value, gap.location, False)
+        return Fixup(
+            gap.position + PLACEHOLDER + gap.shift - reserved, kinds.ALIGN, value, gap.location, False
+        )
 
     def _align_symbol(self, section: Section) -> Symbol:
         """Each section has its own, so that discarding another section cannot break it."""

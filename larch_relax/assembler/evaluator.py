@@ -2,7 +2,8 @@
 
 from larch_relax.assembler.arithmetic import COMPARISONS, calculate, wrap
 from larch_relax.assembler.model import Formula, Symbol, Value, number
-from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.symbols import describe
 
 
 class NotConstant(Problem):
@@ -27,12 +28,6 @@ def in_one_section(one: Symbol | None, other: Symbol | None) -> bool:
     if one is None or other is None or one.part is None or other.part is None:
         return False
     return one.part.section is other.part.section
-
-
-def describe(symbol: Symbol) -> str:
-    if symbol.name.startswith(".L") and "^" in symbol.name:
-        return quoted(symbol.name[2:].partition("^")[0] + ("b" if symbol.part else "f"))
-    return quoted(symbol.name or ".")
 
 
 class Evaluator:
@@ -137,7 +132,14 @@ class Evaluator:
             if operator in ("==", "!=") and self._are_unlike(difference):
                 return number(operator == "!=")
             return number(calculate(operator, self._number(difference), 0))
-        return number(calculate(operator, self._number(left), self._number(right)))
+        operands = self._number(left), self._number(right)
+        try:
+            return number(calculate(operator, *operands))
+        except Problem:
+            # While layout only looks for what to freeze, its distances are not yet the real ones.
+            if self.freezing and not self.parsing:
+                return number(0)
+            raise
 
     def _are_unlike(self, difference: Value) -> bool:
         """Two names for registers, as macros compare them, or for places in different sections."""

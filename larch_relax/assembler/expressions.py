@@ -150,17 +150,17 @@ class Expressions:
         return self._unary(code, value)
 
     def _unary(self, code: int, value: Value) -> Value:
-        if code == ord("-"):
-            return Value(value.minus, value.plus, -value.addend)
-        if code == ord("~"):
-            return Value(value.minus, value.plus, ~value.addend)
+        if code == ord("-") or code == ord("~"):
+            negated = -value.addend - (code == ord("~"))
+            # Only .octa has a use for a number of more than 64 bits.
+            return Value(value.minus, value.plus, negated if value.addend >> 64 > 0 else wrap(negated))
         return self.combine("==", value, ZERO) if code == ord("!") else value
 
     def _literal(self, word: str) -> Value:
         if word.isdecimal() and word.isascii() and len(word) < 19 and (len(word) == 1 or word[0] != "0"):
             return number(int(word))
         if word.endswith(("b", "f")) and word[:-1].isdecimal():
-            return self._symbol(self.unit.symbols.numeric_name(word[:-1], int(word.endswith("f"))))
+            return self._symbol(self.unit.symbols.numeric_name(word[:-1], word.endswith("f")))
         # C's suffixes come with the constants of shared headers.
         digits = word.rstrip("uUlL")
         try:

@@ -19,6 +19,10 @@ DATA: Final = {
 }
 """Any expression, by its size. It ends as a number, or as one of the kinds below."""
 
+ULEB: Final = FixupKind(NO_TYPE, size=1)
+SLEB: Final = FixupKind(NO_TYPE, size=1)
+"""The least size: that of the gap is the real one."""
+
 DIFFERENCE: Final = {
     add.field.size: FixupKind(add.number, minus_type=subtract.number)
     for add, subtract in (
@@ -45,13 +49,6 @@ def relocation(type: int) -> FixupKind:
 def in_operand(field: Operand) -> FixupKind:
     """A branch target, or an immediate that is not known yet."""
     return FixupKind(field.branch_type or NO_TYPE, operand=field)
-
-
-@cache
-def leb(size: int, signed: bool) -> FixupKind:
-    kind = FixupKind(NO_TYPE, size=size)
-    kind.is_leb, kind.is_signed = True, signed
-    return kind
 
 
 def field_size(kind: FixupKind) -> int:

@@ -5,7 +5,7 @@ from typing import Final
 from larch_relax.arch.align import NOP_BYTES
 from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import leb_size
-from larch_relax.assembler.evaluator import Evaluator, NotConstant, describe, in_one_section
+from larch_relax.assembler.evaluator import Evaluator, NotConstant, in_one_section
 from larch_relax.assembler.freeze import freeze_alignments, freeze_span, labels_by_section
 from larch_relax.assembler.model import (
     PLACEHOLDER,
@@ -22,6 +22,7 @@ from larch_relax.assembler.model import (
     Value,
 )
 from larch_relax.assembler.problems import MAX_LAYOUT_PASSES, MAX_OUTPUT, MAX_RESERVED, Problem, quoted
+from larch_relax.assembler.symbols import describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 
@@ -53,7 +54,7 @@ def aim(gap: Org, evaluator: Evaluator) -> None:
 
 def branch_distance(fixup: Fixup, section: Section, address: int, evaluator: Evaluator) -> int | None:
     """To the target, if that is in the same section and no other definition can replace it."""
-    target = evaluator.resolve(fixup.value())
+    target = evaluator.resolve(fixup)
     label = target.plus
     if label is None or target.minus is not None or label.part is None or label.part.section is not section:
         return None
@@ -94,7 +95,7 @@ class _Layout:
         for span in self.unit.spans:
             freeze_span(span)
         for _, fixup in self.unit.explicit:
-            self._probe(fixup.value(), True, False)
+            self._probe(fixup, True, False)
         for section in self.sections:
             # Debug data writes `label - 1` for a place inside an instruction, and must not change the code.
             is_loaded = section.flags & elf.SHF_ALLOC != 0
@@ -104,9 +105,9 @@ class _Layout:
                         fixup.minus is not None or _has_formula(fixup.plus)
                     )
                     if needs_number or (is_loaded and (fixup.addend != 0 or _has_formula(fixup.plus))):
-                        self._probe(fixup.value(), needs_number, is_loaded)
+                        self._probe(fixup, needs_number, is_loaded)
                 self._measure_gaps(part)
-        labels = labels_by_section(self.unit.symbols.by_name.values(), self.code)
+        labels = labels_by_section(self.unit.symbols.named, self.code)
         for section in self.code:
             freeze_alignments(section, labels.get(section, []))
         evaluator.freezing = False
@@ -166,9 +167,9 @@ class _Layout:
     def _measure_gap(self, gap: Gap) -> None:
         evaluator = self.evaluator
         if isinstance(gap, Leb):
-            value = evaluator.resolve(gap.value)
+            value, signed = evaluator.resolve(gap.fixup), gap.fixup.kind is kinds.SLEB
             # Sizes only grow, so that two numbers cannot take turns for ever.
-            gap.size = max(gap.size, leb_size(evaluator.leb_number(value, gap.signed), gap.signed))
+            gap.size = max(gap.size, leb_size(evaluator.leb_number(value, signed), signed))
         elif isinstance(gap, Fill):
             size = evaluator.constant(gap.count) * len(gap.pattern)
             gap.size = min(max(size, 0), MAX_RESERVED)

@@ -132,28 +132,21 @@ class FixupKind:
         self.minus_type = minus_type
         """The relocation to emit for `minus`, where a difference is allowed."""
         self.is_thread_local = False
-        self.is_leb = False
-        self.is_signed = False
         self.takes_difference = 0 < size <= 8 or minus_type != 0
         self.operand = operand
         """Where the value goes in an instruction if it needs no relocation."""
 
 
-class Fixup:
+class Fixup(Value):
     """A value to fill in. `offset` is a position at first, and an address after layout."""
 
     def __init__(self, offset: int, kind: FixupKind, value: Value, location: int, marked: bool) -> None:
+        super().__init__(value.plus, value.minus, value.addend)
         self.offset = offset
         self.kind = kind
-        self.plus = value.plus
-        self.minus = value.minus
-        self.addend = value.addend
         self.location = location
         self.marked = marked
         """R_LARCH_RELAX follows its relocation."""
-
-    def value(self) -> Value:
-        return Value(self.plus, self.minus, self.addend)
 
 
 class Gap:
@@ -204,10 +197,11 @@ class Org(Gap):
 
 
 class Leb(Gap):
-    def __init__(self, value: Value, signed: bool, location: int) -> None:
-        super().__init__(1, location)
-        self.value = value
-        self.signed = signed
+    """Room for the number of a fixup."""
+
+    def __init__(self, fixup: Fixup) -> None:
+        super().__init__(1, fixup.location)
+        self.fixup = fixup
 
 
 class FarBranch(Gap):
@@ -296,6 +290,9 @@ class Section:
         """Stretches, by rank, whose length the source depends on."""
         self.shrinks: list[int] = []
         """After layout: the addresses at which a linker may delete bytes."""
+        self.contents = b""
+        self.relocations: list[Fixup] = []
+        """At the end: the fixups that are left to the linker."""
         self._shrinks_before = 0
         self.symbol = Symbol("")
         self.symbol.place(self.part(0), 0)

@@ -7,7 +7,7 @@ from librt.strings import BytesWriter
 from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import encode, write_word
 from larch_relax.assembler.evaluator import Evaluator
-from larch_relax.assembler.model import Fixup, Section, Symbol, Value
+from larch_relax.assembler.model import Section, Symbol, Value
 from larch_relax.assembler.options import ABI_FLAGS, Options
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.symtab import SymbolWriter
@@ -18,13 +18,6 @@ from larch_relax.elf.layouts import layouts_for
 from larch_relax.files import Buffer
 
 _COMPRESSION_METHODS: Final = {"zlib": 1, "zstd": 2}
-
-
-class Finished:
-    def __init__(self, section: Section, data: bytes, relocations: list[Fixup]) -> None:
-        self.section = section
-        self.data = data
-        self.relocations = relocations
 
 
 class ObjectWriter:
@@ -38,43 +31,46 @@ class ObjectWriter:
         self.symbol_shift: int = self.layouts.symbol_shift
         self.symtab_index = 0
 
-    def write(self, sections: list[Finished]) -> list[Buffer]:
-        groups: dict[str, list[Finished]] = {}
-        for finished in sections:
-            if finished.section.group:
-                groups.setdefault(finished.section.group, []).append(finished)
+    def write(self) -> list[Buffer]:
+        sections = list(self.unit.sections.values())
+        groups: dict[str, list[Section]] = {}
+        for section in sections:
+            if section.group:
+                groups.setdefault(section.group, []).append(section)
         # A group comes before its members, and a section's relocations right behind it.
         index = len(groups) + 1
-        for finished in sections:
-            finished.section.index = index
-            index += 2 if finished.relocations else 1
+        for section in sections:
+            section.index = index
+            index += 2 if section.relocations else 1
         self.symtab_index = index
-        signatures = [self._signature(name, members[0].section) for name, members in groups.items()]
+        signatures = [self._signature(name, index) for index, name in enumerate(groups, start=1)]
         self.symbols.write()
 
         written = [self._group(*pair) for pair in zip(signatures, groups.values(), strict=True)]
-        for finished in sections:
-            written.append(self._section(finished))
-            if finished.relocations:
-                written.append(self._relocations(finished))
+        for section in sections:
+            written.append(self._section(section))
+            if section.relocations:
+                written.append(self._relocations(section))
         is_gnu = self.symbols.needs_gnu_abi or any(section.flags & elf.SHF_GNU_RETAIN for section in written)
         header = writer.FileHeader(ABI_FLAGS[self.options.abi], os_abi=elf.ELFOSABI_GNU if is_gnu else 0)
         return writer.write_elf(self.layouts, header, written + self._symbol_sections())
 
-    def _signature(self, name: str, first: Section) -> Symbol:
-        symbol = self.unit.symbols.by_name.get(name)
+    def _signature(self, name: str, group_index: int) -> Symbol:
+        """A name that is no symbol otherwise becomes a label in the group's own section."""
+        symbol = self.unit.symbols.find(name)
         if symbol is None or symbol.formula is not None or not (symbol.is_defined() or symbol.used):
-            symbol = Symbol(name)
-            symbol.place(first.part(0), 0)
+            group, symbol = Section(".group", elf.SHT_GROUP, 0, 0), Symbol(name)
+            group.index = group_index
+            symbol.place(group.part(0), 0)
         return self.symbols.keep(symbol)
 
-    def _group(self, signature: Symbol, members: list[Finished]) -> writer.Section:
+    def _group(self, signature: Symbol, members: list[Section]) -> writer.Section:
         out = BytesWriter()
-        write_word(out, elf.GRP_COMDAT if any(member.section.comdat for member in members) else 0, 4)
+        write_word(out, elf.GRP_COMDAT if any(member.comdat for member in members) else 0, 4)
         for member in members:
-            write_word(out, member.section.index, 4)
+            write_word(out, member.index, 4)
             if member.relocations:
-                write_word(out, member.section.index + 1, 4)
+                write_word(out, member.index + 1, 4)
         return writer.Section(
             b".group",
             elf.SHT_GROUP,
@@ -85,8 +81,8 @@ class ObjectWriter:
             entry_size=4,
         )
 
-    def _section(self, finished: Finished) -> writer.Section:
-        section, data = finished.section, finished.data
+    def _section(self, section: Section) -> writer.Section:
+        data = section.contents
         flags, alignment = section.flags, max(section.alignment, 4 if section.is_code and data else 1)
         method = self.options.compress_debug_sections
         if method != "none" and section.name.startswith(".debug_") and not flags & elf.SHF_ALLOC:
@@ -132,9 +128,9 @@ class ObjectWriter:
             self.unit.reader.report.error(section.location, problem)
             return 0
 
-    def _relocations(self, finished: Finished) -> writer.Section:
-        out, section = BytesWriter(), finished.section
-        for fixup in finished.relocations:
+    def _relocations(self, section: Section) -> writer.Section:
+        out = BytesWriter()
+        for fixup in section.relocations:
             self._write_relocation(out, fixup.offset, fixup.kind.type, fixup.plus, fixup.addend)
             if fixup.minus is not None:
                 self._write_relocation(out, fixup.offset, fixup.kind.minus_type, fixup.minus, 0)

@@ -5,7 +5,7 @@ from larch_relax.assembler.dwarf.frames import write_frames
 from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.layout import lay_out
 from larch_relax.assembler.model import ZERO, Formula, number
-from larch_relax.assembler.objectfile import Finished, ObjectWriter
+from larch_relax.assembler.objectfile import ObjectWriter
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.parser import Parser
 from larch_relax.assembler.problems import Problem
@@ -43,14 +43,12 @@ def assemble_files(files: list[SourceFile], options: Options) -> Assembly:
 
     symbols = SymbolWriter(unit, evaluator, options.keep_locals)
     relocator = Relocator(evaluator, symbols, report)
-    finished: list[Finished] = []
     for section in unit.sections.values():
         data = contents.data(section)
-        relocations = relocator.apply(
-            section, data, code_fixups.pop(section) if section.is_code else contents.fixups(section)
-        )
-        finished.append(Finished(section, data.getvalue(), relocations))
-    chunks = ObjectWriter(unit, evaluator, symbols, options).write(finished)
+        fixups = code_fixups.pop(section) if section.is_code else contents.fixups(section)
+        section.relocations = relocator.apply(section, data, fixups)
+        section.contents = data.getvalue()
+    chunks = ObjectWriter(unit, evaluator, symbols, options).write()
     report.stop_on_errors()
     return Assembly(chunks, report.diagnostics(), list(sources.included))
 

@@ -9,8 +9,8 @@ MAX_NESTING: Final = 256
 MAX_EXPRESSION_DEPTH: Final = 100
 MAX_EXPANSION: Final = 1 << 25
 """In statements, over all macros, repeats and includes."""
-MAX_EXPANDED_TEXT: Final = 1 << 24
-"""In characters, of one statement that a macro makes."""
+MAX_EXPANDED_TEXT: Final = 1 << 20
+"""In characters, that the arguments of one macro call come to."""
 MAX_ALIGN_POWER: Final = 30
 MAX_OUTPUT: Final = 1 << 30
 MAX_RESERVED: Final = 1 << 46
@@ -41,5 +41,5 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(typed[:40].lower(), spellings, n=1)
+    matches = get_close_matches(typed[:40].lower(), spellings, n=1, cutoff=0.7)
     return f"; did you mean '{spellings[matches[0]]}'?" if matches else ""

@@ -39,8 +39,8 @@ class Relocator:
 
     def _resolve(self, fixup: Fixup, section: Section, data: BytesWriter) -> bool:
         kind = fixup.kind
-        value = self.evaluator.resolve(fixup.value())
-        if kind.is_leb:
+        value = self.evaluator.resolve(fixup)
+        if kind is kinds.ULEB or kind is kinds.SLEB:
             return self._leb(fixup, value, data)
         if kind.size:
             return self._datum(fixup, value, section, data)
@@ -56,15 +56,20 @@ class Relocator:
         return self._keep(fixup, kind, value)
 
     def _leb(self, fixup: Fixup, value: Value, data: BytesWriter) -> bool:
-        number = self.evaluator.leb_number(value, fixup.kind.is_signed)
-        if not fixup.kind.is_signed and _is_variable(value):
+        """The gap left a zero of the right length."""
+        signed = fixup.kind is kinds.SLEB
+        number = self.evaluator.leb_number(value, signed)
+        if not signed and _is_variable(value):
             if number < 0:
                 raise Problem(f"an unsigned distance in relaxable code cannot be {number}")
             return self._keep(fixup, kinds.DIFFERENCE_ULEB, value)
-        if number < 0 and not fixup.kind.is_signed:
+        if number < 0 and not signed:
             number += 1 << 64
-        for index in range(fixup.kind.size):
-            _merge(data, fixup.offset + index, number >> 7 * index & 0x7F, 1)
+        offset, more = fixup.offset, True
+        while more:
+            more = data[offset] != 0
+            _merge(data, offset, number & 0x7F, 1)
+            offset, number = offset + 1, number >> 7
         return False
 
     def _datum(self, fixup: Fixup, value: Value, section: Section, data: BytesWriter) -> bool:
@@ -98,7 +103,7 @@ class Relocator:
         if distance is not None:
             if not operand.holds(distance):
                 raise Problem(
-                    f"the target is {distance} bytes away, not a multiple of 4 in {operand.low}..{operand.high}"
+                    f"the branch spans {distance} bytes, not a multiple of 4 in {operand.low}..{operand.high}"
                 )
             if (
                 _is_private(fixup.plus)

@@ -5,10 +5,11 @@ from typing import Final
 from librt.strings import BytesWriter, write_u16_le, write_u32_le
 
 from larch_relax.assembler.encoding import encode, fits, write_word
-from larch_relax.assembler.evaluator import Evaluator, describe, in_one_section
+from larch_relax.assembler.evaluator import Evaluator, in_one_section
 from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Section, Symbol, Traits, Value
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.unit import Unit, Version
+from larch_relax.assembler.symbols import Version, describe
+from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 
 _PLAIN: Final = Traits()
@@ -24,10 +25,9 @@ _SHF_TLS: Final[int] = elf.SHF_TLS
 def name_sections(unit: Unit) -> None:
     """A section's name stands for its start, unless a symbol has that name."""
     for section in unit.sections.values():
-        symbol = unit.symbols.by_name.get(section.name)
+        symbol = unit.symbols.find(section.name)
         if symbol is not None and not symbol.is_defined() and not symbol.is_exported():
             symbol.formula = Formula("", Value(section.symbol, None, 0), ZERO, section.location)
-            del unit.symbols.by_name[section.name]
             symbol.name = ""
 
 
@@ -44,7 +44,7 @@ class SymbolWriter:
         self.needs_gnu_abi = False
         self.first_global = 0
         self._count = 0
-        self._used: list[Symbol] = []
+        self._used_unnamed: list[Symbol] = []
         self._strongly_used: set[Symbol] = set()
         self._versioned: dict[Symbol, Symbol] = {}
         """Symbols that are left out, each with the versioned one that takes its references."""
@@ -93,7 +93,8 @@ class SymbolWriter:
     def keep(self, symbol: Symbol) -> Symbol:
         if not symbol.used:
             symbol.used = True
-            self._used.append(symbol)
+            if not self.unit.symbols.holds(symbol):
+                self._used_unnamed.append(symbol)
         return symbol
 
     def check_addend(self, addend: int) -> None:
@@ -106,13 +107,10 @@ class SymbolWriter:
         self._write_record(0, 0, 0, 0, 0, 0)
         for name in dict.fromkeys(self.unit.symbols.source_names):
             self._write_record(self._string(name), elf.STT_FILE, 0, _ABSOLUTE, 0, 0)
-        unused = [
-            symbol
-            for symbol in self.unit.symbols.by_name.values()
-            if not symbol.used and self._is_listed(symbol)
-        ]
+        named = self.unit.symbols.named
+        listed = [symbol for symbol in named if symbol.used or self._is_listed(symbol)]
         exported: list[Symbol] = []
-        for symbol in unused + self._used:
+        for symbol in listed + self._used_unnamed:
             if symbol.is_exported() or not symbol.is_defined():
                 exported.append(symbol)
             else:
@@ -124,13 +122,14 @@ class SymbolWriter:
     def _is_listed(self, symbol: Symbol) -> bool:
         """For a symbol that nothing refers to."""
         traits = symbol.traits
-        if traits is None:
-            return symbol.is_defined() and (self.keep_locals or not symbol.name.startswith(".L"))
-        if traits.weak_reference or symbol in self._versioned:
+        if traits is not None and (traits.weak_reference or symbol in self._versioned):
             return False
         if symbol.is_defined():
-            return symbol.is_exported() or self.keep_locals or not symbol.name.startswith(".L")
-        return traits.binding == elf.STB_GLOBAL or (traits.binding == UNDECLARED and traits.visibility != 0)
+            is_temporary = symbol.name.startswith(".L") and not self.keep_locals
+            return bool(symbol.name) and (symbol.is_exported() or not is_temporary)
+        return traits is not None and (
+            traits.binding == elf.STB_GLOBAL or (traits.binding == UNDECLARED and traits.visibility != 0)
+        )
 
     def _write_symbol(self, symbol: Symbol) -> None:
         part = symbol.part

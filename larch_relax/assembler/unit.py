@@ -2,9 +2,10 @@
 
 from typing import Final
 
-from larch_relax.assembler.model import Fixup, FixupKind, Formula, Section, Symbol, Value
-from larch_relax.assembler.problems import MAX_OUTPUT, FatalProblem, Problem, quoted
+from larch_relax.assembler.model import Fixup, FixupKind, Section, Symbol, Value
+from larch_relax.assembler.problems import MAX_OUTPUT, FatalProblem
 from larch_relax.assembler.reader import Reader
+from larch_relax.assembler.symbols import SymbolTable
 from larch_relax.elf import constants as elf
 
 _A, _W, _X, _T = elf.SHF_ALLOC, elf.SHF_WRITE, elf.SHF_EXECINSTR, elf.SHF_TLS
@@ -36,63 +37,6 @@ def conventional_kind(name: str) -> tuple[int, int]:
     """The type and flags that a section has by its name alone."""
     stem = "." + name[1:].partition(".")[0] if name.startswith(".") else ""
     return _WHOLE_NAMES.get(name) or _CONVENTIONS.get(stem) or (elf.SHT_PROGBITS, 0)
-
-
-class Version:
-    """One `.symver`."""
-
-    def __init__(self, symbol: Symbol, name: str, action: str, location: int) -> None:
-        self.symbol = symbol
-        self.name = name
-        self.action = action
-        self.location = location
-
-
-class SymbolTable:
-    def __init__(self) -> None:
-        self.by_name: dict[str, Symbol] = {}
-        self.with_formulas: list[Symbol] = []
-        """Every symbol whose value is not a plain number, with those that have no name or lost it."""
-        self.versions: list[Version] = []
-        self.source_names: list[str] = []
-        self._numeric_counts: dict[str, int] = {}
-
-    def get(self, name: str) -> Symbol:
-        symbol = self.by_name.get(name)
-        if symbol is None:
-            symbol = self.by_name[name] = Symbol(name)
-        return symbol
-
-    def to_define(self, name: str, redefinable: bool) -> Symbol:
-        """A redefinition makes a new symbol, so that earlier uses keep the old value."""
-        symbol = self.get(name)
-        if symbol.is_defined():
-            if not symbol.redefinable:
-                raise Problem(f"{quoted(name)} is already defined")
-            old, symbol = symbol, Symbol(name)
-            self.by_name[name] = symbol
-            symbol.traits, old.traits = old.traits, None
-        symbol.redefinable = redefinable
-        return symbol
-
-    def set_formula(self, symbol: Symbol, formula: Formula) -> None:
-        symbol.formula = formula
-        if not formula.final:
-            self.with_formulas.append(symbol)
-
-    def numeric_name(self, digits: str, step: int) -> str:
-        """The name of the last label `digits:` so far, or with a step of 1, of the next."""
-        digits = digits.lstrip("0") or "0"
-        count = self._numeric_counts.get(digits, 0) + step
-        if not count:
-            raise Problem(f"there is no label {digits}: before this line")
-        return f".L{digits}^{count}"
-
-    def count_numeric(self, digits: str) -> str:
-        name = self.numeric_name(digits, 1)
-        digits = digits.lstrip("0") or "0"
-        self._numeric_counts[digits] = self._numeric_counts.get(digits, 0) + 1
-        return name
 
 
 class Unit:

@@ -99,7 +99,8 @@ class Data:
             if value.is_constant():
                 write_leb(destination, value.addend, signed)
             else:
-                self.unit.part.add_gap(Leb(value, signed, self.unit.location()), False)
+                self.unit.add_fixup(kinds.SLEB if signed else kinds.ULEB, value)
+                self.unit.part.add_gap(Leb(self.unit.part.fixups[-1]), False)
             more = scanner.more()
         return self._result(out)
 

@@ -31,6 +31,16 @@ _TYPES: Final = {
     "init_array": elf.SHT_INIT_ARRAY,
     "fini_array": elf.SHT_FINI_ARRAY,
     "preinit_array": elf.SHT_PREINIT_ARRAY,
+    "llvm_odrtab": 0x6FFF4C00,
+    "llvm_linker_options": 0x6FFF4C01,
+    "llvm_dependent_libraries": 0x6FFF4C04,
+    "llvm_sympart": 0x6FFF4C05,
+    "llvm_call_graph_profile": 0x6FFF4C09,
+    "llvm_bb_addr_map": 0x6FFF4C0A,
+    "llvm_offloading": 0x6FFF4C0B,
+    "llvm_lto": 0x6FFF4C0C,
+    "llvm_jt_sizes": 0x6FFF4C0D,
+    "llvm_call_graph": 0x6FFF4C0F,
 }
 _ACCESS: Final = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS
 _ARRAYS: Final = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)

@@ -7,7 +7,7 @@ from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Symbol, Trait
 from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted, suggestion
 from larch_relax.assembler.scanner import END, QUOTE, is_digit
 from larch_relax.assembler.statements import Handler
-from larch_relax.assembler.unit import Version
+from larch_relax.assembler.symbols import Version
 from larch_relax.elf import constants as elf
 
 _TYPES: Final = {

@@ -34,6 +34,7 @@ DW_LANG_Mips_Assembler: Final = 0x8001
 DW_LNCT_path: Final = 0x01
 DW_LNCT_directory_index: Final = 0x02
 DW_LNCT_MD5: Final = 0x05
+DW_LNCT_LLVM_source: Final = 0x2001
 
 DW_LNE_end_sequence: Final = 0x01
 DW_LNE_set_address: Final = 0x02

@@ -50,16 +50,13 @@ def _output(unit: Unit, name: str, flags: int = 0, entry_size: int = 0) -> Outpu
 
 
 def _numbered_files(files: dict[int, LineFile], prefixes: Mapping[str, str]) -> list[LineFile]:
-    unnamed = LineFile("", "", b"")
+    unnamed = LineFile("", "")
     listed = [files.get(index, unnamed) for index in range(max(files, default=0) + 1)]
     first = files.get(0) or files.get(1) or unnamed
     if 0 not in files and first.folder:
-        first = LineFile("", f"{first.folder}/{first.name}", first.md5)
-    listed[0] = LineFile(first.folder or os.getcwd(), first.name, first.md5)
-    return [
-        LineFile(_remapped(file.folder, prefixes), _remapped(file.name, prefixes), file.md5)
-        for file in listed
-    ]
+        first = first.moved("", f"{first.folder}/{first.name}")
+    listed[0] = first.moved(first.folder or os.getcwd(), first.name)
+    return [file.moved(_remapped(file.folder, prefixes), _remapped(file.name, prefixes)) for file in listed]
 
 
 def _remapped(path: str, prefixes: Mapping[str, str]) -> str:
@@ -128,7 +125,7 @@ class _UnitWriter:
     def _functions(self, sections: set[Section]) -> list[tuple[Symbol, Value]]:
         """Each function's label and its size, where that is the distance to another label."""
         functions: list[tuple[Symbol, Value]] = []
-        for symbol in self.unit.symbols.by_name.values():
+        for symbol in self.unit.symbols.named:
             traits = symbol.traits
             is_listed = symbol.part is not None and symbol.part.section in sections
             if (

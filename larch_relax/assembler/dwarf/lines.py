@@ -6,7 +6,7 @@ from larch_relax.assembler import kinds
 from larch_relax.assembler.dwarf import codes, loc
 from larch_relax.assembler.dwarf.loc import LineFile, Row, Run
 from larch_relax.assembler.dwarf.output import Output
-from larch_relax.assembler.encoding import encode, leb_size
+from larch_relax.assembler.encoding import leb_size
 from larch_relax.assembler.model import Part, Section, Symbol, Value
 
 _LINE_BASE: Final = -5
@@ -24,56 +24,57 @@ def write_header(out: Output, strings: Output | None, version: int, files: list[
     length = out.open_length()
     out.data.write(b"\1\1\1" if version >= 4 else b"\1\1")
     out.data.write(bytes([_LINE_BASE & 0xFF, _LINE_RANGE, _FIRST_SPECIAL]) + _OPERAND_COUNTS)
-    folders = {files[0].folder: 0}
-    entries: list[tuple[str, int, bytes]] = []
-    for file in files:
-        folder, name = file.folder, file.name
-        if (not folder or name.startswith("/")) and "/" in name[1:-1]:
-            folder, _, name = name.rpartition("/")
-        entries.append((name, folders.setdefault(folder, len(folders)) if folder else 0, file.md5))
+    files = [_split(file) for file in files]
+    names = dict.fromkeys([files[0].folder, *[file.folder for file in files if file.folder]])
+    folders = {name: index for index, name in enumerate(names)}
     if strings is None:
-        _write_old_tables(out, list(folders), entries)
+        _write_old_tables(out, folders, files)
     else:
-        _write_tables(out, strings, list(folders), entries)
+        _write_tables(out, strings, folders, files)
     out.close_length(length)
 
 
-def _write_old_tables(out: Output, folders: list[str], entries: list[tuple[str, int, bytes]]) -> None:
-    out.data.write(b"".join([encode(folder) + b"\0" for folder in folders[1:]]) + b"\0")
-    for name, folder, _ in entries[1:]:
-        out.data.write(encode(name or "<unnamed>") + b"\0")
-        out.uleb(folder)
+def _split(file: LineFile) -> LineFile:
+    if file.folder or "/" not in file.name[1:-1]:
+        return file
+    folder, _, name = file.name.rpartition("/")
+    return file.moved(folder, name)
+
+
+def _write_old_tables(out: Output, folders: dict[str, int], files: list[LineFile]) -> None:
+    for folder in list(folders)[1:]:
+        out.string(folder)
+    out.byte(0)
+    for file in files[1:]:
+        out.string(file.name or "<unnamed>")
+        out.uleb(folders.get(file.folder, 0))
         out.data.write(b"\0\0")
     out.byte(0)
 
 
-def _write_tables(
-    out: Output, strings: Output, folders: list[str], entries: list[tuple[str, int, bytes]]
-) -> None:
+def _write_tables(out: Output, strings: Output, folders: dict[str, int], files: list[LineFile]) -> None:
     out.data.write(bytes([1, codes.DW_LNCT_path, codes.DW_FORM_line_strp]))
     out.uleb(len(folders))
-    for path in folders:
-        out.offset(strings.string(path))
-    has_md5 = all(md5 for name, _, md5 in entries if name)
-    out.data.write(
-        bytes(
-            [
-                2 + has_md5,
-                codes.DW_LNCT_path,
-                codes.DW_FORM_line_strp,
-                codes.DW_LNCT_directory_index,
-                codes.DW_FORM_udata,
-            ]
-        )
-    )
-    if has_md5:
-        out.data.write(bytes([codes.DW_LNCT_MD5, codes.DW_FORM_data16]))
-    out.uleb(len(entries))
-    for name, folder, md5 in entries:
-        out.offset(strings.string(name))
-        out.uleb(folder)
+    for folder in folders:
+        out.offset(strings.string(folder))
+    has_md5, has_text = all(file.md5 for file in files if file.name), any(file.text for file in files)
+    columns = [
+        codes.DW_LNCT_path,
+        codes.DW_FORM_line_strp,
+        codes.DW_LNCT_directory_index,
+        codes.DW_FORM_udata,
+    ]
+    columns += [codes.DW_LNCT_MD5, codes.DW_FORM_data16] if has_md5 else []
+    columns += [codes.DW_LNCT_LLVM_source, codes.DW_FORM_line_strp] if has_text else []
+    for number in (len(columns) // 2, *columns, len(files)):
+        out.uleb(number)
+    for file in files:
+        out.offset(strings.string(file.name))
+        out.uleb(folders.get(file.folder, 0))
         if has_md5:
-            out.data.write(md5 or bytes(16))
+            out.data.write(file.md5 or bytes(16))
+        if has_text:
+            out.offset(strings.string(file.text))
 
 
 class Sequence:
@@ -91,10 +92,10 @@ class Sequence:
 
     def write(self, runs: list[Run]) -> None:
         for run in runs:
+            run.settle_last_row()
             for row in run.rows:
-                position = row.position if row.flags & loc.FIXED else run.part.behind_alignments(row.position)
                 self._set_registers(row)
-                self._add_row(row.line - self.last.line, self._move(run.part, position, row.flags))
+                self._add_row(row.line - self.last.line, self._move(run.part, row.position, row.flags))
                 self.last = row
         part = self.section.last_part()
         self._advance(self._move(part, len(part.data), 0))

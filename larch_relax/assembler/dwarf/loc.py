@@ -24,10 +24,14 @@ _MAX_NUMBER: Final = 0xFFFFFFFF
 
 
 class LineFile:
-    def __init__(self, folder: str, name: str, md5: bytes) -> None:
+    def __init__(self, folder: str, name: str, md5: bytes = b"", text: str = "") -> None:
         self.folder = folder
         self.name = name
         self.md5 = md5
+        self.text = text
+
+    def moved(self, folder: str, name: str) -> "LineFile":
+        return LineFile(folder, name, self.md5, self.text)
 
 
 class Row:
@@ -50,6 +54,11 @@ class Run:
         self.view = 0
         """Of the last row: how many rows before it have the same address."""
 
+    def settle_last_row(self) -> None:
+        row = self.rows[-1]
+        if not row.flags & FIXED:
+            row.position = self.part.behind_alignments(row.position)
+
 
 class LineRows:
     def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit, automatic: bool) -> None:
@@ -70,25 +79,33 @@ class LineRows:
     def name_file(self) -> None:
         scanner = self.scanner
         if scanner.char == QUOTE:
-            self.unit.symbols.source_names.append(self._path())
+            self.unit.symbols.source_names.append(self._text())
             return
         index = self.expressions.ranged("a file's number", 0, MAX_FILE_NUMBER)
-        folder, name, md5 = "", self._path(), b""
-        if scanner.char == QUOTE:
-            folder, name = name, self._path()
-        if scanner.char != END:
-            if scanner.word() != "md5":
-                raise Problem("only 'md5' and a checksum can follow the name of a file")
-            md5 = (self.expressions.known(self.expressions.value()) % (1 << 128)).to_bytes(16, "big")
+        file = self._read_file()
         if self.automatic:
             self.automatic = False
             self.files.clear()
             self.runs.clear()
-        known = self.files.setdefault(index, LineFile(folder, name, md5))
-        if known.name != name:
+        known = self.files.setdefault(index, file)
+        if known.name != file.name:
             raise Problem(f"file number {index} already names {quoted(known.name)}")
 
-    def _path(self) -> str:
+    def _read_file(self) -> LineFile:
+        scanner, file = self.scanner, LineFile("", self._text())
+        if scanner.char == QUOTE:
+            file.folder, file.name = file.name, self._text()
+        while scanner.char != END:
+            word = scanner.word()
+            if word == "md5":
+                file.md5 = (self.expressions.known(self.expressions.value()) % (1 << 128)).to_bytes(16, "big")
+            elif word == "source":
+                file.text = self._text()
+            else:
+                raise Problem("only 'md5' or 'source' can follow the name of a file")
+        return file
+
+    def _text(self) -> str:
         return decode(self.scanner.string().partition(b"\0")[0])
 
     def _run(self) -> Run:
@@ -102,7 +119,7 @@ class LineRows:
         name, line = self.unit.reader.report.sources.origin(self.unit.location())
         if name not in self._numbers:
             self._numbers[name] = len(self._numbers) + 1
-            self.files[len(self._numbers)] = LineFile("", name, b"")
+            self.files[len(self._numbers)] = LineFile("", name)
         rows, file = self._run().rows, self._numbers[name]
         if not rows or rows[-1].line != line or rows[-1].file != file:
             rows.append(Row(len(self.unit.part.data), file, line, 0, IS_STATEMENT | FIXED, 0))
@@ -118,11 +135,9 @@ class LineRows:
             len(self.unit.part.data), file, line, column, last.flags & IS_STATEMENT, last.isa
         )
         run = self._run()
-        run.view = run.view + 1 if run.rows and _is_same_address(run.part, run.rows[-1].position) else 0
-        if run.rows and (
-            run.rows[-1].position == row.position or _only_gap_behind(run.part, run.rows[-1].position)
-        ):
-            run.rows[-1].flags |= FIXED
+        if run.rows:
+            run.settle_last_row()
+            run.view = run.view + 1 if _is_same_address(run.part, run.rows[-1].position) else 0
         run.rows.append(row)
         while scanner.char != END:
             self._read_keyword(scanner.word(), row, run)
@@ -161,13 +176,9 @@ class LineRows:
         self.unit.symbols.to_define(scanner.name(), True).formula = self._views[run.view]
 
 
-def _only_gap_behind(part: Part, position: int) -> bool:
-    return position + PLACEHOLDER == len(part.data) and bool(part.gaps) and part.gaps[-1].position == position
-
-
 def _is_same_address(part: Part, position: int) -> bool:
     """Whether nothing lies behind a position but, at most, an alignment that needs no padding."""
-    if _only_gap_behind(part, position):
+    if position + PLACEHOLDER == len(part.data) and part.gaps and part.gaps[-1].position == position:
         gap = part.gaps[-1]
         return isinstance(gap, Align) and not gap.relaxed and not gap.size
     return position == len(part.data)

@@ -1,0 +1,194 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from larch_relax import assemble
+from larch_relax.cli.main import main
+from tests.assembler.objects import Elf
+from tests.tools import FIXTURES, larch, need
+
+SOURCE = b"la.pcrel $a0, x\n.p2align 4\n.Lkept: .data\n.ifdef n\n.word n\n.endif\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CPP", raising=False)
+    (tmp_path / "a.s").write_bytes(SOURCE)
+    return tmp_path
+
+
+def invoke(line, status=0, **options):
+    result = CliRunner().invoke(main, ["assemble", *line.split()], catch_exceptions=False, **options)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("-mno-relax", {"relax": False}),
+        (
+            "-mno-relax -mrelax --traditional-format -W -mabi=lp64d -march=la664 -msimd=lasx -mfpu=64 -Iinc -I inc",
+            {},
+        ),
+        ("-mabi=ilp32s", {"abi": "ilp32s"}),
+        ("-march=la32v1.0", {"abi": "ilp32d", "machine": "la32"}),
+        ("--align-encoding=packed", {"align_encoding": "packed"}),
+        ("--defsym n=0x10", {"symbols": {"n": 16}}),
+        ("-defsym=n=-010", {"symbols": {"n": -8}}),
+        ("-g", {"debug": True}),
+        (
+            "--gdwarf-5 --debug-prefix-map /=/x/",
+            {"debug": True, "dwarf_version": 5, "debug_prefix_map": {"/": "/x/"}},
+        ),
+        ("-g --compress-debug-sections", {"debug": True, "compress_debug_sections": "zlib"}),
+        ("--noexecstack -L", {"executable_stack": False, "keep_locals": True}),
+    ],
+)
+def test_options_are_those_of_the_api(folder, flags, options):
+    invoke(f"{flags} a.s -o a.o")
+    assert (folder / "a.o").read_bytes() == assemble("a.s", **options)
+
+
+def test_stack_notes_and_local_labels(folder):
+    invoke("--execstack -L a.s -oa.o")
+    elf = Elf((folder / "a.o").read_bytes())
+    assert (elf.section(".note.GNU-stack")["sh_flags"], ".Lkept" in elf.symbols) == (4, True)
+
+
+@pytest.mark.parametrize("line", ["", "-", "--"])
+def test_standard_input(folder, line):
+    invoke(line, input=SOURCE)
+    assert (folder / "a.out").read_bytes() == assemble(SOURCE)
+
+
+def test_several_sources_are_read_as_one(folder):
+    (folder / "first.s").write_text("n = 7")
+    (folder / "arguments").write_text("first.s a.s -o 'the object'")
+    invoke("@arguments")
+    assert Elf((folder / "the object").read_bytes()).words(".data") == [7]
+
+
+@pytest.mark.parametrize("jobs", ["", "-j2"])
+def test_many_sources_at_once(folder, jobs):
+    (folder / "b.s").write_text("bad")
+    (folder / "c.s").write_text("nop")
+    result = invoke(f"{jobs} --out-dir out/deep a.s b.s c.s", 1)
+    assert result.stderr.startswith("b.s:1:1: error")
+    assert {path.name: path.read_bytes() for path in (folder / "out/deep").iterdir()} == {
+        "a.o": assemble("a.s"),
+        "c.o": assemble("c.s"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--fatal-warning", "did you mean '--fatal-warnings'?"),
+        ("-mabi=n64", "choose from"),
+        ("-mabi=lp64d -march=la32r", "the machine for lp64d"),
+        ("--defsym n", "expected NAME=NUMBER"),
+        ("--defsym =1", "expected a name"),
+        ("--debug-prefix-map x", "expected OLD=NEW"),
+        ("-j many", "expected a number"),
+        ("-mrelax=1", "takes no value"),
+        ("-o", "needs a value"),
+        ("--out-dir d -o a.o a.s", "cannot go with -o"),
+        ("--out-dir d a.s b/a.S", "would both make"),
+    ],
+)
+def test_wrong_usage(line, cause):
+    assert cause in invoke(line, 2).stderr
+
+
+def test_nothing_is_lost(folder):
+    (folder / "a.o").write_text("old")
+    (folder / "bad.s").write_text("bad")
+    (folder / "outer.s").write_text('.incbin "a.o"')
+    invoke("bad.s -o a.o", 1)
+    assert "would overwrite the input" in invoke("outer.s -o a.o", 1).stderr
+    assert "would overwrite the input" in invoke("a.s -o ./a.s", 1).stderr
+    assert "would overwrite a source" in invoke("outer.s -o a.s", 1).stderr
+    assert "cannot make the folder" in invoke("--out-dir a.o/d a.s", 1).stderr
+    assert ((folder / "a.o").read_text(), (folder / "a.s").read_bytes()) == ("old", SOURCE)
+
+
+def test_warnings_and_prints(folder):
+    (folder / "a.s").write_text('.warning "careful"\n.print "hello"')
+    result = invoke("a.s")
+    assert (result.stdout, result.stderr.splitlines()[0]) == ("hello\n", "a.s:1:1: warning: careful")
+    assert invoke("a.s -W --fatal-warnings").stderr == ""
+    assert "error: careful" in invoke("a.s --fatal-warnings", 1).stderr
+
+
+def test_what_build_systems_probe(folder):
+    first = invoke("--version").stdout.splitlines()[0]
+    assert first.startswith("GNU assembler (larch-relax") and first.endswith(" 2.44")
+    assert "--out-dir=DIR" in invoke("--help").stdout
+    assert not (folder / "a.out").exists()
+    assert invoke("-v", input="").stderr == first + "\n"
+    assert (folder / "a.out").exists()
+
+
+def test_a_make_rule(folder):
+    (folder / "b.s").write_text('.include "a.s"')
+    invoke("b.s -o b.o --MD b.d")
+    assert (folder / "b.d").read_text() == "b.o: b.s a.s\n"
+
+
+PREPROCESSED = """#include "values.h"
+#if defined __loongarch_lp64 && __loongarch_frlen == 64 && !defined __x86_64__ && !defined GONE
+.word FROM_HEADER, FROM_FLAG
+#endif
+# an ordinary comment
+"""
+
+
+def test_the_c_preprocessor(folder):
+    need("cpp")
+    (folder / "inc").mkdir()
+    (folder / "inc/values.h").write_text("#define FROM_HEADER 1\n")
+    (folder / "b.S").write_text(PREPROCESSED)
+    invoke("b.S -Iinc -DFROM_FLAG=2 -D GONE -UGONE")
+    assert Elf((folder / "a.out").read_bytes()).words() == [1, 2]
+    assert "values.h" in invoke("b.S", 1).stderr
+    (folder / "b.S").write_text("#define A\n#warning careful\n\nbad\n")
+    assert "b.S:4:1: error" in invoke("b.S", 1).stderr
+    (folder / "b.S").write_text("#define A\n#warning careful\n")
+    assert "careful" in invoke("b.S").stderr
+    invoke("b.S --fatal-warnings", 1)
+
+
+def test_without_a_preprocessor(folder, monkeypatch):
+    monkeypatch.setenv("CPP", "no-such-preprocessor -E")
+    (folder / "b.S").write_text("# plain\nnop\n")
+    invoke("b.S")
+    (folder / "b.S").write_text("#define A\n")
+    assert "needs the C preprocessor" in invoke("b.S", 1).stderr
+    monkeypatch.setenv("CPP", "'open")
+    assert "cannot split $CPP" in invoke("b.S", 1).stderr
+
+
+def test_the_same_bytes_under_any_hash_seed(folder):
+    for seed in "12":
+        larch(
+            "assemble",
+            "-g",
+            FIXTURES / "assembler/kernel.s",
+            "-o",
+            seed,
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+    assert (folder / "1").read_bytes() == (folder / "2").read_bytes()
+
+
+def test_numpy_is_not_loaded():
+    script = (
+        "import sys, larch_relax.cli.assemble as a; a.api.assemble('a.s'); sys.exit('numpy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -17,7 +17,7 @@ from larch_relax.linker.script.names import assignments_in, names_in
 from larch_relax.linker.script.parser import ScriptParser
 from larch_relax.linker.script.scanner import Scanner
 from larch_relax.linker.script.sections import parse_assignment
-from larch_relax.linker.script.syntax import DOT, Script, SectionDescription, Statement
+from larch_relax.linker.script.syntax import DOT, InputRule, Script, SectionDescription, Statement
 from larch_relax.linker.search import FileSearch
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ class _Loader:
         self.archives: dict[str, ArchiveSearch] = {}
         self.searched: list[ArchiveSearch] = []
         self.problems: list[Diagnostic] = []
+        self.linked_once: set[str] = set()
         self.script_depth = self.script_count = 0
         self.demand = Demand()
         self.roots: list[bytes] = []
@@ -115,6 +116,8 @@ class _Loader:
             pass
 
     def _add_file(self, file: InputFile) -> None:
+        if file.name in self.linked_once and file.name in self.search.opened:
+            return
         path, data = (file.name, file.contents) if file.contents is not None else self._find(file)
         if file.mode.raw_binary:
             data = wrap_binary(path, data[:], self.layouts)
@@ -205,10 +208,19 @@ class _Loader:
             self._note_assignments(insertion.statements)
         self._add_roots([*script.externs, *([script.entry] if script.entry else [])])
         named, script.inputs, script.externs = script.inputs, [], []
+        named += self._files_in_rules(script.statements[first_statement:], mode)
         self.script_depth += 1
         self.add_all(named)
         self.script_depth -= 1
         return has_sections
+
+    def _files_in_rules(self, statements: list[Statement], mode: InputMode) -> list[Input]:
+        """As in GNU ld, `start.o(.text)` links start.o, whether or not the command line names it too."""
+        rules = (rule for item in statements if isinstance(item, SectionDescription) for rule in item.body)
+        names = (os.fsdecode(rule.files.glob) for rule in rules if isinstance(rule, InputRule))
+        paths = [name for name in dict.fromkeys(names) if name.endswith(".o") and os.path.isfile(name)]
+        self.linked_once.update(paths)
+        return [InputFile(path, mode) for path in paths]
 
     def _note_assignments(self, statements: list[Statement]) -> None:
         for assignment in assignments_in(statements):

@@ -40,23 +40,23 @@ class Matching(NamedTuple):
 
 def match_sections(program: Program) -> Matching:
     matcher, count = _Matcher(program), len(program.sections)
-    statements: list[Statement | Matched] = []
+    statements: list[Statement | Matched | None] = list(program.statements)
+    descriptions = [(n, item) for n, item in enumerate(statements) if isinstance(item, SectionDescription)]
     kept, discarded = [], []
-    for statement in program.statements:
-        if not isinstance(statement, SectionDescription):
-            statements.append(statement)
-            continue
-        rules = [item for item in statement.body if isinstance(item, InputRule)]
+    for number, description in sorted(descriptions, key=lambda pair: not pair[1].inserted):
+        rules = [item for item in description.body if isinstance(item, InputRule)]
         runs = [column(matcher.take(rule)) for rule in rules]
-        if statement.name == DISCARD:
+        statements[number] = None
+        if description.name == DISCARD:
             discarded += runs
-        elif matcher.meets(statement.constraint, runs):
-            statements.append(Matched(statement, runs))
+        elif matcher.meets(description.constraint, runs):
+            statements[number] = Matched(description, runs)
             kept += [run for rule, run in zip(rules, runs, strict=True) if rule.keep]
     orphans = np.flatnonzero(matcher.free)
     if program.options.orphan_handling == "discard":
         discarded.append(orphans[program.sections.file[orphans] != NO_FILE])
-    return Matching(statements, orphans, mask_of(count, join(kept)), mask_of(count, join(discarded)))
+    remaining = [item for item in statements if item is not None]
+    return Matching(remaining, orphans, mask_of(count, join(kept)), mask_of(count, join(discarded)))
 
 
 class _Matcher:
@@ -75,6 +75,8 @@ class _Matcher:
         taken: list[int] = []
         for keys, patterns in groupby(rule.sections, key=self._sort_keys):
             found = sorted({index for pattern in patterns for index in self._candidates(rule, pattern)})
+            # A file's common symbols go with its sections, though their rows come last.
+            found.sort(key=self.file_of.__getitem__)
             for key in reversed(
                 [key for key in keys if key in self._sorters] or ["input"] * ("reverse" in keys)
             ):

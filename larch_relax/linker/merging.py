@@ -18,6 +18,7 @@ from larch_relax.columns import (
 )
 from larch_relax.elf import constants as elf
 from larch_relax.linker.sections import Sections
+from larch_relax.relax.padding import Alignments, plan_padding
 
 MAX_MERGED_ALIGNMENT = 256
 
@@ -57,7 +58,7 @@ def merge_sections(sections: Sections, runs: list[Column], wishes: Wishes) -> Me
     """Only the sections of one run merge, so that each piece stays where the script put it."""
     holder, base = np.arange(len(sections)), np.full(len(sections), -1)
     contents, aligns, starts, shifts = {}, {}, [], []
-    total = 0
+    total, is_loaded_text = 0, sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)
     for members in _kinds(sections, runs):
         data = b"".join(sections.contents(members))
         bounds = running_total(sections.size[members])
@@ -71,7 +72,10 @@ def merge_sections(sections: Sections, runs: list[Column], wishes: Wishes) -> Me
         align = _alignments(piece_starts[:-1], bounds, sections.align[members])
         wished = holder[wishes.section] == first
         _grant(align, piece_starts, base[wishes.section[wished]] - total + wishes.offset[wished])
-        contents[first], offsets = _share(data, piece_starts, align)
+        # Tails are not worth the time in debug data.
+        shared, offsets = _share(data, piece_starts, align, share_tails=bool(is_loaded_text[first]))
+        was_padded = not (sections.size[members] % sections.align[first]).any()
+        contents[first] = shared + bytes(-len(shared) % int(sections.align[first]) * was_padded)
         aligns[first] = int(align.max())
         starts.append(total + piece_starts[:-1])
         shifts.append(offsets - starts[-1])
@@ -84,9 +88,9 @@ def _kinds(sections: Sections, runs: list[Column]) -> list[Column]:
     rows = np.flatnonzero(_mergeable(sections)[members])
     members, flags = members[rows], sections.flags[members[rows]]
     kind = (flags & elf.SHF_STRINGS != 0) * 2 + (flags & elf.SHF_ALLOC != 0)
-    firsts, numbers = number_distinct(
-        (run_of[rows] * 4 + kind) * (MAX_MERGED_ALIGNMENT + 1) + sections.entry_size[members]
-    )
+    base = MAX_MERGED_ALIGNMENT + 1
+    keys = ((run_of[rows] * 4 + kind) * base + sections.entry_size[members]) * base + sections.align[members]
+    firsts, numbers = number_distinct(keys)
     return split_by(numbers, members, len(firsts))
 
 
@@ -127,18 +131,35 @@ def _grant(align: Column, piece_starts: Column, places: Column) -> None:
     align[pieces] = np.maximum(align[pieces], 4)
 
 
-def _share(data: bytes, piece_starts: Column, align: Column) -> tuple[bytes, Column]:
-    """The merged bytes, and the offset of each piece in them. The most aligned pieces come first."""
+def _share(data: bytes, piece_starts: Column, align: Column, share_tails: bool) -> tuple[bytes, Column]:
+    """The merged bytes, and the offset of each piece in them."""
     pieces = [data[start:end] for start, end in rows_of(piece_starts[:-1], piece_starts[1:])]
     first_seen: dict[bytes, int] = {}
-    original = np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(pieces))
-    np.maximum.at(align, original, align.copy())
-    kept = column(list(first_seen.values()))
-    kept = kept[np.argsort(-align[kept], kind="stable")]
-    sizes = np.diff(piece_starts)[kept]
-    padded = sizes + -sizes % align[kept]
-    padded[-1] = sizes[-1]
-    offsets = np.zeros(len(pieces), np.int64)
-    offsets[kept] = running_total(padded)[:-1]
-    merged = b"".join([pieces[piece].ljust(size, b"\0") for piece, size in rows_of(kept, padded)])
-    return merged, offsets[original]
+    host = np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(pieces))
+    np.maximum.at(align, host, align.copy())
+    if share_tails:
+        host = _longer_strings(first_seen, align)[host]
+    kept, sizes = np.flatnonzero(host == np.arange(len(host))), np.diff(piece_starts)
+
+    stops = np.flatnonzero(align[kept] > 1)
+    gaps = np.diff(running_total(sizes[kept])[stops], prepend=0)
+    padded = sizes[kept]
+    padded[stops] += plan_padding(0, gaps, Alignments(align[kept[stops]], 0 * stops))
+    ends = np.zeros(len(pieces), np.int64)
+    ends[kept] = np.cumsum(padded)
+    merged = b"".join([pieces[piece].rjust(size, b"\0") for piece, size in rows_of(kept, padded)])
+    return merged, ends[host] - sizes
+
+
+def _longer_strings(strings: dict[bytes, int], align: Column) -> Column:
+    """For each piece, the one that ends with it at a fitting offset; else itself."""
+    hosts, aligns = list(range(len(align))), align.tolist()
+    longer, host = b"", 0
+    for text in sorted(strings, key=lambda text: text[::-1], reverse=True):
+        piece = strings[text]
+        fits = aligns[piece] <= aligns[host] and not (len(longer) - len(text)) % aligns[piece]
+        if fits and longer.endswith(text):
+            hosts[piece] = host
+        else:
+            longer, host = text, piece
+    return column(hosts)

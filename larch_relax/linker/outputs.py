@@ -1,5 +1,6 @@
 """The output sections: the script's, with a place found for each section that it leaves out."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ def adopt_orphans(program: Program, matching: Matching, live: Mask) -> list[Stat
         for item in matching.statements
     ]
     orphans = matching.orphans[live[matching.orphans]]
-    homes = _Homes(program.sections, statements)
+    homes = _Homes(program.sections, statements, program.options.section_starts)
     for key, members in _families(program, orphans):
         homes.adopt(key[0], members, stands_alone=len(key) > 1)
     return [_in_link_order(program.sections, item, homes.statements) for item in homes.finished()]
@@ -142,8 +143,11 @@ def _kind(name: bytes, kind: int, flags: int) -> str:
 class _Homes:
     """Places orphans as GNU ld does: in the section of their name, else behind the most similar one."""
 
-    def __init__(self, sections: Sections, statements: list[Statement | Matched]) -> None:
+    def __init__(
+        self, sections: Sections, statements: list[Statement | Matched], starts: dict[str, int]
+    ) -> None:
         self.sections = sections
+        self.starts = starts
         self.statements = statements
         self.by_name: dict[bytes, int] = {}
         self.last_of_kind: dict[str, int] = {}
@@ -169,7 +173,8 @@ class _Homes:
             self.statements[self.by_name[name]] = Matched(description, [*home.runs, members])
             return
         kind = self._kind_of(name, members)
-        anchor = self._anchor(kind)
+        # With an address of its own, it must not drag the sections behind it there.
+        anchor = len(self.statements) if os.fsdecode(name) in self.starts else self._anchor(kind)
         description = SectionDescription(self.sections.place(members[0]), name, (_ORPHAN_RULE,))
         neighbour = self.statements[anchor] if 0 <= anchor < len(self.statements) else None
         if isinstance(neighbour, Matched):

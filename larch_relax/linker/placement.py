@@ -282,6 +282,9 @@ class Pass(Evaluator):
             load_address = align_up(region.current + padding, forced_align) & MASK
         else:
             load_address = (address + space.load_offset) & MASK
+            load_address = (
+                load_address if space.overlay_end is None else align_up(space.overlay_end, output.align)
+            )
         if commit and not output.takes_no_room:
             space.load_offset = load_address - address
             if region and region is not space and output.type != elf.SHT_NOBITS:

@@ -14,6 +14,7 @@ from larch_relax.linker.script.values import MASK
 from larch_relax.linker.synthetic import Made
 
 _FOR_MADE_SECTIONS = {Made.DYNAMIC: elf.PT_DYNAMIC, Made.EH_FRAME_HDR: elf.PT_GNU_EH_FRAME}
+_READERS_OF_HEADERS = (b"__ehdr_start", b"__libc_start_main")
 
 
 class Segment(NamedTuple):
@@ -72,7 +73,7 @@ class _Builder:
             index: self._lay_in_file(draft) for index, draft in enumerate(drafts) if draft.type == elf.PT_LOAD
         }
         for number in self.loaded:
-            if number not in self.offsets:
+            if number not in self.offsets and not self._borrow_offset(number, list(loads.values())):
                 self._lay_in_file(_Draft(elf.PT_LOAD, [number]))
         table = [loads.get(index) or self._spanning(draft) for index, draft in enumerate(drafts)]
         if not described:
@@ -80,6 +81,15 @@ class _Builder:
             ordered = iter(sorted(loads.values(), key=lambda segment: segment.address))
             table = [next(ordered) if index in loads else segment for index, segment in enumerate(table)]
         return Segments(table, self.offsets, self.headers_address, self.problems)
+
+    def _borrow_offset(self, number: int, loads: list[Segment]) -> bool:
+        """.tbss is in no loaded segment, but tools expect the offset that it would have in its neighbour's."""
+        address = self.placed[number].address
+        if not self.outputs[number].takes_no_room or not loads:
+            return False
+        neighbour = next((load for load in loads if load.address + load.memory_size >= address), loads[-1])
+        self.offsets[number] = max(neighbour.offset + address - neighbour.address, 0)
+        return True
 
     def _as_described(self, described: list[SegmentDescription]) -> list[_Draft]:
         """A section that names no segment is in those of the section before it."""
@@ -112,16 +122,17 @@ class _Builder:
 
     def _by_default(self) -> list[_Draft]:
         loads: list[_Draft] = []
-        for number in sorted(self.loaded, key=lambda number: self.placed[number].load_address):
-            if not loads or self._needs_new_segment(loads[-1].members, number):
+        in_memory = [number for number in self.loaded if not self.outputs[number].takes_no_room]
+        for number in sorted(in_memory, key=lambda number: self.placed[number].load_address):
+            if not loads or self._needs_new_segment(loads[-1].members[-1], number):
                 loads.append(_Draft(elf.PT_LOAD, []))
             loads[-1].members.append(number)
-        leading = [_Draft(elf.PT_INTERP, members) for members in self._holding(Made.INTERP)]
+        interpreter = self._holding(Made.INTERP)
+        leading = [_Draft(elf.PT_PHDR, []), _Draft(elf.PT_INTERP, interpreter[0])] if interpreter else []
         others = list(self._other_drafts())
-        size = headers_size(self.run, len(loads) + 2 * len(leading) + len(others))
-        if loads and self._can_hold_headers(self.placed[loads[0].members[0]].address, size):
+        size = headers_size(self.run, len(leading) + len(loads) + len(others))
+        if loads and (interpreter or self._can_hold_headers(self.placed[loads[0].members[0]].address, size)):
             loads[0] = loads[0]._replace(holds_headers=True)
-            leading = [_Draft(elf.PT_PHDR, []), *leading] if leading else []
         return [*leading, *loads, *others]
 
     def _holding(self, section: Made) -> list[list[int]]:
@@ -146,7 +157,8 @@ class _Builder:
     def _can_hold_headers(self, address: int, size: int) -> bool:
         """Where they fit in the first page, or where the program is sure to read them."""
         program = self.run.program
-        reads_them = program.is_dynamic or b"__ehdr_start" in program.assigned
+        reads_them = program.is_dynamic or any(name in program.symbols.ids for name in _READERS_OF_HEADERS)
+        reads_them |= any(self.outputs[number].flags & elf.SHF_TLS for number in self.loaded)
         made_room = any(question.kind == "SIZEOF_HEADERS" for question in self.run.asked)
         return (
             self.options.paged
@@ -154,12 +166,9 @@ class _Builder:
             and (address % self.page >= size or reads_them or made_room)
         )
 
-    def _needs_new_segment(self, members: list[int], number: int) -> bool:
-        last = next(
-            (member for member in reversed(members) if not self.outputs[member].takes_no_room), members[-1]
-        )
+    def _needs_new_segment(self, last: int, number: int) -> bool:
         before, placed = self.placed[last], self.placed[number]
-        end = before.address + before.size * (not self.outputs[last].takes_no_room)
+        end = before.address + before.size
         if (
             placed.load_address - placed.address - before.load_address + before.address
         ) & MASK or placed.address < end:
@@ -236,7 +245,9 @@ class _Builder:
             max(self.placed[number].align for number in draft.members),
         )
         if draft.type == elf.PT_GNU_RELRO and self.run.relro_end:
-            memory_size, align = self.run.relro_end - first.address, 1
+            # The loader protects whole pages, and fails on one that is not mapped.
+            mapped = max(self.placed[number].address + self.placed[number].size for number in self.loaded)
+            memory_size, align = min(self.run.relro_end, mapped) - first.address, 1
         load_address = first.load_address if draft.load_address is None else draft.load_address
         return Segment(
             draft.type,

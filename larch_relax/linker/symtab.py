@@ -15,6 +15,7 @@ from larch_relax.columns import (
     find_sorted,
     join,
     running_total,
+    spans,
     take,
 )
 from larch_relax.elf import constants as elf
@@ -222,14 +223,16 @@ def _versioned_names(program: Program, rows: Column) -> list[bytes]:
 
 
 def _wanted_local_keys(program: Program) -> Column:
-    discard, first_keys = program.options.discard, program.symbols.first_local_key.tolist()
-    if discard == "all":
-        return NO_ROWS
-    dtype = program.sections.layouts.symbol.dtype
-    return join(
-        first + (np.arange(file.first_global) if discard == "none" else _not_labels(file, dtype))
-        for first, file in zip(first_keys, program.sections.objects, strict=False)
-    )
+    symbols = program.symbols
+    if program.options.discard == "none":
+        return spans(symbols.first_local_key[:-1], symbols.first_global)
+    return NO_ROWS if program.options.discard == "all" else named_local_keys(program)
+
+
+def named_local_keys(program: Program) -> Column:
+    dtype, first_keys = program.sections.layouts.symbol.dtype, program.symbols.first_local_key.tolist()
+    files = zip(first_keys, program.sections.objects, strict=False)
+    return join(first + _not_labels(file, dtype) for first, file in files)
 
 
 def _not_labels(file: ObjectFile, dtype: Any) -> Column:

@@ -47,7 +47,9 @@ FEATURES = {
     "comments and quotes": sections(data='/* a\n comment */ ".data" : { *(".data") "odd name" = .; }'),
     "location counter": sections(data=f". = 0x20003; odd = .; . += 0x100; . = ALIGN(0x40); {DATA}"),
     "dot inside a section": sections(data=".data : { . = 0x20; *(.data) . += 3; . = ALIGN(16); last = .; }"),
-    "section ALIGN and SUBALIGN": sections(data=".data : ALIGN(0x100) SUBALIGN(32) { *(.data) }"),
+    # Apart, since GNU ld 2.44 forgets ALIGN when SUBALIGN is there too.
+    "section ALIGN": sections(data=".data : ALIGN(0x100) { *(.data) }"),
+    "SUBALIGN": sections(data=".data : SUBALIGN(32) { *(.data) }"),
     "address by expression": sections(data=".data ADDR(.text) + 0x10000 : { *(.data) }"),
     "empty sections": sections(data=f".none : {{ *(.none) }} .gap : {{ . += 16; }} {DATA}"),
     "data commands": picking("BYTE(1) SHORT(0x203) LONG(helper) QUAD(SIZEOF(.text)) SQUAD(-2) LONG(.)"),
@@ -108,7 +110,8 @@ SEGMENTS = {
     "headers and AT": sections(
         before="PHDRS { headers PT_PHDR PHDRS; code PT_LOAD FILEHDR PHDRS; data PT_LOAD AT(0x50000); }",
         text=". = 0x10000 + SIZEOF_HEADERS; .text : { *(.text .text.*) } :code",
-        data=f". = 0x20000; {DATA} :data",
+        # Under AT, GNU ld leaves the padding before .bss out of the segment's size.
+        data=". = 0x20000; .data : { *(.data) . = ALIGN(16); } :data",
     ),
 }
 

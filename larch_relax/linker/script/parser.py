@@ -11,7 +11,14 @@ from larch_relax.linker.options import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised
 from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
 from larch_relax.linker.script.sections import items_of, parse_sections_item, parse_simple_statement
-from larch_relax.linker.script.syntax import Expression, Insertion, Region, Script, SegmentDescription
+from larch_relax.linker.script.syntax import (
+    Expression,
+    Insertion,
+    Region,
+    Script,
+    SectionDescription,
+    SegmentDescription,
+)
 from larch_relax.linker.script.versions import parse_versions
 
 MAX_INCLUDES = 1000
@@ -65,7 +72,10 @@ class ScriptParser:
         place, side = scanner.place, scanner.accept_word("AFTER", "BEFORE")
         if not side:
             raise scanner.expected("AFTER or BEFORE")
-        moved = self.script.statements[self.first_statement :]
+        moved = [
+            item._replace(inserted=True) if isinstance(item, SectionDescription) else item
+            for item in self.script.statements[self.first_statement :]
+        ]
         del self.script.statements[self.first_statement :]
         self.script.insertions.append(Insertion(place, side == "AFTER", scanner.take("a section"), moved))
         self.has_sections = False

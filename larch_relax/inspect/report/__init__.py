@@ -1,0 +1,1 @@
+"""What a link did at each site, as a summary, as JSON and as a page."""

@@ -1,0 +1,202 @@
+"""Building the report of a finished link."""
+
+import numpy as np
+
+from larch_relax.columns import Column, column, join, number_distinct, rows_of, take
+from larch_relax.elf import constants as elf
+from larch_relax.inspect.report.model import (
+    NO_WORD,
+    InputSection,
+    OutputSection,
+    PaddingTable,
+    Report,
+    SiteTable,
+    Stretches,
+)
+from larch_relax.linker.entries import entry_names
+from larch_relax.linker.layout import Layout
+from larch_relax.linker.outcomes import judge
+from larch_relax.linker.pointers import plan_pointers
+from larch_relax.linker.prepare import Prepared
+from larch_relax.linker.references import kinds_of
+from larch_relax.linker.relaxation import Relaxed
+from larch_relax.linker.script.values import MASK
+from larch_relax.linker.sections import NO_FILE
+from larch_relax.linker.symtab import named_local_keys
+from larch_relax.linker.synthetic import Made
+from larch_relax.relax.patching import read_words
+
+
+def explain(prepared: Prepared, relaxed: Relaxed) -> Report:
+    layout, stage = relaxed.layout, prepared.selection.stage
+    members = _loaded_inputs(prepared, layout)
+    number_of = np.zeros(len(stage.start), np.int64)
+    number_of[members] = np.arange(len(members))
+    functions = _Functions(prepared)
+    verdicts, outcome, outcomes, descriptions = judge(prepared, relaxed)
+
+    relocs = take(prepared.references.relocs, prepared.code_rows[verdicts.row])
+    positions = prepared.code.position[verdicts.row, None] + column([0, 4])
+    absent = np.arange(2) >= verdicts.length[:, None]
+    before = np.column_stack([prepared.code.word[verdicts.row], prepared.code.next_word[verdicts.row]])
+    after = np.where(
+        absent | layout.addresses.cuts.is_deleted(positions), NO_WORD, read_words(stage.data, positions)
+    )
+    firsts, symbol = number_distinct(relocs.symbol)
+    names = [
+        *functions.names,
+        *prepared.program.symbols.names_of(prepared.program.sections, relocs.symbol[firsts]),
+    ]
+    sites = SiteTable(
+        number_of[relocs.section], relocs.offset, layout.addresses.of(relocs.section, relocs.offset),
+        functions.at(relocs.section, positions[:, 0]), len(functions.names) + symbol, outcome, verdicts.excess,
+        np.where(absent, NO_WORD, before), after,
+    )  # fmt: skip
+
+    paddings, offsets = prepared.paddings, prepared.paddings.position - stage.start[prepared.paddings.section]
+    padding_table = PaddingTable(
+        number_of[paddings.section], offsets, layout.addresses.of(paddings.section, offsets),
+        functions.at(paddings.section, paddings.position), paddings.boundary, paddings.max_bytes,
+        paddings.reserved, layout.addresses.kept_padding,
+    )  # fmt: skip
+    sections = _input_sections(prepared, layout, members, np.append(relocs.section, paddings.section))
+    return Report(
+        _output_sections(layout, sections), sections, [_text(name) for name in names], outcomes, descriptions,
+        take(sites, np.argsort(sites.address, kind="stable")), padding_table, _stretches(prepared, layout, members, number_of),
+        _got_size_without_transitions(prepared), relaxed.tables.sizes[Made.GOT],
+    )  # fmt: skip
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def _loaded_inputs(prepared: Prepared, layout: Layout) -> Column:
+    """By address."""
+    sections, addresses = prepared.program.sections, layout.addresses
+    loaded = (
+        prepared.selection.live
+        & sections.flagged(elf.SHF_ALLOC)
+        & (sections.file != NO_FILE)
+        & (sections.size > 0)
+    )
+    members = np.flatnonzero(loaded)
+    return members[np.argsort(addresses.start[addresses.merged.holder[members]], kind="stable")]
+
+
+def _input_sections(
+    prepared: Prepared, layout: Layout, members: Column, with_sites: Column
+) -> list[InputSection]:
+    sections, addresses = prepared.program.sections, layout.addresses
+    holders = addresses.merged.holder[members]
+    is_code = sections.flagged(elf.SHF_EXECINSTR)
+    is_code[with_sites] = True
+    sizes = np.where(addresses.merged.base[members] < 0, addresses.size[members], sections.size[members])
+    outputs = [_text(output.name) for output in layout.plan.outputs]
+    return [
+        InputSection(
+            sections.file_label(member),
+            _text(sections.names[member]),
+            outputs[output],
+            address & MASK,
+            before,
+            after,
+            code,
+        )
+        for member, output, address, before, after, code in rows_of(
+            members,
+            layout.plan.output_of[holders],
+            addresses.start[holders],
+            sections.size[members],
+            sizes,
+            is_code[members],
+        )
+    ]
+
+
+def _output_sections(layout: Layout, sections: list[InputSection]) -> list[OutputSection]:
+    sums: dict[str, tuple[int, int]] = {}
+    for section in sections:
+        if section.is_code:
+            before, after = sums.get(section.output, (0, 0))
+            sums[section.output] = before + section.size_before, after + section.size_after
+    described = []
+    for output, placed in zip(layout.plan.outputs, layout.placed, strict=True):
+        if placed.size and (_text(output.name) in sums or output.flags & elf.SHF_EXECINSTR):
+            before, after = sums.pop(_text(output.name), (0, 0))
+            described.append(
+                OutputSection(
+                    _text(output.name),
+                    placed.address,
+                    placed.size,
+                    before,
+                    before - after,
+                    placed.size - after,
+                )
+            )
+    return described
+
+
+def _stretches(prepared: Prepared, layout: Layout, members: Column, number_of: Column) -> Stretches:
+    """A stretch starts with its section, behind a cut, or with a merged piece."""
+    addresses, stage, merged = layout.addresses, layout.addresses.stage, layout.addresses.merged
+    sections, cuts = prepared.program.sections, addresses.cuts
+    members = members[~(sections.flagged(elf.SHF_TLS) & (sections.type == elf.SHT_NOBITS))[members]]
+    staged, pieced = np.flatnonzero(stage.size), np.flatnonzero(merged.base >= 0)
+    pieced = pieced[np.argsort(merged.base[pieced])]
+    cut_sections = staged[np.searchsorted(stage.start[staged], cuts.starts, "right") - 1]
+    piece_sections = pieced[np.searchsorted(merged.base[pieced], merged.piece_starts, "right") - 1]
+    is_loaded = sections.flagged(elf.SHF_ALLOC)[piece_sections]
+
+    section = join([members, cut_sections, piece_sections[is_loaded]])
+    offset = join(
+        [
+            0 * members,
+            cuts.starts + cuts.lengths - stage.start[cut_sections],
+            (merged.piece_starts - merged.base[piece_sections])[is_loaded],
+        ]
+    )
+    cut_before = join([0 * members, cuts.lengths, 0 * piece_sections[is_loaded]])
+    order = np.lexsort((offset, number_of[section]))
+    section, offset, cut_before = section[order], offset[order], cut_before[order]
+    ends = np.where(np.roll(section, -1) == section, np.roll(offset - cut_before, -1), sections.size[section])
+    ends[-1:] = sections.size[section[-1:]]
+    return take(
+        Stretches(number_of[section], offset, addresses.of(section, offset), ends - offset), ends > offset
+    )
+
+
+def _got_size_without_transitions(prepared: Prepared) -> int:
+    relocs = prepared.stubs.relocs
+    kinds = kinds_of(relocs, prepared.references.thread_local)
+    return plan_pointers(prepared.program, prepared.stubs, relocs, kinds, prepared.constant).got_size
+
+
+class _Functions:
+    """Names a position by the function around it or, in code that declares none, by the label before it."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        sections, symbols, stage = (
+            prepared.program.sections,
+            prepared.program.symbols,
+            prepared.selection.stage,
+        )
+        entries = symbols.local_entries(sections, named_local_keys(prepared.program))
+        names = [*entry_names(sections, entries), *symbols.names]
+        section = join([entries.section, symbols.section[:-1]])
+        kind = join([entries.record["st_info"] & 0xF, symbols.type[:-1]])
+        is_function = (kind == elf.STT_FUNC) | (kind == elf.STT_GNU_IFUNC)
+        has_functions = np.bincount(section[is_function], minlength=len(sections)) > 0
+        rows = np.flatnonzero(
+            (stage.size[section] > 0) & (is_function | (kind == elf.STT_NOTYPE) & ~has_functions[section])
+        )
+        positions = stage.positions(
+            section[rows], join([entries.record["st_value"], symbols.value[:-1]])[rows]
+        )
+        order = np.argsort(positions, kind="stable")
+        self.positions, self.sections = positions[order], np.append(-1, section[rows[order]])
+        self.names = [b"(no function)", *(names[row] for row in rows[order].tolist())]
+
+    def at(self, sections: Column, positions: Column) -> Column:
+        found = np.searchsorted(self.positions, positions, "right")
+        return np.where(self.sections[found] == sections, found, 0)

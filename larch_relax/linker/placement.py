@@ -281,10 +281,8 @@ class Pass(Evaluator):
             padding = address - space.current if description.constraint == "ALIGN_WITH_INPUT" else 0
             load_address = align_up(region.current + padding, forced_align) & MASK
         else:
-            load_address = (address + space.load_offset) & MASK
-            load_address = (
-                load_address if space.overlay_end is None else align_up(space.overlay_end, output.align)
-            )
+            align = output.align if space.load_offset else 1
+            load_address = align_up(address + space.load_offset, align) & MASK
         if commit and not output.takes_no_room:
             space.load_offset = load_address - address
             if region and region is not space and output.type != elf.SHT_NOBITS:

@@ -149,6 +149,13 @@ def concatenate(parts: Sequence[Column]) -> Column:
     return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int64), *parts])
 
 
+def each_row(*members: Column | Mask, where: Mask | None = None) -> list[list[int]]:
+    """The rows of some columns as plain numbers, for a loop."""
+    chosen = members if where is None else [member[where] for member in members]
+    rows: list[list[int]] = np.array(chosen).T.tolist()
+    return rows
+
+
 def starts_of(lengths: Column) -> Column:
     """Where each piece starts when they are laid end to end."""
     starts: Column = np.cumsum(lengths) - lengths

@@ -210,6 +210,13 @@ class Objects:
             return hex(addend)
         return as_text(name) + (f"{addend:+#x}" if addend else "")
 
+    def target_name(self, row: int) -> str:
+        return self.symbol_name(int(self.relocations.symbol[row]), int(self.relocations.addend[row]))
+
+    def is_loaded(self, rows: Column) -> Mask:
+        """Which relocations patch something that is in memory when the program runs."""
+        return np.not_equal(self.sections.flags[self.relocations.section[rows]] & elf.SHF_ALLOC, 0)
+
     def finding(self, kind: str, section: int, offset: int | None, message: str) -> Finding:
         file = self.files[self.file_of_section[section]]
         return Finding(kind, file.name, as_text(self.section_names[section]), offset, message)

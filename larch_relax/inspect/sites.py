@@ -27,6 +27,13 @@ class Sites(Table):
     opens: Column
     calls: Column
 
+    def sequence_around(self, positions: Column, widths: Column | int = 0) -> tuple[Column, Column]:
+        """The start and end of the marked sequence that each range is in, or else of the range itself."""
+        site = np.searchsorted(self.start, positions, "right") - 1
+        start, end = np.append(self.start, 0)[site], np.append(self.end * (self.boundary == 0), 0)[site]
+        is_inside = (site >= 0) & (positions < end) & (positions + widths <= end)
+        return np.where(is_inside, start, positions), np.where(is_inside, end, positions + widths)
+
     def between(self, starts: Column, ends: Column) -> Mask:
         """Whether a site lies, at least in part, between each two positions. They may be in either order."""
         low, high = np.minimum(starts, ends), np.maximum(starts, ends)

@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Bytes, Column, Mask, is_any
+from larch_relax.elf.tables import Bytes, Column, Mask, each_row, is_any
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.inspect.alignment import plan_sections
 from larch_relax.inspect.findings import Finding
@@ -83,7 +83,7 @@ def _plan_cuts(objects: Objects) -> OffsetMap:
     message = (
         "the boundary is {} bytes away, more than the padding reserves; the code before it has an odd size"
     )
-    short = np.array((rows, needed))[:, spare < 0].T.tolist()
+    short = each_row(rows, needed, where=spare < 0)
     _refuse(
         objects, [objects.finding_at("align-misplaced", row, message.format(count)) for row, count in short]
     )

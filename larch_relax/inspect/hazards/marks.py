@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number
-from larch_relax.elf.tables import Column, is_any
+from larch_relax.elf.tables import Column, each_row, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.findings import Finding
@@ -74,7 +74,7 @@ def _wrong_instructions(objects: Objects, marked: Column) -> Iterator[Finding]:
     types, words = objects.relocations.type[marked], objects.words(objects.relocations.position[marked])
     for fit in _FITS:
         misfits = is_any(types, *(row.number for row in fit.types)) & ~fit.holds(words)
-        for row, number, word in np.array((marked, types, words))[:, misfits].T.tolist():
+        for row, number, word in each_row(marked, types, words, where=misfits):
             message = (
                 f"a marked {r.type_name(number)} lets a linker take {spell_word(word)} for {fit.expected}"
             )
@@ -85,7 +85,7 @@ def _broken_calls(objects: Objects, marked: Column) -> Iterator[Finding]:
     calls = marked[is_any(objects.relocations.type[marked], r.CALL36.number, r.CALL30.number)]
     first, second = (objects.words(objects.relocations.position[calls] + skip) for skip in (0, 4))
     is_pair = op.JIRL.matches(second) & (op.rj(second) == op.rd(first))
-    for row, word in np.array((calls, second))[:, ~is_pair].T.tolist():
+    for row, word in each_row(calls, second, where=~is_pair):
         message = (
             f"this marked call goes on with {spell_word(word)}, not with a jirl through the same register"
         )

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from larch_relax.arch.align import NOP_BYTES, decode_align
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import ABSOLUTE, as_text
+from larch_relax.elf.tables import ABSOLUTE, as_text, each_row
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
 
@@ -17,9 +15,7 @@ def faulty_padding(objects: Objects) -> Iterator[Finding]:
     rows, alignments = objects.aligns
     room = objects.sections.size[relocations.section[rows]] - relocations.offset[rows]
     checked_to = 0
-    for row, start, boundary, left in np.array(
-        (rows, relocations.position[rows], alignments.boundary, room)
-    ).T.tolist():
+    for row, start, boundary, left in each_row(rows, relocations.position[rows], alignments.boundary, room):
         reserved = boundary - 4
         if not boundary:
             yield objects.finding_at(
@@ -57,9 +53,9 @@ def misplaced_padding(objects: Objects) -> Iterator[Finding]:
             "align-misplaced", row, "the section is not executable, so lld and mold ignore this ALIGN"
         )
     homes = objects.symbols.section[aligns.symbol]
-    for row, symbol, home in np.array((rows, aligns.symbol, homes))[
-        :, (aligns.symbol > 0) & (homes != aligns.section)
-    ].T.tolist():
+    for row, symbol, home in each_row(
+        rows, aligns.symbol, homes, where=(aligns.symbol > 0) & (homes != aligns.section)
+    ):
         if home > 0:
             fault = f"is in {as_text(objects.section_names[home])}, which a linker may discard"
         else:

@@ -7,7 +7,7 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import is_any
+from larch_relax.elf.tables import each_row, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
@@ -52,7 +52,7 @@ def _mold(objects: Objects) -> Iterator[Finding]:
     is_too_wide = alignments.boundary > np.maximum(
         objects.sections.align[objects.relocations.section[rows]], 4
     )
-    for row, boundary in np.array((rows, alignments.boundary))[:, is_too_wide].T.tolist():
+    for row, boundary in each_row(rows, alignments.boundary, where=is_too_wide):
         message = f"mold misses this boundary of {boundary} bytes, since the section's own alignment is less"
         yield objects.finding_at(MISLINKS, row, message)
     yield from _odd_got_loads(objects)
@@ -69,7 +69,8 @@ def _odd_got_loads(objects: Objects) -> Iterator[Finding]:
     odd_names = set(symbols.names(is_odd & (symbols.binding != elf.STB_LOCAL)))
     rows = np.flatnonzero(part_of(relocations.type))
     rows = rows[objects.marked(rows)]
-    for row in rows[closed_pairs(objects, rows) & (relocations.type[rows] == r.GOT_PC_LO12.number)].tolist():
+    loads = rows[closed_pairs(objects, rows) & (relocations.type[rows] == r.GOT_PC_LO12.number)]
+    for row in loads[np.unique(relocations.symbol[loads], return_index=True)[1]].tolist():
         symbol = relocations.symbol[row]
         if is_odd[symbol] or (symbols.section[symbol] == 0 and symbols.name_of(symbol) in odd_names):
             message = f"mold may round the address of {objects.symbol_name(symbol)} down to a multiple of 4"

@@ -7,12 +7,14 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import is_any
+from larch_relax.elf.tables import each_row, is_any
 from larch_relax.inspect.branches import fixed_branches, is_branch
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import closed_pairs, part_of, target_of
 from larch_relax.inspect.sites import Sites
+
+_SLOTS = (Target.GOT, Target.IE, Target.GD, Target.DESC)
 
 
 def fixed_distances(objects: Objects, sites: Sites) -> Iterator[Finding]:
@@ -35,7 +37,7 @@ def _stale_addends(objects: Objects, sites: Sites) -> Iterator[Finding]:
         for offset in (start, start + relocations.addend[rows])
     )
     for row in rows[means_a_place & sites.between(*ends)].tolist():
-        name = objects.symbol_name(relocations.symbol[row], relocations.addend[row])
+        name = objects.target_name(row)
         message = f"{name} counts bytes that may be deleted, and other linkers do not adjust it; use a label"
         yield objects.finding_at("stale-addend", row, message)
 
@@ -43,9 +45,9 @@ def _stale_addends(objects: Objects, sites: Sites) -> Iterator[Finding]:
 def unrelocated_branches(objects: Objects, sites: Sites) -> Iterator[Finding]:
     branches = fixed_branches(objects, sites)
     base = objects.bases[branches.section]
-    for section, offset, target in np.array(
-        (branches.section, branches.position - base, branches.target - base)
-    ).T.tolist():
+    for section, offset, target in each_row(
+        branches.section, branches.position - base, branches.target - base
+    ):
         message = f"this branch to {target:#x} has no relocation, but bytes on the way may be deleted"
         yield objects.finding("fixed-branch", section, offset, message)
 
@@ -54,23 +56,21 @@ def targets_inside_sites(objects: Objects, sites: Sites) -> Iterator[Finding]:
     """A jump to the second instruction of a pair that may become one."""
     relocations = objects.relocations
     parts = np.flatnonzero(part_of(relocations.type))
-    marked = parts[objects.marked(parts)]
+    # The parts of an offset from $tp are rewritten one by one, and glibc does jump between them.
+    marked = parts[objects.marked(parts) & ~is_any(target_of(relocations.type[parts]), Target.IE, Target.TP)]
     seconds = relocations.position[marked[closed_pairs(objects, marked)]]
     middles = np.concatenate((seconds, sites.start[sites.calls > 0] + 4))
     rows = np.flatnonzero(is_branch(relocations.type) & (objects.symbols.section[relocations.symbol] > 0))
     position, beyond = objects.target_places(rows)
     for row in rows[np.isin(position + beyond, middles)].tolist():
-        name = objects.symbol_name(relocations.symbol[row], relocations.addend[row])
-        yield objects.finding_at(
-            "split-pair", row, f"{name} is the second half of a marked pair, which may go"
-        )
+        name = objects.target_name(row)
+        message = f"{name} is the second half of a marked pair, which a linker may delete"
+        yield objects.finding_at("split-pair", row, message)
 
 
 def slot_addends(objects: Objects) -> Iterator[Finding]:
     relocations = objects.relocations
     rows = np.flatnonzero(relocations.addend)
-    for row in rows[
-        is_any(target_of(relocations.type[rows]), Target.GOT, Target.IE, Target.GD, Target.DESC)
-    ].tolist():
-        message = f"linkers disagree on what the addend of {r.type_name(relocations.type[row])} means; add it afterwards"
+    for row in rows[is_any(target_of(relocations.type[rows]), *_SLOTS)].tolist():
+        message = f"linkers disagree on what an addend means on {r.type_name(relocations.type[row])}"
         yield objects.finding_at("got-addend", row, message)

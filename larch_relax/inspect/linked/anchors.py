@@ -1,10 +1,6 @@
-"""Finding sections of the objects in the image by their symbols, and how far each find can be believed.
+"""Finding sections of the objects in the image by their symbols."""
 
-A name alone proves little. The image's symbol may be another file's copy of a COMDAT or weak definition, a
-static of the same name, or a replacement for an archive member that was never linked.
-"""
-
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
@@ -12,20 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Mask
-from larch_relax.inspect import instructions as op
+from larch_relax.elf.tables import Mask, each_row
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
 from larch_relax.inspect.objects import Objects
 
 MAX_TRIES = 8
-_LEAST_EVIDENCE = 16
-_LEAST_EVIDENCE_WITH_FAULTS = 64
 
 
 class Strength(IntEnum):
-    GLOBAL = 0  # a strong definition, and global in the image
-    HIDDEN = 1  # a strong definition, but local in the image
+    GLOBAL = 0  # a strong definition
+    HIDDEN = 1  # a strong definition, but like a static in the image
     LOCAL = 2
     WEAK = 3  # or in a COMDAT group
     OVERRIDDEN = 4  # weak, but strong in the image
@@ -74,32 +67,35 @@ def _gather_clues(walker: Walker, matches: Matches, placeable: Mask) -> dict[int
     rows = np.fromiter(matches.candidates, np.int64)
     section = np.maximum(symbols.section[rows], 0)
     is_inside = (symbols.value[rows] >= 0) & (symbols.value[rows] <= objects.sections.size[section])
-    # A linker may move the symbol of an IFUNC to its stub.
-    usable = placeable[section] & is_inside & (symbols.type[rows] != elf.STT_GNU_IFUNC)
-    usable &= objects.sections.flagged(elf.SHF_ALLOC)[section]
-    rows, section = rows[usable], section[usable]
+    usable = placeable[section] & is_inside & objects.sections.flagged(elf.SHF_ALLOC)[section]
     position, in_group = objects.bases[section] + symbols.value[rows], objects.groups[section] > 0
-    is_defined, bindings = (matches.symbols.section > 0).tolist(), matches.symbols.binding.tolist()
+    is_ifunc = symbols.type[rows] == elf.STT_GNU_IFUNC
+    linked = matches.symbols
+    # A linker may move the symbol of an IFUNC to its stub, and then calls it a function.
+    can_match = [
+        ((linked.section > 0) & ((linked.type == elf.STT_GNU_IFUNC) == flag)).tolist()
+        for flag in (False, True)
+    ]
     clues = defaultdict(list)
-    for row, index, at, binding, shared in np.array(
-        (rows, section, position, symbols.binding[rows], in_group)
-    ).T.tolist():
-        if candidates := [
-            symbol for symbol in matches.candidates[row][: MAX_TRIES + 1] if is_defined[symbol]
-        ]:
-            strength = _strength(binding, bindings[candidates[0]], shared)
+    details = each_row(rows, section, position, symbols.binding[rows], in_group, is_ifunc, where=usable)
+    for row, index, at, binding, is_shared, ifunc in details:
+        candidates = [
+            symbol for symbol in matches.candidates[row][: MAX_TRIES + 1] if can_match[ifunc][symbol]
+        ]
+        if candidates:
+            strength = _strength(matches, binding, bool(is_shared), candidates[0])
             clues[index].append(Clue(strength, len(candidates), at, candidates))
     return clues
 
 
-def _strength(binding: int, linked_binding: int, in_group: bool) -> Strength:
+def _strength(matches: Matches, binding: int, in_group: bool, linked: int) -> Strength:
     if binding == elf.STB_LOCAL:
         return Strength.LOCAL
-    if binding == elf.STB_WEAK and linked_binding == elf.STB_GLOBAL and not in_group:
+    if binding == elf.STB_WEAK and not in_group and matches.symbols.binding[linked] == elf.STB_GLOBAL:
         return Strength.OVERRIDDEN
     if binding != elf.STB_GLOBAL or in_group:
         return Strength.WEAK
-    return Strength.HIDDEN if linked_binding == elf.STB_LOCAL else Strength.GLOBAL
+    return Strength.GLOBAL if matches.was_global[linked] else Strength.HIDDEN
 
 
 def _follow_clues(walker: Walker, matches: Matches, section: int, clues: list[Clue]) -> Find | None:
@@ -109,11 +105,8 @@ def _follow_clues(walker: Walker, matches: Matches, section: int, clues: list[Cl
         return Anchor(clue.position, int(matches.addresses[symbol]), int(matches.symbols.section[symbol]))
 
     def landmarks() -> Iterator[Anchor]:
-        sure = (
-            clue
-            for clue in clues
-            if clue.candidate_count == 1 and clue.strength <= max(clues[0].strength, Strength.LOCAL)
-        )
+        weakest = max(clues[0].strength, Strength.LOCAL)
+        sure = [clue for clue in clues if clue.candidate_count == 1 and clue.strength <= weakest]
         yield from sorted(anchor(clue, clue.candidates[0]) for clue in sure)
 
     misfits: list[Find] = []
@@ -129,61 +122,3 @@ def _follow_clues(walker: Walker, matches: Matches, section: int, clues: list[Cl
             return fits.popitem()[1]
         misfits += finds if clue.candidate_count == 1 else []
     return max(misfits, key=lambda find: find.walk.matched, default=None)
-
-
-def certain_sections(walker: Walker, finds: dict[int, Find]) -> list[int]:
-    """Those whose symbols can only be theirs, or whose bytes are too alike for chance."""
-    objects = walker.objects
-    strong = {section: find for section, find in finds.items() if find.strength <= Strength.HIDDEN}
-    file_of = objects.file_of_section.tolist()
-    is_named = (~objects.in_archive).tolist()
-    named_claims = Counter(find.symbol for section, find in strong.items() if is_named[file_of[section]])
-    fitting_claims = Counter(find.symbol for find in strong.values() if not find.walk.mismatches)
-
-    def is_certain(section: int, find: Find) -> bool:
-        named_rivals = named_claims[find.symbol] - is_named[file_of[section]]
-        if is_named[file_of[section]] and find.strength is Strength.GLOBAL and not named_rivals:
-            return True
-        if named_rivals and not is_named[file_of[section]]:
-            return False
-        return fitting_claims[find.symbol] == (not find.walk.mismatches) and _resembles(
-            walker, section, find.walk
-        )
-
-    linked_files = {file_of[section] for section, find in strong.items() if is_certain(section, find)}
-    return _damaged_copies(walker, finds) + [
-        section
-        for section, find in strong.items()
-        if file_of[section] in linked_files
-        and (
-            is_certain(section, find) or (find.strength is Strength.GLOBAL and not named_claims[find.symbol])
-        )
-    ]
-
-
-def _damaged_copies(walker: Walker, finds: dict[int, Find]) -> list[int]:
-    """COMDAT sections that are off by one word. Two compilations differ by more, or in how they call."""
-    objects = walker.objects
-    explained = {find.symbol for find in finds.values() if not find.walk.mismatches}
-
-    def is_damaged(section: int, walk: Walk) -> bool:
-        if walk.matched < objects.sections.size[section] - 4 or not _resembles(walker, section, walk):
-            return False
-        position = walk.mismatches[0].position
-        is_call = op.is_jump(objects.words(np.array([position]))[0])
-        return bool(walker.mask[position] and not is_call)
-
-    return [
-        section
-        for section, find in finds.items()
-        if objects.groups[section] and find.symbol not in explained and is_damaged(section, find.walk)
-    ]
-
-
-def _resembles(walker: Walker, section: int, walk: Walk) -> bool:
-    objects = walker.objects
-    start, size = objects.bases[section], objects.sections.size[section] * objects.has_bytes[section]
-    evidence = np.count_nonzero(objects.data[start : start + size] & walker.mask[start : start + size])
-    if not walk.mismatches:
-        return bool(evidence >= _LEAST_EVIDENCE)
-    return bool(evidence >= _LEAST_EVIDENCE_WITH_FAULTS and 4 * walk.matched >= 3 * size)

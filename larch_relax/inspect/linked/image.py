@@ -24,6 +24,7 @@ _FIXUP_KINDS = {
         Kind.MODULE_OFFSET: (r.TLS_DTPREL32, r.TLS_DTPREL64),
         Kind.THREAD_OFFSET: (r.TLS_TPREL32, r.TLS_TPREL64),
         Kind.DESCRIPTOR: (r.TLS_DESC32, r.TLS_DESC64),
+        Kind.COPY: (r.COPY,),
     }.items()
     for row in rows
 }
@@ -73,6 +74,11 @@ class Image:
     @cached_property
     def _by_name(self) -> dict[bytes, int]:
         return {name: index for index, name in enumerate(self.file.section_names)}
+
+    @cached_property
+    def copies(self) -> dict[bytes, int]:
+        """Where the loader puts the variables that it copies from shared libraries."""
+        return {value.name: address for address, value in self.fixups.items() if value.kind is Kind.COPY}
 
     def section_named(self, name: bytes) -> int:
         return self._by_name.get(name, 0)

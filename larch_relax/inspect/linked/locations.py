@@ -9,6 +9,7 @@ import numpy as np
 from larch_relax.elf.tables import Column, Mask
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.walk import Span
+from larch_relax.inspect.sites import Sites
 
 
 class Located(NamedTuple):
@@ -21,8 +22,6 @@ class Located(NamedTuple):
 
 
 class Locations:
-    """A position inside a site that shrank has no location, since linkers disagree on which bytes went."""
-
     def __init__(self, image: Image, spans: Iterable[Span]) -> None:
         self.image = image
         rows = [
@@ -32,7 +31,15 @@ class Locations:
         table = np.fromiter(chain.from_iterable(rows), np.int64, 4 * len(rows)).reshape(-1, 4)
         self.starts, self.ends, self.addresses, self.outputs = table[np.argsort(table[:, 0], kind="stable")].T
 
+    def landings(self, sites: Sites, positions: Column) -> Located:
+        """Where a jump to each position must land. In a shortened sequence, that is on what is left of it."""
+        start, end = sites.sequence_around(positions)
+        first, last = self.of(start), self.of(end)
+        address = last.address - np.minimum(end - positions, last.address - first.address)
+        return last._replace(known=first.known & last.known, address=address)
+
     def of(self, positions: Column, widths: Column | int = 0) -> Located:
+        """A position inside a site that shrank has none, since linkers disagree on which bytes went."""
         image = self.image
         span = np.maximum(np.searchsorted(self.starts, positions, "right") - 1, 0)
         known = (span > 0) & (positions + widths <= self.ends[span])

@@ -1,13 +1,16 @@
 """Which symbols of the image each symbol of the objects may have become. Names are all there is to go by."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Symbols
+from larch_relax.elf.tables import Column, Symbols, each_row
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.objects import Objects
+
+_PLAIN_SOURCES = (b".c", b".s", b".S", b".o", b".os")
+_LLVM_LTO_SOURCE = b"ld-temp.o"
 
 
 def _named(symbols: Symbols) -> Column:
@@ -30,6 +33,9 @@ class Matches:
         self._globals: dict[bytes, list[int]] = defaultdict(list)
         self._locals: dict[bytes, list[int]] = defaultdict(list)
         self._by_source: dict[bytes, dict[bytes, list[int]]] = {}
+        self.was_global = symbols.binding != elf.STB_LOCAL
+        """Also those that turned local because they are hidden, where the linker lets that show."""
+        self._cxx_sources: Counter[bytes] = Counter()
         self._index_image()
         self.candidates: dict[int, list[int]] = {}
         self.scoped: set[int] = set()
@@ -40,33 +46,37 @@ class Matches:
         """What a global name may have become. A hidden symbol turns local."""
         return self._globals.get(name) or self._locals.get(name, [])
 
+    def has_all_cxx_sources(self, objects: Objects) -> bool:
+        """Whether the objects account for every source file of the image that can have had a COMDAT group."""
+        given = Counter(objects.symbols.names(objects.symbols.type == elf.STT_FILE))
+        return bool(self._cxx_sources) and self._cxx_sources <= given
+
     def _index_image(self) -> None:
         symbols, rows = self.symbols, _named(self.symbols)
+        source: bytes | None = None
         scope: dict[bytes, list[int]] = {}
-        members = (
-            rows.tolist(),
-            symbols.names(rows),
-            symbols.type[rows].tolist(),
-            symbols.binding[rows].tolist(),
-        )
-        for row, name, kind, binding in zip(*members, strict=True):
+        details = each_row(rows, symbols.type[rows], symbols.binding[rows], symbols.other[rows] & 3)
+        for name, (row, kind, binding, visibility) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
-                scope = self._by_source.setdefault(name, {})
-            elif binding == elf.STB_LOCAL:
+                source, scope = name, self._by_source.setdefault(name, {})
+                if name == _LLVM_LTO_SOURCE or (name and not name.endswith(_PLAIN_SOURCES)):
+                    self._cxx_sources[name] += 1
+                continue
+            # GNU ld lists hidden symbols under a source file with no name.
+            if binding != elf.STB_LOCAL or visibility or source == b"":
+                self.was_global[row] = True
+                self._globals[name].append(row)
+            if binding == elf.STB_LOCAL:
                 self._locals[name].append(row)
                 scope.setdefault(name, []).append(row)
-            else:
-                self._globals[name].append(row)
             if b"@" in name:
                 self._globals[name.partition(b"@")[0]].append(row)
 
     def _match(self, objects: Objects) -> None:
         symbols, rows = objects.symbols, _named(objects.symbols)
-        columns = (rows, symbols.type[rows], symbols.binding[rows], objects.file_of_symbol[rows])
+        details = each_row(rows, symbols.type[rows], symbols.binding[rows], objects.file_of_symbol[rows])
         scope, scope_file = None, -1
-        for name, row, kind, binding, file in zip(
-            symbols.names(rows), *(c.tolist() for c in columns), strict=True
-        ):
+        for name, (row, kind, binding, file) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
                 scope, scope_file = self._by_source.get(name) if name else None, file
                 continue

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Mask, is_any
-from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, certain_sections, find_by_symbols
+from larch_relax.elf.tables import Mask, each_row, is_any
+from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, find_by_symbols
+from larch_relax.inspect.linked.certainty import certain_sections
 from larch_relax.inspect.linked.locations import Locations
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.references import Decoder
@@ -49,7 +50,7 @@ def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: De
     own = own_symbols(objects, matches)
     needs = find_needs(objects, frames.owners, own)
     finds = find_by_symbols(walker, matches, placeable)
-    certain = certain_sections(walker, finds)
+    certain = certain_sections(walker, matches, finds)
     plausible = {
         section: find.walk for section, find in finds.items() if find.strength is not Strength.OVERRIDDEN
     }
@@ -129,7 +130,8 @@ class _Placer:
         objects, placement = self.objects, self.placement
         files = objects.file_of_section
         is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.trusted])
-        targets = Targets(objects, self.image, matches, Locations(self.image, placement.spans()))
+        locations = Locations(self.image, placement.spans())
+        targets = Targets(objects, self.image, matches, locations, self.decoder.sites)
         found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.trusted)))
         is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.trusted
         placement.lost_pointers += [
@@ -166,7 +168,7 @@ class _Placer:
         )
         output = image.sections.containing(address - is_end, flags[target] & elf.SHF_TLS > 0)
         leads = defaultdict(list)
-        for section, *anchor in np.array((target, position, address, output))[:, usable].T.tolist():
+        for section, *anchor in each_row(target, position, address, output, where=usable):
             if not flags[section] & elf.SHF_ALLOC:
                 anchor[2] = image.section_named(objects.section_names[section])
             if anchor[2]:

@@ -11,7 +11,7 @@ from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Table, is_any, run_positions
+from larch_relax.elf.tables import Column, Table, each_row, is_any, run_positions
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.branches import BRANCHES
 from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
@@ -128,14 +128,16 @@ class Decoder:
             number + place.address * is_relative + image.thread_start * is_offset
         )
 
-        is_loaded = self.objects.sections.flags[rows.section] & elf.SHF_ALLOC > 0
+        is_loaded = self.objects.is_loaded(references.row)
         pointer_kind = np.where(image.is_relative(place.address), Kind.ADDRESS, Kind.CONSTANT)
         is_pointer = is_loaded & ~is_relative & ~is_offset
         reached.kind[indices] = np.where(is_pointer, pointer_kind, Kind.NUMBER) * place.stored
         fixed_up = place.stored & is_loaded & np.isin(place.address, np.fromiter(image.fixups, np.int64))
         for index, address in zip(indices[fixed_up].tolist(), place.address[fixed_up].tolist(), strict=True):
             value = image.fixups[address]
-            reached.record(index, value._replace(kind=Kind.SYMBOL) if value.name else value)
+            reached.record(
+                index, value._replace(kind=Kind.SYMBOL) if value.kind is Kind.MODULE_OFFSET else value
+            )
 
     def _decode_branches(
         self, references: References, indices: Column, locations: Locations, reached: Reached
@@ -177,34 +179,19 @@ class Decoder:
         types, position = objects.relocations.type[rows], objects.relocations.position[rows]
         part = part_of(types)
         size = 4 + 4 * (part == Part.CALL)
-        site = np.searchsorted(sites.start, position, "right") - 1
-        in_site = position + size <= np.append(sites.end * (sites.boundary == 0), 0)[site]
-        site_start = np.where(in_site, np.append(sites.start, 0)[site], position)
-        site_end = np.where(in_site, np.append(sites.end, 0)[site], position + size)
+        site_start, site_end = sites.sequence_around(position, size)
         first, last = locations.of(site_start), locations.of(site_end)
         kept = last.byte - first.byte
         known = first.stored & last.stored & (kept >= 0) & (kept <= site_end - site_start)
         end = np.maximum(kept - (site_end - position - size), 0) * known
         start = np.maximum(end - size, 0)
-        words = (
-            read_words(image.data, np.minimum(first.byte + start + skip, len(image.data) - 4))
-            for skip in (0, 4)
-        )
-        last_wanted = objects.words(position + size - 4)
-        columns = (
-            types,
-            part,
-            objects.words(position),
-            last_wanted,
-            first.address + start,
-            (end - start) // 4,
-            *words,
-        )
-        for is_known, (number, step_part, wanted, wanted_last, address, count, *found) in zip(
-            known.tolist(), np.array(columns).T.tolist(), strict=True
-        ):
+        limit = len(image.data) - 4
+        found = [read_words(image.data, np.minimum(first.byte + start + skip, limit)) for skip in (0, 4)]
+        wanted = (objects.words(position), objects.words(position + size - 4))
+        details = each_row(known, types, part, *wanted, first.address + start, (end - start) // 4, *found)
+        for is_known, number, kind, word, last_word, address, count, *linked in details:
             yield (
-                Step(r.BY_NUMBER[number], step_part, wanted, wanted_last, address, found[:count])
+                Step(r.BY_NUMBER[number], kind, word, last_word, address, linked[:count])
                 if is_known
                 else None
             )

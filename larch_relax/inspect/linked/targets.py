@@ -5,14 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
+from larch_relax.arch import relocations as r
+from larch_relax.arch.fields import each_row, sign_extend
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import ABSOLUTE, Column, Mask
+from larch_relax.elf.tables import ABSOLUTE, Column, Mask, each_row, is_any
+from larch_relax.inspect.branches import is_branch
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
 from larch_relax.inspect.linked.machine import follow_stub
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.values import PLAIN, Kind, Value
 from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.sites import Sites
 
 _MAX_CANDIDATES = 256
 
@@ -27,11 +31,15 @@ def own_symbols(objects: Objects, matches: Matches) -> Mask:
 
 
 class Targets:
-    def __init__(self, objects: Objects, image: Image, matches: Matches, locations: Locations) -> None:
+    def __init__(
+        self, objects: Objects, image: Image, matches: Matches, locations: Locations, sites: Sites
+    ) -> None:
         self.objects = objects
         self.image = image
         self.matches = matches
         self.locations = locations
+        self.sites = sites
+        self._judged: dict[tuple[int, int, Value], bool] = {}
         self.own = own_symbols(objects, matches)
         symbols, linked = objects.symbols, matches.symbols
         first = np.zeros(len(symbols), np.int64)
@@ -52,8 +60,26 @@ class Targets:
         symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
         position, beyond = self.objects.target_places(rows)
         located, own = self.locations.of(position), self.own[symbol]
+        inside = np.flatnonzero(own & ~located.known)
+        jumps = inside[is_branch(self.objects.relocations.type[rows[inside]])]
+        located.known[jumps], _, located.address[jumps], _ = self.locations.landings(
+            self.sites, position[jumps]
+        )
         address = np.where(own, located.address + beyond, self._addresses[symbol] + addend)
         return np.where(own, located.known, self._known[symbol]), self.image.wrap(address)
+
+    def compare(self, rows: Column, kinds: Column, numbers: Column) -> tuple[Mask, Column, Mask]:
+        """As `addresses`, and also which of the values are plainly the target."""
+        objects, symbol = self.objects, self.objects.relocations.symbol[rows]
+        known, address = self.addresses(rows)
+        is_narrow = objects.relocations.type[rows] == r.ABS_32.number
+        is_there = known & ((numbers == address) | (is_narrow & (sign_extend(numbers, 32) == address)))
+        is_plain = is_any(kinds, *PLAIN)
+        is_there &= is_plain & ~(self.is_ifunc[symbol] & objects.is_loaded(rows))
+        merged = np.flatnonzero((objects.merged[objects.symbols.section] & self.own)[symbol] & is_plain)
+        pieces = list(self._holds_same_piece(rows[merged], numbers[merged]))
+        known[merged], is_there[merged] = [piece is not None for piece in pieces], list(map(bool, pieces))
+        return known, address, is_there
 
     def moves_rightly(self, symbols: Column, kinds: Column) -> Mask:
         """Whether an address would still be right with the program loaded somewhere else."""
@@ -64,9 +90,13 @@ class Targets:
 
     def is_as_good(self, row: int, reached: Value) -> bool:
         """Whether it gets to the target some other way: by name, through a stub, or through a resolver."""
-        ways = {reached, follow_stub(self.image, reached)}
-        ways = {value._replace(kind=Kind.NUMBER) if value.kind in PLAIN else value for value in ways}
-        return any(value in ways for value in self._spellings(row))
+        relocations = self.objects.relocations
+        key = (int(relocations.symbol[row]), int(relocations.addend[row]), reached)
+        if key not in self._judged:
+            ways = {reached, follow_stub(self.image, reached)}
+            ways = {value._replace(kind=Kind.NUMBER) if value.kind in PLAIN else value for value in ways}
+            self._judged[key] = any(value in ways for value in self._spellings(row))
+        return self._judged[key]
 
     def _spellings(self, row: int) -> Iterator[Value]:
         objects, matches, image = self.objects, self.matches, self.image
@@ -82,6 +112,8 @@ class Targets:
             return
         names = self._names_for(symbol)
         yield from (Value(Kind.SYMBOL, addend, name) for name in names)
+        copies = [self.image.copies[name] for name in names if name in self.image.copies]
+        yield from (Value(Kind.NUMBER, image.wrap(address + addend)) for address in copies)
         for found in [found for name in names for found in matches.named(name)[:_MAX_CANDIDATES]]:
             address = int(matches.addresses[found])
             if matches.symbols.type[found] == elf.STT_GNU_IFUNC and matches.symbols.section[found]:
@@ -100,7 +132,7 @@ class Targets:
         name = self.objects.symbols.name_of(symbol).partition(b"@")[0]
         return [name, b"__wrap_" + name, name.removeprefix(b"__real_")]
 
-    def holds_same_piece(self, rows: Column, addresses: Column) -> Iterator[bool | None]:
+    def _holds_same_piece(self, rows: Column, addresses: Column) -> Iterator[bool | None]:
         """For targets in merged sections: whether each address holds the same string or constant."""
         objects, sections, data = self.objects, self.objects.sections, self._object_bytes
         section = objects.symbols.section[objects.relocations.symbol[rows]]
@@ -112,9 +144,7 @@ class Targets:
             sections.size[section],
             sections.entry_size[section],
         )
-        members = np.array(
-            (*columns, sections.flags[section], self.image.wrap(addresses - beyond))
-        ).T.tolist()
+        members = each_row(*columns, sections.flags[section], self.image.wrap(addresses - beyond))
         for index, start, base, size, unit, flags, address in members:
             end = start + unit - (start - base) % unit
             if flags & elf.SHF_STRINGS and unit == 1:

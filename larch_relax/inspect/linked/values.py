@@ -19,6 +19,7 @@ class Kind(IntEnum):
     MODULE_OFFSET = 8
     THREAD_OFFSET = 9
     DESCRIPTOR = 10
+    COPY = 11  # the start of a variable that the loader copies from a shared library
 
 
 PLAIN = (Kind.CONSTANT, Kind.ADDRESS, Kind.NUMBER)
@@ -36,7 +37,7 @@ class Value(NamedTuple):
             return as_text(self.name) + (f"{self.number:+#x}" if self.number else "")
         if self.kind is Kind.RESOLVED:
             return f"what the resolver at {hex_address(self.number)} returns"
-        return "an unknown value" if self.kind is Kind.UNKNOWN else "a thread-local value"
+        return "an unknown value" if self.kind is Kind.UNKNOWN else "something that the loader fills in"
 
 
 UNKNOWN = Value(Kind.UNKNOWN)

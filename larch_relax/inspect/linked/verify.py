@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column
+from larch_relax.elf.tables import Column, each_row
 from larch_relax.inspect.branches import fixed_branches
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.linked.image import Image
@@ -15,13 +15,14 @@ from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.placing import Placement, place_sections
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import LinkCheck, Verdict
+from larch_relax.inspect.linked.segments import segment_findings
 from larch_relax.inspect.linked.tally import tally
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.unwind import Frames
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.inspect.linked.walk import Mismatch, Walker
 from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sites import Sites, find_sites
+from larch_relax.inspect.sites import find_sites
 
 
 def verify(image: Image, objects: Objects) -> LinkCheck:
@@ -33,14 +34,14 @@ def verify(image: Image, objects: Objects) -> LinkCheck:
     placement = place_sections(walker, matches, frames, decoder)
     # Nothing more is placed after this line.
     locations = Locations(image, placement.spans())
-    targets = Targets(objects, image, matches, locations)
+    targets = Targets(objects, image, matches, locations, sites)
     judge = Judge(decoder.owned_by(np.array(sorted(placement.walks), np.int64)), targets, placement)
     judge.judge_addresses(decoder.decode(judge.references, locations))
     judge.judge_distances()
 
     findings, doubted = _reference_findings(judge)
     findings += [*_section_findings(objects, placement), *_symbol_findings(targets, placement)]
-    findings += _stale_branch_findings(targets, sites, placement)
+    findings += [*_stale_branch_findings(targets, placement), *segment_findings(image)]
     result = tally(judge, decoder.references, sites, frames.is_unwind, doubted)
     if not result.verified.sections and not findings:
         message = "no section of the objects was found in it; is it stripped, or linked from other files?"
@@ -97,14 +98,14 @@ def _section_findings(objects: Objects, placement: Placement) -> Iterator[Findin
         )
 
 
-def _stale_branch_findings(targets: Targets, sites: Sites, placement: Placement) -> Iterator[Finding]:
+def _stale_branch_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
     """A branch with no relocation keeps its distance, whatever was deleted within it."""
-    objects, branches = targets.objects, fixed_branches(targets.objects, sites)
+    objects, branches = targets.objects, fixed_branches(targets.objects, targets.sites)
     source, target = targets.locations.of(branches.position, 4), targets.locations.of(branches.target)
     reached = source.address + (branches.target - branches.position)
     is_stale = source.known & target.known & (reached != target.address) & placement.trusted[branches.section]
     columns = (branches.section, branches.position, source.address, target.address, reached)
-    for section, position, address, wanted, found in np.array(columns)[:, is_stale].T.tolist():
+    for section, position, address, wanted, found in each_row(*columns, where=is_stale):
         message = (
             f"this branch has no relocation, so it reaches {hex_address(found)}, not {hex_address(wanted)}"
         )
@@ -132,7 +133,7 @@ def _symbol_findings(targets: Targets, placement: Placement) -> Iterator[Finding
         & (symbols.size[rows] <= objects.sections.size[section] - symbols.value[rows])
     )
     columns = (rows, section, start.address, end.address - start.address, has_size)
-    for row, index, address, size, is_sized in np.array(columns)[:, start.known].T.tolist():
+    for row, index, address, size, is_sized in each_row(*columns, where=start.known):
         candidates = matches.candidates[row]
         found = next((symbol for symbol in candidates if matches.addresses[symbol] == address), candidates[0])
         linked_address, linked_size = matches.addresses[found], matches.symbols.size[found]

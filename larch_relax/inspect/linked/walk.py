@@ -102,7 +102,9 @@ class Walker:
         sections = self.objects.sections
         start = int(self.objects.bases[section])
         end = start + int(sections.size[section])
-        if not (self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]):
+        if not (
+            start < end and self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]
+        ):
             return Walk([Span(start, end, anchor.address - (anchor.position - start), anchor.output)], [], 0)
         is_code = bool(sections.flags[section] & elf.SHF_EXECINSTR)
         addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)

@@ -215,7 +215,8 @@ class Objects:
 
     def is_loaded(self, rows: Column) -> Mask:
         """Which relocations patch something that is in memory when the program runs."""
-        return np.not_equal(self.sections.flags[self.relocations.section[rows]] & elf.SHF_ALLOC, 0)
+        is_loaded: Mask = self.sections.flags[self.relocations.section[rows]] & elf.SHF_ALLOC > 0
+        return is_loaded
 
     def finding(self, kind: str, section: int, offset: int | None, message: str) -> Finding:
         file = self.files[self.file_of_section[section]]

@@ -90,7 +90,7 @@ class Judge:
             self.verdicts[index] = Verdict.TARGET_UNKNOWN
 
     def _judge_undefined_weak(self, index: int, value: Value) -> None:
-        """Linkers agree only that a pointer to it is null. Calls to it and offsets from $tp are never used."""
+        """Linkers agree only that a pointer to it is null. Calls and offsets from $tp are never used."""
         relocations, row = self.objects.relocations, self.references.row[index]
         is_null = value.kind in PLAIN and value.number == self.image.wrap(int(relocations.addend[row]))
         is_pointer = value.kind is not Kind.NUMBER and target_of(relocations.type[row]) != Target.CALL

@@ -47,5 +47,5 @@ def _covered_pages(image: Image, loads: Segments) -> Iterator[Finding]:
     is_shared = (size > 0) & (after.file_size > 0) & (after.align >= _SMALLEST_PAGE)
     for address, count, wanted, found in each_row(start, size, own, other, where=is_shared):
         if view[wanted : wanted + count] != view[found : found + count]:
-            message = f"two segments share the page at {hex_address(address)}, and the second replaces bytes of the first"
+            message = f"loading a segment replaces bytes of the one before it, from {hex_address(address)} on"
             yield Finding("bad-segment", image.file.name, None, None, message)

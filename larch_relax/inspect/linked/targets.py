@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.arch.fields import each_row, sign_extend
+from larch_relax.arch.fields import sign_extend
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import ABSOLUTE, Column, Mask, each_row, is_any
 from larch_relax.inspect.branches import is_branch

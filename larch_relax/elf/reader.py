@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import decompress
@@ -20,8 +21,6 @@ from larch_relax.elf.layouts import Record
 from larch_relax.elf.tables import (
     ABSOLUTE,
     COMMON,
-    Column,
-    Mask,
     Relocations,
     Sections,
     Segments,
@@ -175,7 +174,7 @@ class ElfFile:
 
     def _read_relocations(self, tables: Column, starts: Column, sizes: Column) -> Relocations:
         record = self.layouts.rela
-        spans = zip(starts.tolist(), sizes.tolist(), strict=True)
+        spans = rows_of(starts, sizes)
         pieces = [self.view[start : start + size] for start, size in spans]
         records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), record.dtype)
         offset, info, addend = columns(records, "r_offset", "r_info", "r_addend")

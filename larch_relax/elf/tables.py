@@ -1,17 +1,14 @@
 """ELF tables as columns: one `int64` array a member, one row a record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from larch_relax.columns import Column, Mask, join, rows_of, running_total
 from larch_relax.elf import constants as elf
-
-Column = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Bytes = NDArray[np.uint8]
 
 # A real section can have the number of SHN_ABS or SHN_COMMON, so the columns use these instead.
 ABSOLUTE = -1
@@ -28,8 +25,10 @@ class Table:
 
     @classmethod
     def joined(cls, tables: Sequence[Self]) -> Self:
+        if len(tables) == 1:
+            return tables[0]
         members = ([getattr(table, member.name) for table in tables] for member in fields(cls))
-        return cls(*map(concatenate, members))
+        return cls(*map(join, members))
 
 
 @dataclass(frozen=True)
@@ -145,21 +144,14 @@ def columns(records: NDArray[Any], *members: str) -> list[Column]:
     return [records[member].astype(np.int64) for member in members]
 
 
-def concatenate(parts: Sequence[Column]) -> Column:
-    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, np.int64), *parts])
-
-
-def each_row(*members: Column | Mask, where: Mask | None = None) -> list[list[int]]:
-    """The rows of some columns as plain numbers, for a loop."""
-    chosen = members if where is None else [member[where] for member in members]
-    rows: list[list[int]] = np.array(chosen).T.tolist()
-    return rows
+def each_row(*members: Column | Mask, where: Mask) -> Iterator[tuple[Any, ...]]:
+    """`rows_of`, for only some rows."""
+    return rows_of(*(member[where] for member in members))
 
 
 def starts_of(lengths: Column) -> Column:
     """Where each piece starts when they are laid end to end."""
-    starts: Column = np.cumsum(lengths) - lengths
-    return starts
+    return running_total(lengths)[:-1]
 
 
 def is_any(values: Column, *wanted: int) -> Mask:
@@ -168,10 +160,3 @@ def is_any(values: Column, *wanted: int) -> Mask:
     for number in wanted:
         found |= values == number
     return found
-
-
-def run_positions(starts: Column, lengths: Column) -> Column:
-    """Every position of the runs `starts[n] .. starts[n] + lengths[n]`, one run after another."""
-    positions: Column = np.repeat(starts - starts_of(lengths), lengths)
-    positions += np.arange(len(positions))
-    return positions

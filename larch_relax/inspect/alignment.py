@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from larch_relax.elf.tables import Column, concatenate, starts_of
+from larch_relax.columns import Column, join
+from larch_relax.elf.tables import starts_of
 from larch_relax.relax.padding import Alignments, plan_padding
 
 
@@ -25,7 +26,7 @@ def plan_sections(
     gaps[firsts] = unpadded[firsts]
     parts = map(slice, firsts.tolist(), [*firsts[1:].tolist(), len(sections)])
     boundaries, limits = alignments
-    kept = concatenate(
+    kept = join(
         [plan_padding(start, gaps[part], Alignments(boundaries[part], limits[part])) for part in parts]
     )
     return start + unpadded + earlier_in_section(kept), kept

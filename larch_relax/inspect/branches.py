@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from larch_relax.arch import relocations as r
+from larch_relax.columns import Column, Mask, distinct, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Mask, Table, is_any, run_positions
+from larch_relax.elf.tables import Table, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import part_of
@@ -28,10 +29,10 @@ def is_branch(types: Column) -> Mask:
 
 def fixed_branches(objects: Objects, sites: Sites) -> Branches:
     """Those with no relocation and one of the sites between them and their target."""
-    sections = np.unique(objects.sections_at(sites.start))
+    sections = distinct(objects.sections_at(sites.start))
     sections = sections[objects.sections.flagged(elf.SHF_EXECINSTR)[sections]]
     counts = objects.sections.size[sections] // 4
-    position = 4 * run_positions(objects.bases[sections] // 4, counts)
+    position = 4 * spans(objects.bases[sections] // 4, counts)
     word = objects.words(position)
     is_relocated = np.zeros(len(objects.data) // 4, bool)
     is_relocated[objects.relocations.position >> 2] = True

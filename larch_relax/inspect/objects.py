@@ -11,20 +11,10 @@ import numpy as np
 
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
+from larch_relax.columns import Bytes, Column, Mask, join, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import (
-    Bytes,
-    Column,
-    Mask,
-    Relocations,
-    Sections,
-    Symbols,
-    as_text,
-    concatenate,
-    is_any,
-    starts_of,
-)
+from larch_relax.elf.tables import Relocations, Sections, Symbols, as_text, is_any, starts_of
 from larch_relax.errors import error
 from larch_relax.inspect.findings import Finding
 from larch_relax.relax.padding import Alignments, decode_alignments
@@ -105,7 +95,7 @@ class Objects:
         file = self.file_of_section[filled]
         members = (file, filled - self.first_section[file], bases[filled], sizes[filled])
         view = data.data
-        for file_number, index, base, size in zip(*(member.tolist() for member in members), strict=True):
+        for file_number, index, base, size in rows_of(*members):
             view[base : base + size] = self.files[file_number].contents(index)
         return bases, data
 
@@ -113,7 +103,7 @@ class Objects:
         tables = [file.symbols for file in self.files]
         members = ("name", "value", "size", "type", "binding", "other", "section")
         name, value, size, kind, binding, other, section = (
-            concatenate([getattr(table, member) for table in tables]) for member in members
+            join([getattr(table, member) for table in tables]) for member in members
         )
         name = (
             name

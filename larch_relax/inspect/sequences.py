@@ -11,7 +11,8 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.elf.tables import Column, Mask, is_any
+from larch_relax.columns import Column, Mask, rows_of
+from larch_relax.elf.tables import is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.objects import Objects, per_type
 
@@ -119,7 +120,7 @@ def find_chains(objects: Objects) -> list[list[int]]:
     relocations = objects.relocations
     rows = np.flatnonzero(part_of(relocations.type))
     closed = closed_pairs(objects, rows)
-    earlier = dict(zip(rows[closed].tolist(), rows[np.roll(closed, -1)].tolist(), strict=True))
+    earlier = dict(rows_of(rows[closed], rows[np.roll(closed, -1)]))
     earlier |= _labelled_high_parts(objects, rows)
     steps = _steps(objects, rows[~np.roll(closed, -1)])
     followers = {(step.key, step.needs): step for step in steps if step.needs and step.row not in earlier}
@@ -149,9 +150,7 @@ def _steps(objects: Objects, rows: Column) -> list[_Step]:
     needs[(part == Part.LOW) & (style_of(patches.type) != Style.FROM_TP)] = Part.HIGH
     needs[part == Part.LOAD_RESOLVER] = Part.LOW
     gives = np.where(is_any(part, Part.FOURTH, Part.PCADDI), Part.LOW, part)
-    keys = zip(
-        patches.symbol.tolist(), patches.addend.tolist(), family_of(patches.type).tolist(), strict=True
-    )
+    keys = rows_of(patches.symbol, patches.addend, family_of(patches.type))
     words = objects.words(patches.position)
     sources = map(source_register, part.tolist(), words.tolist())
     members = (rows.tolist(), patches.section.tolist(), keys, gives.tolist(), needs.tolist(), sources)
@@ -186,8 +185,8 @@ def _labelled_high_parts(objects: Objects, rows: Column) -> dict[int, int]:
     if not len(lows):
         return {}
     highs = rows[part_of(relocations.type[rows]) == Part.HIGH]
-    high_at = dict(zip(relocations.position[highs].tolist(), highs.tolist(), strict=True))
+    high_at = dict(rows_of(relocations.position[highs], highs))
     label = relocations.symbol[lows]
     positions = objects.bases[np.maximum(symbols.section[label], 0)] + symbols.value[label]
-    pairs = zip(lows.tolist(), positions.tolist(), strict=True)
+    pairs = rows_of(lows, positions)
     return {low: high_at[position] for low, position in pairs if position in high_at}

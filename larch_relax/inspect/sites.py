@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from larch_relax.arch.relocations import Target
-from larch_relax.elf.tables import Column, Mask, Table
+from larch_relax.columns import Column, Mask
+from larch_relax.elf.tables import Table
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import Part, part_of, same_sequence, target_of

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.relocations import type_name
+from larch_relax.columns import Column
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, is_archive
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from larch_relax.elf.reader import ElfFile, open_member
-from larch_relax.elf.tables import Column
 from larch_relax.files import Source, open_source
 from larch_relax.inspect.objects import Objects
 from larch_relax.settler.rewrite import rewrite_objects

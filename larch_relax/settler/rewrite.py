@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from larch_relax.columns import Column, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import recompress
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Column, Relocations
+from larch_relax.elf.tables import Relocations
 from larch_relax.elf.writer import MAX_FILE_ALIGNMENT
 from larch_relax.files import Buffer
 from larch_relax.inspect.objects import Objects
@@ -50,7 +51,7 @@ def _relocation_tables(
     data = records.view(np.uint8).data
     return zip(
         tables.tolist(),
-        (data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)),
+        (data[start:end] for start, end in rows_of(starts, ends)),
         strict=True,
     )
 
@@ -81,7 +82,7 @@ def _repack(file: ElfFile, contents: dict[int, Buffer], aligns: Column) -> bytes
     chunks: list[Buffer] = []
     offsets, sizes = sections.offset.tolist(), sections.size.tolist()
     position = layouts.header.size
-    for index, (is_stored, align) in enumerate(zip(sections.stored.tolist(), aligns.tolist(), strict=True)):
+    for index, (is_stored, align) in enumerate(rows_of(sections.stored, aligns)):
         gap = -position % min(align or 1, MAX_FILE_ALIGNMENT)
         if is_stored:
             data = contents.get(index, file.view[offsets[index] : offsets[index] + sizes[index]])

@@ -8,8 +8,9 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.abi import abi_name
 from larch_relax.arch.align import Alignment
+from larch_relax.columns import Column
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import COMMON, Column, as_text
+from larch_relax.elf.tables import COMMON, as_text
 from larch_relax.files import Buffer
 from larch_relax.inspect.dump.cells import Cells, decimal, join, texts
 from larch_relax.inspect.dump.code import find_instructions, find_labels, spell

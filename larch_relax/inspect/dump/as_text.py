@@ -8,7 +8,8 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.abi import abi_name
 from larch_relax.arch.align import Alignment
-from larch_relax.elf.tables import COMMON, Column
+from larch_relax.columns import Column, distinct, rows_of
+from larch_relax.elf.tables import COMMON
 from larch_relax.errors import printable
 from larch_relax.files import Buffer
 from larch_relax.inspect.dump.cells import Cells, decimal, hexadecimal, interleave, join, right_aligned, texts
@@ -165,7 +166,7 @@ class _TextDump:
                 f"keeps {kept // 4}, deletes {deleted // 4}"
                 if kept % 4 == 0
                 else f"needs {kept} bytes, which NOPs cannot make"
-                for kept, deleted in zip(preview.kept.tolist(), preview.deleted.tolist(), strict=True)
+                for kept, deleted in rows_of(preview.kept, preview.deleted)
             )
             notes = join(f"{palette.note}; at 0x", hexadecimal(preview.address), " ", outcomes, palette.plain)
             yield notes.spread(aligns, len(rows))
@@ -182,7 +183,7 @@ class _TextDump:
         yield self._heading(f"Each section placed at {address % (1 << 64):#x}")
         if not len(preview):
             yield b"No section has an R_LARCH_ALIGN, so nothing would be deleted.\n"
-        for index in np.unique(preview.section).tolist():
+        for index in distinct(preview.section).tolist():
             size, align = int(sections.size[index]), int(sections.align[index])
             remark = f" (the section asks for a multiple of {align})" if address % max(align, 1) else ""
             outcome = f"{size} bytes become {size - deleted[index]}, {deleted[index]} deleted{remark}"

@@ -6,8 +6,9 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
+from larch_relax.columns import Column, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Table, is_any, run_positions
+from larch_relax.elf.tables import Table, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_words
 from larch_relax.inspect.dump.listing import Listing, Rows
@@ -60,7 +61,7 @@ def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> In
     sections, chosen = listing.file.sections, listing.code_sections
     counts = (sections.size[chosen] + 3) // 4
     section = np.repeat(chosen, counts)
-    offset = 4 * run_positions(0 * counts, counts)
+    offset = 4 * spans(0 * counts, counts)
     size = np.minimum(sections.size[section] - offset, 4)
     # The last word of a section may be cut short, so read the four bytes that end where it does.
     ends = np.maximum(sections.offset[section] + offset + size, 4)

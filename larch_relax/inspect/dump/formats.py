@@ -6,7 +6,8 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import Alignment, decode_align
-from larch_relax.elf.tables import ABSOLUTE, COMMON, Column
+from larch_relax.columns import Column
+from larch_relax.elf.tables import ABSOLUTE, COMMON
 from larch_relax.inspect.dump.cells import Cells, stack, texts
 from larch_relax.inspect.dump.listing import Rows
 

@@ -10,9 +10,10 @@ import numpy as np
 from elftools.elf import enums
 
 from larch_relax.arch import relocations as r
+from larch_relax.columns import Column, Mask
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Column, Mask, Relocations, Table, starts_of
+from larch_relax.elf.tables import Relocations, Table, starts_of
 from larch_relax.errors import error, printable
 from larch_relax.inspect.alignment import plan_sections
 from larch_relax.relax.padding import decode_alignments

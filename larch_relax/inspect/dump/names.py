@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from larch_relax.columns import Column, distinct
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Column, strings_at
+from larch_relax.elf.tables import strings_at
 from larch_relax.inspect.dump.cells import Cells, stack, texts
 
 _IS_STOP = bytes(not 0x20 <= byte < 0x7F or byte in b'"\\' for byte in range(256))
@@ -44,7 +45,7 @@ class Names:
         ends = stops[np.searchsorted(stops, symbols.name)]
         cells = Cells(pool, symbols.name.copy(), ends - symbols.name)
         if len(odd := np.flatnonzero(pool[ends] != 0)):
-            offsets = np.unique(symbols.name[odd])
+            offsets = distinct(symbols.name[odd])
             escaped = texts(map(self._escape, strings_at(symbols.strings, offsets)))
             cells = _replaced(cells, odd, escaped.take(np.searchsorted(offsets, symbols.name[odd])))
         unnamed = np.flatnonzero(

@@ -8,7 +8,8 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import Alignment, decode_align
-from larch_relax.elf.tables import Column, as_text
+from larch_relax.columns import Column, rows_of
+from larch_relax.elf.tables import as_text
 from larch_relax.inspect.dump.cells import Cells
 from larch_relax.inspect.dump.formats import by_value
 from larch_relax.inspect.dump.listing import Listing, Rows
@@ -49,7 +50,7 @@ def _strings(cells: Cells) -> list[str]:
     """Rows that share their bytes share their string."""
     keys: Column = cells.starts * 2 + (cells.lengths > 0)
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-    spans = zip(cells.starts[firsts].tolist(), cells.lengths[firsts].tolist(), strict=True)
+    spans = rows_of(cells.starts[firsts], cells.lengths[firsts])
     pool = cells.pool.data
     distinct = np.array([str(pool[start : start + length], "utf-8") for start, length in spans], object)
     strings: list[str] = distinct[which].tolist()

@@ -17,8 +17,9 @@ from elftools.dwarf.constants import DW_LNE, DW_LNS
 from elftools.dwarf.structs import DWARFStructs
 
 from larch_relax.arch import relocations as r
+from larch_relax.columns import Column, distinct
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, string_at
+from larch_relax.elf.tables import string_at
 from larch_relax.errors import error
 from larch_relax.inspect.dump.cells import Cells, decimal, join, texts
 from larch_relax.inspect.dump.listing import Listing
@@ -79,7 +80,7 @@ def _relocated(listing: Listing, index: int) -> bytes:
         values = bases[np.maximum(symbols.section[rows.symbol], 0)] + symbols.value[rows.symbol] + rows.addend
         if (rows.offset < 0).any():
             raise IndexError
-        for number in np.unique(rows.type).tolist():
+        for number in distinct(rows.type).tolist():
             row, chosen = r.BY_NUMBER[number], rows.type == number
             patch(data, row, rows.offset[chosen], row.value(values[chosen], 0))
     return data.tobytes()

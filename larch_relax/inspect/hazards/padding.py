@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from larch_relax.arch.align import NOP_BYTES, decode_align
+from larch_relax.columns import rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import ABSOLUTE, as_text, each_row
 from larch_relax.inspect.findings import Finding
@@ -15,7 +16,7 @@ def faulty_padding(objects: Objects) -> Iterator[Finding]:
     rows, alignments = objects.aligns
     room = objects.sections.size[relocations.section[rows]] - relocations.offset[rows]
     checked_to = 0
-    for row, start, boundary, left in each_row(rows, relocations.position[rows], alignments.boundary, room):
+    for row, start, boundary, left in rows_of(rows, relocations.position[rows], alignments.boundary, room):
         reserved = boundary - 4
         if not boundary:
             yield objects.finding_at(

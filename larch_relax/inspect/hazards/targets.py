@@ -6,8 +6,9 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
+from larch_relax.columns import rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.elf.tables import is_any
 from larch_relax.inspect.branches import fixed_branches, is_branch
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
@@ -45,7 +46,7 @@ def _stale_addends(objects: Objects, sites: Sites) -> Iterator[Finding]:
 def unrelocated_branches(objects: Objects, sites: Sites) -> Iterator[Finding]:
     branches = fixed_branches(objects, sites)
     base = objects.bases[branches.section]
-    for section, offset, target in each_row(
+    for section, offset, target in rows_of(
         branches.section, branches.position - base, branches.target - base
     ):
         message = f"this branch to {target:#x} has no relocation, but bytes on the way may be deleted"

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.columns import Mask
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Mask, each_row
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.linked.matching import Matches
 from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
 from larch_relax.inspect.objects import Objects

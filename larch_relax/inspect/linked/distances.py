@@ -7,8 +7,9 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
+from larch_relax.columns import Bytes, Column, Mask
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Bytes, Column, Mask, each_row
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.objects import Objects, sign_of, use_of
 from larch_relax.relax.patching import read_uleb128, read_words

@@ -8,9 +8,10 @@ from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS_1
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number, sign_extend
+from larch_relax.columns import Column, Mask, join, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Column, Mask, Relocations, concatenate
+from larch_relax.elf.tables import Relocations
 from larch_relax.errors import error
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
 from larch_relax.relax.patching import write_words
@@ -122,7 +123,7 @@ class Image:
         )
         loaded = loaded[np.argsort(self.addresses[loaded], kind="stable")]
         starts, ends = self.starts[loaded], (self.starts + self.sizes)[loaded]
-        return self.addresses[loaded].tolist(), list(zip(starts.tolist(), ends.tolist(), strict=True))
+        return self.addresses[loaded].tolist(), list(rows_of(starts, ends))
 
     def _relocate(self) -> tuple[Column, dict[int, Value]]:
         file, sections = self.file, self.sections
@@ -137,16 +138,14 @@ class Image:
         write_words(self.data, places, relative.addend[stored], self.word_size)
         packed = map(file.packed_relative_places, np.flatnonzero(sections.type == elf.SHT_RELR).tolist())
         others = rows.take(~is_relative & (rows.type != r.NONE.number))
-        return concatenate([relative.offset, *packed]), self._fixups_of(others)
+        return join([relative.offset, *packed]), self._fixups_of(others)
 
     def _fixups_of(self, rows: Relocations) -> dict[int, Value]:
         fixups = {}
         # The start-up code of a static program applies only IRELATIVE.
         has_loader = (self.file.segments.type == elf.PT_DYNAMIC).any()
         members = (rows.offset, rows.type, rows.symbol, rows.addend, self.sections.link[rows.table])
-        for address, number, symbol, addend, table in zip(
-            *(member.tolist() for member in members), strict=True
-        ):
+        for address, number, symbol, addend, table in rows_of(*members):
             kind = _FIXUP_KINDS.get(number, Kind.UNKNOWN)
             name = self.file.symbol_table(table).name_of(symbol)
             if not has_loader and kind is not Kind.RESOLVED:

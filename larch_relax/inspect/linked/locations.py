@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.elf.tables import Column, Mask
+from larch_relax.columns import Column, Mask
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.walk import Span
 from larch_relax.inspect.sites import Sites

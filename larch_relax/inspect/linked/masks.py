@@ -5,8 +5,8 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
+from larch_relax.columns import Bytes, Column, Mask, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Bytes, Column, Mask, run_positions
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import part_of
 from larch_relax.relax.patching import read_words, write_words
@@ -31,7 +31,7 @@ def fixed_bits(objects: Objects) -> Bytes:
             # These instructions are run instead, since a linker may put others in their place.
             write_words(mask, positions, 0 * positions, max(field.size, 4))
         elif field is fields.ULEB128:
-            mask[run_positions(positions, relocations.width[rows])] &= 0x80
+            mask[spans(positions, relocations.width[rows])] &= 0x80
         elif field.size:
             kept = field.insert(read_words(mask, positions, field.size), 0 * positions)
             write_words(mask, positions, kept * ~calls_nothing(objects, rows), field.size)

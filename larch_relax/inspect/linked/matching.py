@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from larch_relax.columns import Column, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Symbols, each_row
+from larch_relax.elf.tables import Symbols
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.objects import Objects
 
@@ -55,7 +56,7 @@ class Matches:
         symbols, rows = self.symbols, _named(self.symbols)
         source: bytes | None = None
         scope: dict[bytes, list[int]] = {}
-        details = each_row(rows, symbols.type[rows], symbols.binding[rows], symbols.other[rows] & 3)
+        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], symbols.other[rows] & 3)
         for name, (row, kind, binding, visibility) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
                 source, scope = name, self._by_source.setdefault(name, {})
@@ -74,7 +75,7 @@ class Matches:
 
     def _match(self, objects: Objects) -> None:
         symbols, rows = objects.symbols, _named(objects.symbols)
-        details = each_row(rows, symbols.type[rows], symbols.binding[rows], objects.file_of_symbol[rows])
+        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], objects.file_of_symbol[rows])
         scope, scope_file = None, -1
         for name, (row, kind, binding, file) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:

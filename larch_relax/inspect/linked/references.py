@@ -10,8 +10,9 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
+from larch_relax.columns import Column, rows_of, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Table, each_row, is_any, run_positions
+from larch_relax.elf.tables import Table, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.branches import BRANCHES
 from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
@@ -98,7 +99,7 @@ class Decoder:
 
     def owned_by(self, sections: Column) -> References:
         starts, ends = (np.searchsorted(self.references.owner, sections, side) for side in ("left", "right"))
-        return self.references.take(run_positions(starts, ends - starts))
+        return self.references.take(spans(starts, ends - starts))
 
     def decode(self, references: References, locations: Locations) -> Reached:
         """Distances are left out, since they have no one target."""
@@ -133,7 +134,7 @@ class Decoder:
         is_pointer = is_loaded & ~is_relative & ~is_offset
         reached.kind[indices] = np.where(is_pointer, pointer_kind, Kind.NUMBER) * place.stored
         fixed_up = place.stored & is_loaded & np.isin(place.address, np.fromiter(image.fixups, np.int64))
-        for index, address in zip(indices[fixed_up].tolist(), place.address[fixed_up].tolist(), strict=True):
+        for index, address in rows_of(indices[fixed_up], place.address[fixed_up]):
             value = image.fixups[address]
             reached.record(
                 index, value._replace(kind=Kind.SYMBOL) if value.kind is Kind.MODULE_OFFSET else value
@@ -188,7 +189,7 @@ class Decoder:
         limit = len(image.data) - 4
         found = [read_words(image.data, np.minimum(first.byte + start + skip, limit)) for skip in (0, 4)]
         wanted = (objects.words(position), objects.words(position + size - 4))
-        details = each_row(known, types, part, *wanted, first.address + start, (end - start) // 4, *found)
+        details = rows_of(known, types, part, *wanted, first.address + start, (end - start) // 4, *found)
         for is_known, number, kind, word, last_word, address, count, *linked in details:
             yield (
                 Step(r.BY_NUMBER[number], kind, word, last_word, address, linked[:count])

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from larch_relax.arch import relocations as r
+from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Mask
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.trust import ARRAY_TYPES
@@ -86,8 +86,6 @@ def _places_of(image: Image, output: int, values: Column) -> dict[int, list[int]
     offsets = np.flatnonzero(is_wanted[halves])
     offsets = offsets[np.isin(words[offsets], values)]
     places = defaultdict(list)
-    for value, address in zip(
-        words[offsets].tolist(), (offsets + image.addresses[output]).tolist(), strict=True
-    ):
+    for value, address in rows_of(words[offsets], (offsets + image.addresses[output])):
         places[value].append(address)
     return places

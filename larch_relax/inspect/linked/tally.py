@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from larch_relax.columns import Column, Mask
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Mask
 from larch_relax.inspect.linked.judging import Judge
 from larch_relax.inspect.linked.references import References
 from larch_relax.inspect.linked.results import REASONS, LinkCheck, Unverified, Verdict, Verified

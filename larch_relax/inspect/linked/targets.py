@@ -7,8 +7,9 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import ABSOLUTE, Column, Mask, each_row, is_any
+from larch_relax.elf.tables import ABSOLUTE, is_any
 from larch_relax.inspect.branches import is_branch
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
@@ -144,7 +145,7 @@ class Targets:
             sections.size[section],
             sections.entry_size[section],
         )
-        members = each_row(*columns, sections.flags[section], self.image.wrap(addresses - beyond))
+        members = rows_of(*columns, sections.flags[section], self.image.wrap(addresses - beyond))
         for index, start, base, size, unit, flags, address in members:
             end = start + unit - (start - base) % unit
             if flags & elf.SHF_STRINGS and unit == 1:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from larch_relax.columns import Column, Mask, distinct, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, Mask, is_any
+from larch_relax.elf.tables import is_any
 from larch_relax.inspect.linked.unwind import LinkedFrame
 from larch_relax.inspect.objects import Objects
 
@@ -23,10 +24,10 @@ def find_needs(objects: Objects, owners: Column, own_symbols: Mask) -> dict[int,
     is_loaded = sections.flagged(elf.SHF_ALLOC)
     # Debug information and exception tables also refer to code that was discarded.
     needed = (targets > 0) & (targets != owners) & (is_loaded[owners] == is_loaded[targets])
-    source, target = np.divmod(np.unique(owners[needed] * count + targets[needed]), count)
+    source, target = np.divmod(distinct(owners[needed] * count + targets[needed]), count)
     needed = (objects.groups[target] == 0) | (objects.groups[target] == objects.groups[source])
     needs = defaultdict(list)
-    for section, other in zip(source[needed].tolist(), target[needed].tolist(), strict=True):
+    for section, other in rows_of(source[needed], target[needed]):
         needs[section].append(other)
     return needs
 

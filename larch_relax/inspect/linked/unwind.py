@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.elf.tables import Bytes, Column, each_row, is_any
+from larch_relax.columns import Bytes, Column, rows_of
+from larch_relax.elf.tables import is_any
 from larch_relax.files import Buffer
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
@@ -82,7 +83,7 @@ class Frames:
         symbol = relocations.symbol[rows]
         sections = np.maximum(symbols.section[symbol], 0)
         positions = objects.bases[sections] + symbols.value[symbol] + relocations.addend[rows]
-        targets = zip(sections.tolist(), positions.tolist(), strict=True)
+        targets = rows_of(sections, positions)
         target_at = dict(zip(relocations.position[rows].tolist(), targets, strict=True))
         for section in np.flatnonzero(self.is_unwind).tolist():
             start = int(objects.bases[section])
@@ -122,7 +123,7 @@ class Frames:
         """For each FDE of those sections: the section, and where the FDE and its CIE are or what is wrong."""
         entries = [(section, *entry) for section in sections for entry in self.by_function.get(section, ())]
         start, end = (locations.of(np.array([entry[n] for entry in entries], np.int64)) for n in (2, 3))
-        ranges = each_row(start.known, start.address, end.address - start.address)
+        ranges = rows_of(start.known, start.address, end.address - start.address)
         for (section, fde, _, _), (known, address, length) in zip(entries, ranges, strict=True):
             if known and length and self.linked:
                 yield section, self._find_one(fde, address, length)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from larch_relax.columns import Column
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Column, each_row
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.branches import fixed_branches
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.linked.image import Image

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.align import NOP, NOP_BYTES
+from larch_relax.columns import distinct, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_word
@@ -93,7 +94,7 @@ class Walker:
             sites.opens,
             sites.calls,
         )
-        self.sites = list(map(_Site._make, zip(*(member.tolist() for member in members), strict=True)))
+        self.sites = list(map(_Site._make, rows_of(*members)))
         self._site_starts = sites.start
         self._site_bytes = np.append(0, np.cumsum(sites.end - sites.start))
 
@@ -265,7 +266,7 @@ class _Stretch:
         differs = (self.walker.objects.data[start : start + size] ^ found) & self.walker.mask[
             start : start + size
         ]
-        offsets: list[int] = np.unique(np.flatnonzero(differs) & ~3).tolist()
+        offsets: list[int] = distinct(np.flatnonzero(differs) & ~3).tolist()
         return offsets or [size]
 
     def _run_mismatch(self, position: int, shift: int) -> Mismatch:

@@ -45,10 +45,15 @@ class BuildIfPossible(build_ext):
 
         self.distribution.ext_modules = mypycify(
             [*MYPY_OPTIONS, *hot_modules()],
-            opt_level="2",
+            opt_level="3",
             debug_level="0",
             group_name="larch_relax.assembler",
         )
+        for extension in self.distribution.ext_modules:
+            # A new compiler's new warning must not cost the speed.
+            extension.extra_compile_args = [
+                flag for flag in extension.extra_compile_args if flag != "-Werror"
+            ]
         builder = build_ext(self.distribution)
         builder.ensure_finalized()
         try:

@@ -4,6 +4,8 @@ import os
 from functools import cache
 from typing import Final
 
+from mypy_extensions import i64
+
 from larch_relax.arch import relocations
 from larch_relax.arch.registers import BANKS
 
@@ -24,15 +26,16 @@ class Operand:
         self.branch_type = 0
         """The relocation that reaches a branch's target."""
         self.low, self.high, self.step, self.bias = 0, 31, 1, 0
-        self.slices: list[tuple[int, int, int]] = []
+        self.slices: list[tuple[i64, i64, i64]] = []
         """Each gives the lowest bit to take, a width, and the bit to store them from."""
+        self._register_at: i64 = 0
         if notation in _BRANCHES:
             self._read_branch(_BRANCHES[notation])
         elif "@" in notation:
             self._read_number(notation)
         else:
             self.description, self.registers = BANKS[notation[:-1]]
-            self.slices = [(0, 5, _REGISTER_PLACES[notation[-1]])]
+            self._register_at = _REGISTER_PLACES[notation[-1]]
 
     def _read_branch(self, row: relocations.Reloc) -> None:
         assert row.reach is not None
@@ -53,8 +56,10 @@ class Operand:
     def holds(self, value: int) -> bool:
         return self.low <= value <= self.high and value & (self.step - 1) == 0
 
-    def encode(self, value: int) -> int:
-        bits = 0
+    def encode(self, value: i64) -> i64:
+        if self.registers is not None:
+            return value << self._register_at
+        bits: i64 = 0
         for low, width, at in self.slices:
             bits |= ((value - self.bias) >> low & ((1 << width) - 1)) << at
         return bits

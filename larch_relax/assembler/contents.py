@@ -129,7 +129,7 @@ def _write_gap(out: BytesWriter, gap: Gap, written: bytes, is_code: bool) -> Non
         out.write(padding_bytes(gap, is_code))
     elif isinstance(gap, FarBranch):
         skip = isa.operand("offs16").encode(8)
-        write_u32_le(out, isa.inverted_branch(int(read_u32_le(written, gap.position))) | skip)
+        write_u32_le(out, isa.inverted_branch(int(read_u32_le(written, gap.position))) | int(skip))
         write_u32_le(out, isa.instruction("b").opcode)
     elif gap.size:
         fill = _fill_of(gap)

@@ -108,12 +108,9 @@ class Expressions:
         scanner = self.scanner
         while scanner.char != END and scanner.char != COMMA and not in_name(scanner.char):
             position = scanner.position
-            spelling = scanner.text[position]
-            if (
-                not in_name(scanner.following())
-                and scanner.text[position : position + 2] in self._grammar.operators
-            ):
-                spelling = scanner.text[position : position + 2]
+            spelling = scanner.text[position : position + (1 if in_name(scanner.following()) else 2)]
+            if len(spelling) == 2 and spelling not in self._grammar.operators:
+                spelling = spelling[0]
             level, operator = self._grammar.operators.get(spelling, _NO_OPERATOR)
             if level <= floor:
                 break
@@ -131,7 +128,8 @@ class Expressions:
         scanner = self.scanner
         code = scanner.char
         if is_digit(code):
-            return self._literal(scanner.word())
+            small = scanner.small_number()
+            return number(small) if small >= 0 else self._literal(scanner.word())
         if in_name(code) or code == QUOTE:
             return self._symbol(scanner.name())
         if code == ord("'"):
@@ -157,8 +155,6 @@ class Expressions:
         return self.combine("==", value, ZERO) if code == ord("!") else value
 
     def _literal(self, word: str) -> Value:
-        if word.isdecimal() and word.isascii() and len(word) < 19 and (len(word) == 1 or word[0] != "0"):
-            return number(int(word))
         if word.endswith(("b", "f")) and word[:-1].isdecimal():
             return self._symbol(self.unit.symbols.numeric_name(word[:-1], word.endswith("f")))
         # C's suffixes come with the constants of shared headers.

@@ -3,6 +3,7 @@
 from typing import Final
 
 from librt.strings import write_u32_le
+from mypy_extensions import mypyc_attr
 
 from larch_relax.arch import instructions as isa
 from larch_relax.arch import relocations as r
@@ -30,6 +31,7 @@ _ONLY_ON: Final = {
 }
 
 
+@mypyc_attr(acyclic=True)
 class Word(Statement):
     """An instruction that needs no fixup."""
 

@@ -144,7 +144,7 @@ class _Layout:
         changed = False
         for part in section.parts.values():
             changed |= self._measure_gaps(part)
-        if not changed and was_moved and section.size() >= _SHORTEST_REACH:
+        if not changed and was_moved and section.size() >= _SHORTEST_REACH and section.is_code:
             far = [(part, self._far_branches(part)) for part in section.parts.values()]
             for part, branches in far:
                 if branches:

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le
+from mypy_extensions import i64, mypyc_attr
 
 from larch_relax.arch.instructions import Operand
 from larch_relax.elf import constants as elf
@@ -18,17 +19,22 @@ from larch_relax.elf import constants as elf
 PLACEHOLDER: Final = 4
 UNDECLARED: Final = -1
 _RANK_BITS: Final = 40
+_UNBOUNDED: Final = 1 << 32
 
 
-def count_below(ascending: list[int], limit: int, guess: int) -> int:
-    """Look-ups come in runs, so that the last answer is most often right again."""
-    if (guess == 0 or ascending[guess - 1] < limit) and (
-        guess == len(ascending) or ascending[guess] >= limit
-    ):
-        return guess
+def count_below(ascending: list[int], limit: int, guess: i64) -> i64:
+    """Look-ups come in runs, so that the answer is most often the last one, or a little past it."""
+    if guess == 0 or ascending[guess - 1] < limit:
+        count: i64 = len(ascending)
+        stop = guess + 4
+        while guess < stop:
+            if guess == count or ascending[guess] >= limit:
+                return guess
+            guess += 1
     return bisect_left(ascending, limit)
 
 
+@mypyc_attr(free_list_len=1)
 class Value:
     """`plus - minus + addend`. Anything more complex hides in the formula of a nameless symbol."""
 
@@ -84,7 +90,7 @@ class Symbol:
         self.name = name
         self.part: Part | None = None
         self.position = 0
-        self.gaps_before = 0
+        self.gaps_before: i64 = 0
         self.formula: Formula | None = None
         self.traits: Traits | None = None
         self.redefinable = False
@@ -221,13 +227,17 @@ class Part:
         self.start = 0
         self.guesses: list[int] = []
         """The positions of the gaps whose estimates may be wrong even with all relaxation off."""
-        self._gaps_before = 0
+        self._most_padding = [0]
+        """For each number of gaps, the most bytes that those first gaps can come to."""
+        self._gaps_before: i64 = 0
 
     def add_gap(self, gap: Gap, certain: bool) -> None:
         gap.position = len(self.data)
         gap.shift = self.shift(len(self.gaps)) + gap.size - PLACEHOLDER
         self.gaps.append(gap)
         self.gap_positions.append(gap.position)
+        most = gap.boundary if isinstance(gap, Align) else gap.size if certain else _UNBOUNDED
+        self._most_padding.append(self._most_padding[-1] + most)
         if not certain:
             self.guesses.append(gap.position)
         write_u32_le(self.data, 0)
@@ -240,6 +250,13 @@ class Part:
         """Whether the estimates give the distance between two positions."""
         return not self.guesses or bisect_left(self.guesses, first) == bisect_left(self.guesses, last)
 
+    def bounds(self, first: Symbol, last: Symbol) -> tuple[int, int]:
+        """While parsing: the least and the most that the distance between two labels can come to."""
+        written = last.position - first.position - PLACEHOLDER * (last.gaps_before - first.gaps_before)
+        padding = self._most_padding[last.gaps_before] - self._most_padding[first.gaps_before]
+        # Any fixup may be a branch that takes a second instruction.
+        return written, written + padding + min(written, 4 * len(self.fixups))
+
     def behind_alignments(self, position: int) -> int:
         index = self._gaps_before = count_below(self.gap_positions, position, self._gaps_before)
         while (
@@ -250,7 +267,7 @@ class Part:
             index, position = index + 1, position + PLACEHOLDER
         return position
 
-    def shift(self, gaps_before: int) -> int:
+    def shift(self, gaps_before: i64) -> int:
         return self.gaps[gaps_before - 1].shift if gaps_before else self.start
 
     def address(self, position: int) -> int:
@@ -293,7 +310,7 @@ class Section:
         self.contents = b""
         self.relocations: list[Fixup] = []
         """At the end: the fixups that are left to the linker."""
-        self._shrinks_before = 0
+        self._shrinks_before: i64 = 0
         self.symbol = Symbol("")
         self.symbol.place(self.part(0), 0)
 

@@ -90,7 +90,8 @@ class Parser:
                 reader.read_hash_line(line)
                 continue
             code = line if cut < 0 else line[:cut]
-            statement = self._remembered.get(code)
+            # Compilers' labels, a third of their lines, never come twice.
+            statement = None if code.startswith(".L") else self._remembered.get(code)
             if statement is None:
                 self._parse_line(line, code)
             else:

@@ -56,7 +56,7 @@ class Relocator:
         return self._keep(fixup, kind, value)
 
     def _leb(self, fixup: Fixup, value: Value, data: BytesWriter) -> bool:
-        """The gap left a zero of the right length."""
+        """A zero of the right length is there already."""
         signed = fixup.kind is kinds.SLEB
         number = self.evaluator.leb_number(value, signed)
         if not signed and _is_variable(value):

@@ -3,6 +3,7 @@
 from typing import Final
 
 from librt.strings import BytesWriter
+from mypy_extensions import i64
 
 from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.problems import Problem, quoted
@@ -17,37 +18,37 @@ _IN_NAME: Final = bytes(chr(code).isalnum() or chr(code) in "._$" for code in ra
 _ESCAPES: Final = {"b": 8, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}
 
 
-def in_name(code: int) -> bool:
+def in_name(code: i64) -> bool:
     return code > 127 or _IN_NAME[code] != 0
 
 
-def is_digit(code: int) -> bool:
+def is_digit(code: i64) -> bool:
     return ord("0") <= code <= ord("9")
 
 
-def name_end(text: str, position: int) -> int:
-    length = len(text)
+def name_end(text: str, position: i64) -> i64:
+    length: i64 = len(text)
     while position < length:
-        code = ord(text[position])
+        code: i64 = ord(text[position])
         if code <= 127 and not _IN_NAME[code]:
             break
         position += 1
     return position
 
 
-def string_end(text: str, position: int) -> int:
+def string_end(text: str, position: i64) -> i64:
     """The position behind the string that opens at `position`."""
     start, length = position, len(text)
     position += 1
     while position < length:
-        code = ord(text[position])
+        code: i64 = ord(text[position])
         if code == QUOTE:
             return position + 1
         position += 2 if code == BACKSLASH else 1
     raise Problem("the string has no closing quote", start)
 
 
-def read_escape(text: str, position: int) -> tuple[int, int]:
+def read_escape(text: str, position: i64) -> tuple[i64, i64]:
     """The byte that the text behind a backslash stands for, and where that text ends."""
     letter = text[position]
     is_hex = letter in "xX"
@@ -55,7 +56,7 @@ def read_escape(text: str, position: int) -> tuple[int, int]:
         return _ESCAPES.get(letter, ord(letter)) & 0xFF, position + 1
     position += is_hex
     end = len(text) if is_hex else min(position + 3, len(text))
-    value = 0
+    value: i64 = 0
     while position < end:
         digit = _hex_digit(ord(text[position]))
         if digit >= (16 if is_hex else 10):
@@ -65,7 +66,7 @@ def read_escape(text: str, position: int) -> tuple[int, int]:
     return value, position
 
 
-def _hex_digit(code: int) -> int:
+def _hex_digit(code: i64) -> i64:
     """Gives 16 for what is not one."""
     if is_digit(code):
         return code - ord("0")
@@ -77,9 +78,9 @@ class Scanner:
 
     def __init__(self) -> None:
         self.text = ""
-        self.position = 0
-        self.char = END
-        self.operand_start = 0
+        self.position: i64 = 0
+        self.char: i64 = END
+        self.operand_start: i64 = 0
         """Where a message points, unless it names a column."""
 
     def start(self, text: str) -> None:
@@ -87,28 +88,28 @@ class Scanner:
         self.move_to(0)
         self.operand_start = self.position
 
-    def move_to(self, position: int) -> None:
+    def move_to(self, position: i64) -> None:
         text = self.text
-        length = len(text)
+        length: i64 = len(text)
         while position < length:
-            code = ord(text[position])
+            code: i64 = ord(text[position])
             if code > SPACE:
                 self.position, self.char = position, code
                 return
             position += 1
         self.position, self.char = length, END
 
-    def following(self) -> int:
+    def following(self) -> i64:
         """The character right behind `char`."""
         return ord(self.text[self.position + 1]) if self.position + 1 < len(self.text) else END
 
-    def accept(self, code: int) -> bool:
+    def accept(self, code: i64) -> bool:
         if self.char != code:
             return False
         self.move_to(self.position + 1)
         return True
 
-    def expect(self, code: int) -> None:
+    def expect(self, code: i64) -> None:
         if not self.accept(code):
             raise self.expected(f"'{chr(code)}'")
 
@@ -133,6 +134,25 @@ class Scanner:
         end = name_end(self.text, start)
         self.move_to(end)
         return self.text[start:end]
+
+    def small_number(self) -> i64:
+        """Passes a decimal or hexadecimal number of up to 15 digits. Gives -1 for any other word."""
+        text, position = self.text, self.position
+        base: i64 = 10
+        if self.char == ord("0") and self.following() | 0x20 == ord("x"):
+            base, position = 16, position + 2
+        end = name_end(text, position)
+        if not 0 < end - position < 16 or (base == 10 and self.char == ord("0") and end - position > 1):
+            return -1
+        value: i64 = 0
+        while position < end:
+            digit = _hex_digit(ord(text[position]))
+            if digit >= base:
+                return -1
+            value = value * base + digit
+            position += 1
+        self.move_to(end)
+        return value
 
     def name(self) -> str:
         if self.char == QUOTE:
@@ -168,7 +188,7 @@ class Scanner:
         self.move_to(end + 1)
         out = BytesWriter()
         while position < end:
-            code = ord(text[position])
+            code: i64 = ord(text[position])
             position += 1
             if code == BACKSLASH and ord(text[position]) < 128:
                 code, position = read_escape(text, position)

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from larch_relax.assembler.unit import Unit
 
 
+@mypyc_attr(acyclic=True)
 class Statement:
     def __init__(self, is_instruction: bool = False) -> None:
         self.is_instruction = is_instruction
@@ -17,6 +20,7 @@ class Statement:
 NOTHING: Final = Statement()
 
 
+@mypyc_attr(acyclic=True)
 class Emit(Statement):
     def __init__(self, data: bytes) -> None:
         super().__init__()

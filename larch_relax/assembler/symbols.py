@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from larch_relax.assembler.model import Formula, Symbol
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import is_digit
@@ -26,12 +28,13 @@ def describe(symbol: Symbol) -> str:
     return quoted(symbol.name or ".")
 
 
-def _slot_of(name: str) -> int:
+def _slot_of(name: str) -> i64:
     """For a label that a compiler numbered, its last two digits; for any other name, -1."""
-    length = len(name)
+    length: i64 = len(name)
     if length < 6 or ord(name[0]) != ord("."):
         return -1
-    tens, ones = ord(name[length - 2]), ord(name[length - 1])
+    tens: i64 = ord(name[length - 2])
+    ones: i64 = ord(name[length - 1])
     if is_digit(ord(name[length - 3])) and is_digit(tens) and is_digit(ones):
         return 10 * (tens - ord("0")) + ones - ord("0")
     return -1

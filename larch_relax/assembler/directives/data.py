@@ -8,9 +8,9 @@ from librt.strings import BytesWriter
 
 from larch_relax.arch import relocations as r
 from larch_relax.assembler import kinds
-from larch_relax.assembler.encoding import check_fit, decode, write_integer, write_leb
+from larch_relax.assembler.encoding import check_fit, decode, leb_size, write_integer, write_leb
 from larch_relax.assembler.expressions import Expressions
-from larch_relax.assembler.model import FixupKind, Leb
+from larch_relax.assembler.model import FixupKind, Leb, Value
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, Scanner
 from larch_relax.assembler.statements import Emit, Handler, Statement
@@ -100,7 +100,11 @@ class Data:
                 write_leb(destination, value.addend, signed)
             else:
                 self.unit.add_fixup(kinds.SLEB if signed else kinds.ULEB, value)
-                self.unit.part.add_gap(Leb(self.unit.part.fixups[-1]), False)
+                size = 0 if signed else _certain_size(value)
+                if size:
+                    write_leb(destination, 0, False, size)
+                else:
+                    self.unit.part.add_gap(Leb(self.unit.part.fixups[-1]), False)
             more = scanner.more()
         return self._result(out)
 
@@ -170,6 +174,17 @@ class Data:
                 self.unit.part.data.write(file.read(count))
         except OSError as cause:
             raise Problem(f"cannot read {quoted(path)}: {cause.strerror}") from None
+
+
+def _certain_size(value: Value) -> int:
+    """Of an unsigned distance in LEB128, if no layout can change that; or else 0."""
+    last, first = value.plus, value.minus
+    if last is None or first is None or last.part is None or last.part is not first.part:
+        return 0
+    least, most = last.part.bounds(first, last)
+    size = leb_size(least + value.addend, False)
+    is_ordered = last.position >= first.position and least + value.addend >= 0
+    return size if is_ordered and most < 1 << 28 and size == leb_size(most + value.addend, False) else 0
 
 
 def _parse_float(text: str, single: bool) -> float:

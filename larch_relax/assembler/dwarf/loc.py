@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import PLACEHOLDER, ZERO, Align, Formula, Part, number
@@ -34,6 +36,7 @@ class LineFile:
         return LineFile(folder, name, self.md5, self.text)
 
 
+@mypyc_attr(acyclic=True)
 class Row:
     def __init__(self, position: int, file: int, line: int, column: int, flags: int, isa: int) -> None:
         self.position = position

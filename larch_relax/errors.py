@@ -41,6 +41,12 @@ def error(place: str, message: str, *details: str) -> LarchError:
     return LarchError([Diagnostic(place, message, details)])
 
 
+def warnings_or_raise(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise LarchError(diagnostics)
+    return diagnostics
+
+
 def raise_any(diagnostics: list[Diagnostic]) -> None:
     if diagnostics:
         raise LarchError(diagnostics)

@@ -87,6 +87,10 @@ class Reloc(NamedTuple):
     use: Use
 
     @property
+    def is_pc_relative(self) -> bool:
+        return self.value in (pc_relative, page_delta, far_delta_third, far_delta_fourth)
+
+    @property
     def modifier(self) -> str | None:
         """The name that asks for this type in assembly, after the `%`."""
         if not (64 <= self.number <= 98 or self.number == 103 or self.number >= 110):

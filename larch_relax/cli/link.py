@@ -3,9 +3,10 @@
 import click
 
 from larch_relax import __version__
+from larch_relax.cli.process import pool_array_memory
 from larch_relax.cli.response_files import expand
-from larch_relax.linker.arguments import UsageError, help_text, parse_arguments
-from larch_relax.linker.options import Options
+from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments
+from larch_relax.linker.command.options import Options
 
 # Build systems learn which options a linker takes from the first words and the last.
 _VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"
@@ -28,6 +29,7 @@ def command(context: click.Context, arguments: tuple[str, ...]) -> None:
         context.exit(2)
     from larch_relax.linker.api import LinkResult
 
+    pool_array_memory()
     options.output = "a.out" if options.output is None else options.output
     result = LinkResult(options)
     for warning in result.warnings:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from larch_relax.errors import Diagnostic, error, printable
 from larch_relax.files import Buffer, Source, StrPath, refuse_overwrite, write_file
-from larch_relax.linker.arguments import parse_arguments
-from larch_relax.linker.options import Options
+from larch_relax.linker.command.arguments import parse_arguments
+from larch_relax.linker.command.options import Options
 from larch_relax.linker.pipeline import run_link
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class LinkResult:
     @cached_property
     def report(self) -> "Report":
         """What relaxation did at each site, and where each byte went."""
-        from larch_relax.linker.explain import explain
+        from larch_relax.linker.write.explain import explain
 
         if self._linked.relaxation is None:
             raise error("", "-r relaxes nothing, so there is nothing to report")
@@ -40,7 +40,7 @@ class LinkResult:
 
     @property
     def link_map(self) -> str:
-        from larch_relax.linker.listings import link_map
+        from larch_relax.linker.write.listings import link_map
 
         return _text(link_map(self._linked.program, self._linked.layout, self._linked.selection.live))
 
@@ -61,7 +61,7 @@ class LinkResult:
         if options.map_file == "-":
             yield self.link_map
         if options.print_gc_sections or options.print_memory_usage:
-            from larch_relax.linker.listings import collected_sections, memory_usage
+            from larch_relax.linker.write.listings import collected_sections, memory_usage
 
             yield (
                 _text(collected_sections(linked.program, linked.selection.collected))
@@ -84,7 +84,7 @@ class LinkResult:
                     ).encode(),
                 )
         if options.dependency_file:
-            from larch_relax.linker.listings import make_rule
+            from larch_relax.linker.write.listings import make_rule
 
             yield (
                 options.dependency_file,
@@ -92,7 +92,7 @@ class LinkResult:
             )
 
     def save(self) -> None:
-        """Writes the files that the options name. The output comes last, so that it stays if another fails."""
+        """Writes the files that the options name. The output is last, so that it stays if another fails."""
         options, read = self._options, self._linked.program.inputs.search.opened
         side_files = list(self._side_files())
         for path, _ in side_files:

@@ -2,17 +2,18 @@
 
 from typing import NamedTuple
 
-from larch_relax.errors import Diagnostic, raise_any
+from larch_relax.errors import Diagnostic, raise_any, warnings_or_raise
 from larch_relax.files import Buffer
-from larch_relax.linker.image import entry_point, patched_body, write_image
-from larch_relax.linker.layout import Layout
-from larch_relax.linker.load import load
-from larch_relax.linker.options import Options
-from larch_relax.linker.prepare import Prepared, prepare, warnings_or_raise
-from larch_relax.linker.relaxation import Relaxed, relax
-from larch_relax.linker.resolve import Program, resolve
-from larch_relax.linker.selection import Selection
-from larch_relax.linker.unloaded import relocate_unloaded
+from larch_relax.linker.command.options import Options
+from larch_relax.linker.load.inputs import load
+from larch_relax.linker.place.layout import Layout
+from larch_relax.linker.resolve.program import Program, resolve
+from larch_relax.linker.select.selection import Selection
+from larch_relax.linker.shrink.attempt import Relaxed
+from larch_relax.linker.shrink.prepare import Prepared, prepare
+from larch_relax.linker.shrink.relaxation import relax
+from larch_relax.linker.write.image import entry_point, patched_body, write_image
+from larch_relax.linker.write.unloaded import relocate_unloaded
 
 
 class Linked(NamedTuple):
@@ -27,7 +28,7 @@ class Linked(NamedTuple):
 def run_link(options: Options) -> Linked:
     program = resolve(load(options), options)
     if options.relocatable:
-        from larch_relax.linker.partial import join_objects
+        from larch_relax.linker.partial.join import join_objects
 
         linked = Linked(*join_objects(program), program)
     else:
@@ -49,7 +50,7 @@ def _link_program(program: Program) -> Linked:
         warnings += relocate_unloaded(prepared, layout, body)
         chunks = write_image(prepared, relaxed, body, entry)
     else:
-        from larch_relax.linker.flat import write_flat
+        from larch_relax.linker.write.flat import write_flat
 
         chunks, warnings = write_flat(program, layout, body, output_format, entry), []
     warnings = warnings_or_raise(prepared.warnings + relaxed.warnings + warnings)

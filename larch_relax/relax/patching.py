@@ -43,12 +43,16 @@ def read_uleb128(data: Bytes, positions: Column) -> tuple[Column, Column]:
     return values, lengths
 
 
-def write_uleb128(data: Bytes, positions: Column, values: Column, lengths: Column) -> None:
-    """Keeps each number's length, dropping the bits that do not fit."""
-    for index in range(lengths.max(initial=0)):
-        rows = np.flatnonzero(lengths > index)
-        more = (lengths[rows] > index + 1) << 7
-        data[positions[rows] + index] = values[rows] >> 7 * index & 0x7F | more
+def _add_to_uleb128(data: Bytes, positions: Column, amounts: Column) -> None:
+    """Long addition, seven bits at a time. Each number keeps its length, and drops what does not fit."""
+    for _ in range(_MAX_ULEB128_LENGTH):
+        stored = data.take(positions)
+        sums = amounts + (stored & 0x7F)
+        data[positions] = sums.astype(np.uint8) & 0x7F | stored & 0x80
+        longer = np.flatnonzero((stored > 0x7F) & (positions < len(data) - 1))
+        if not len(longer):
+            break
+        positions, amounts = positions.take(longer) + 1, sums.take(longer) >> 7
 
 
 def patch(data: Bytes, row: Reloc, positions: Column, values: Column) -> None:
@@ -57,8 +61,7 @@ def patch(data: Bytes, row: Reloc, positions: Column, values: Column) -> None:
     if row.use is Use.ACCUMULATE:
         positions, values = sum_by_position(positions, values)
     if field is fields.ULEB128:
-        stored, lengths = read_uleb128(data, positions)
-        write_uleb128(data, positions, stored + values, lengths)
+        _add_to_uleb128(data, positions, values)
     elif field.size:
         needs_old = field.slices or row.use is Use.ACCUMULATE
         old = read_words(data, positions, field.size) if needs_old else 0

@@ -16,6 +16,18 @@ from larch_relax.relax.code import Code
 from larch_relax.relax.rules import Rule
 from larch_relax.relax.types import NULL_CALL, SPARE, is_one_of
 
+_PAIRS = {
+    r.PCALA_HI20: (r.PCALA_LO12, (rules.PAIR_TO_PCADDI, rules.PAIR_TO_PAGE)),
+    r.TLS_GD_PC_HI20: (r.GOT_PC_LO12, (rules.to_pcaddi("tls-gd-to-pcaddi", r.TLS_GD_PCREL20_S2),)),
+    r.TLS_LD_PC_HI20: (r.GOT_PC_LO12, (rules.to_pcaddi("tls-ld-to-pcaddi", r.TLS_LD_PCREL20_S2),)),
+    r.TLS_DESC_PC_HI20: (r.TLS_DESC_PC_LO12, (rules.to_pcaddi("tls-desc-to-pcaddi", r.TLS_DESC_PCREL20_S2),)),
+}
+_CALLS = {
+    r.CALL36: (op.PCADDU18I, rules.CALL_TO_BRANCH),
+    r.CALL30: (op.PCADDU12I, rules.CALL_TO_BRANCH),
+    NULL_CALL: (op.LU12I_W, rules.SHORT_NULL_CALL),
+}
+
 
 class Obstacle(IntEnum):
     """Why no layout could shorten a site."""
@@ -59,7 +71,7 @@ def _first_obstacle(*tests: tuple[Mask, Obstacle]) -> Column:
     return np.select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Obstacle.NONE)
 
 
-def _pairs(code: Code, high: Reloc, low: Reloc, addi: Opcode, *pair_rules: Rule) -> Sites:
+def _pairs(code: Code, high: Reloc, addi: Opcode, low: Reloc, pair_rules: tuple[Rule, ...]) -> Sites:
     rows = np.flatnonzero(code.type == high.number)
     paired = paired_with(code, rows, low, addi)
     obstacle = _first_obstacle(
@@ -68,7 +80,7 @@ def _pairs(code: Code, high: Reloc, low: Reloc, addi: Opcode, *pair_rules: Rule)
         (~code.marked[rows + paired], Obstacle.UNMARKED),
         (code.entered[rows], Obstacle.ENTERED),
     )
-    return Sites(pair_rules, rows, obstacle, np.ones(len(rows), bool), length=2, relocations=2)
+    return Sites(pair_rules, rows, obstacle, paired, length=2, relocations=2)
 
 
 def _calls(code: Code, call: Reloc, first: Opcode, rule: Rule) -> Sites:
@@ -148,24 +160,9 @@ def _slot_loads(code: Code) -> Sites:
 def find_sites(code: Code, bits: int) -> list[Sites]:
     machine = op.FOR_BITS[bits]
     counts = np.bincount(code.type, minlength=256).tolist()
-    pairs = {
-        r.PCALA_HI20: (r.PCALA_LO12, rules.PAIR_TO_PCADDI, rules.PAIR_TO_PAGE),
-        r.TLS_GD_PC_HI20: (r.GOT_PC_LO12, rules.to_pcaddi("tls-gd-to-pcaddi", r.TLS_GD_PCREL20_S2)),
-        r.TLS_LD_PC_HI20: (r.GOT_PC_LO12, rules.to_pcaddi("tls-ld-to-pcaddi", r.TLS_LD_PCREL20_S2)),
-        r.TLS_DESC_PC_HI20: (
-            r.TLS_DESC_PC_LO12,
-            rules.to_pcaddi("tls-desc-to-pcaddi", r.TLS_DESC_PCREL20_S2),
-        ),
-    }
-    calls = {
-        r.CALL36: (op.PCADDU18I, rules.CALL_TO_BRANCH),
-        r.CALL30: (op.PCADDU12I, rules.CALL_TO_BRANCH),
-        NULL_CALL: (op.LU12I_W, rules.SHORT_NULL_CALL),
-    }
     found = [_slot_loads(code)]
-    for high, (low, *pair_rules) in pairs.items():
-        found += [_pairs(code, high, low, machine.addi, *pair_rules)] if counts[high.number] else []
-    found += [_calls(code, call, *details) for call, details in calls.items() if counts[call.number]]
+    found += [_pairs(code, high, machine.addi, *_PAIRS[high]) for high in _PAIRS if counts[high.number]]
+    found += [_calls(code, call, *details) for call, details in _CALLS.items() if counts[call.number]]
     if counts[SPARE.number]:
         spare = code.type == SPARE.number
         found.append(_singles(spare, code.marked, spare, spare, rules.DROP_SPARE))

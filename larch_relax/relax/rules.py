@@ -65,10 +65,10 @@ PAIR_TO_PCADDI = to_pcaddi("pair-to-pcaddi", r.PCREL20_S2)
 
 # pcalau12i + addi 0 -> pcalau12i
 PAIR_TO_PAGE = Rule(
-    "pair-to-page",
-    "reach the start of a page with one pcalau12i",
-    (Step(r.PCALA_HI20), DELETE),
-    lambda facts: (facts.target & 0xFFF == 0) & facts.flexible & (facts.margin == 0),
+    name="pair-to-page",
+    description="reach the start of a page with one pcalau12i",
+    steps=(Step(r.PCALA_HI20), DELETE),
+    applies=lambda facts: (facts.target & 0xFFF == 0) & (facts.margin == 0),
 )
 
 # pcaddu18i + jirl -> bl or b
@@ -81,10 +81,10 @@ CALL_TO_BRANCH = Rule(
 
 # lu12i.w 0 + jirl -> jirl from $zero
 SHORT_NULL_CALL = Rule(
-    "short-null-call",
-    "call address 0 with one jirl",
-    (Step(r.NONE, lambda _, jirl: op.JIRL(rd(jirl), ZERO)), DELETE),
-    _anywhere,
+    name="short-null-call",
+    description="call address 0 with one jirl",
+    steps=(Step(r.NONE, lambda _, jirl: op.JIRL(rd(jirl), ZERO)), DELETE),
+    applies=_anywhere,
 )
 
 DROP_SPARE = Rule("drop-spare", "delete an instruction that a TLS transition freed", (DELETE,), _anywhere)
@@ -108,10 +108,8 @@ def _is_scalable(facts: Facts) -> Mask:
     return _WORDS_FROM_TP(facts) & facts.flexible
 
 
-_NEAR, _SCALED = (
-    "address thread-local data within 2 KiB of $tp",
-    "reach thread-local words with ldptr or stptr",
-)
+_NEAR = "address thread-local data within 2 KiB of $tp"
+_SCALED = "reach thread-local words with ldptr or stptr"
 TP_SETUP_RULES = (
     Rule("tls-near-tp", _NEAR, (DELETE,), _NEAR_TP),
     Rule("tls-ldptr", _SCALED, (DELETE,), _is_scalable),
@@ -132,16 +130,16 @@ def constant_low_rules(low: Reloc) -> tuple[Rule, ...]:
     return (
         Rule("small-constant", _SMALL, (Step(low, lambda word, _: op.ORI(rd(word), ZERO)),), _IS_SMALL),
         Rule(
-            "small-constant",
-            _SMALL,
-            (Step(low, lambda word, _: op.ADDI_W(rd(word), ZERO)),),
-            _IS_SMALL_NEGATIVE,
+            name="small-constant",
+            description=_SMALL,
+            steps=(Step(low, lambda word, _: op.ADDI_W(rd(word), ZERO)),),
+            applies=_IS_SMALL_NEGATIVE,
         ),
         Rule(
-            "round-constant",
-            "build a multiple of 4096 with one lu12i.w",
-            (DELETE,),
-            lambda facts: (facts.target & 0xFFF == 0) & (facts.target != 0) & facts.flexible,
+            name="round-constant",
+            description="build a multiple of 4096 with one lu12i.w",
+            steps=(DELETE,),
+            applies=lambda facts: (facts.target & 0xFFF == 0) & (facts.target != 0) & facts.flexible,
         ),
     )
 

@@ -141,43 +141,43 @@ def _constant_pages(code: Code, setting: Setting) -> Mask:
 
 TRANSITIONS = (
     Transition(
-        "got-to-address",
-        "compute an address instead of loading it from the GOT",
-        lambda code, setting: _got_loads(code, setting) & ~code.constant,
-        _to_address,
+        name="got-to-address",
+        description="compute an address instead of loading it from the GOT",
+        applies=lambda code, setting: _got_loads(code, setting) & ~code.constant,
+        steps=_to_address,
         loads=(r.GOT_PC_LO12, r.GOT_PCADD_LO12),
         is_optional=True,
     ),
     Transition(
-        "got-to-constant",
-        "build a constant instead of loading it from the GOT",
-        lambda code, setting: _got_loads(code, setting) & code.constant,
-        lambda _: _to_immediates(_GOT_FORMS, r.ABS_HI20, r.ABS_LO12),
+        name="got-to-constant",
+        description="build a constant instead of loading it from the GOT",
+        applies=lambda code, setting: _got_loads(code, setting) & code.constant,
+        steps=lambda _: _to_immediates(_GOT_FORMS, r.ABS_HI20, r.ABS_LO12),
         loads=(r.GOT_PC_LO12, r.GOT_PCADD_LO12),
         is_optional=True,
     ),
     Transition(
-        "tls-ie-to-le",
-        "build a thread-local offset instead of loading it",
-        lambda code, setting: _slot_loads(code, setting, Target.IE, _IE_FORMS) & (not setting.shared),
-        lambda _: _to_immediates(_IE_FORMS, r.TLS_LE_HI20, r.TLS_LE_LO12),
+        name="tls-ie-to-le",
+        description="build a thread-local offset instead of loading it",
+        applies=lambda code, setting: _slot_loads(code, setting, Target.IE, _IE_FORMS) & (not setting.shared),
+        steps=lambda _: _to_immediates(_IE_FORMS, r.TLS_LE_HI20, r.TLS_LE_LO12),
         loads=(r.TLS_IE_PC_LO12, r.TLS_IE_PCADD_LO12),
         is_optional=True,
     ),
     Transition(
-        "tls-desc-to-le",
-        "build a thread-local offset instead of calling a descriptor",
-        lambda code, setting: code.fixed & (not setting.shared),
-        lambda _: _descriptor_call_to(
+        name="tls-desc-to-le",
+        description="build a thread-local offset instead of calling a descriptor",
+        applies=lambda code, setting: code.fixed & (not setting.shared),
+        steps=lambda _: _descriptor_call_to(
             Step(r.TLS_LE_HI20, _always(op.LU12I_W(A0))), Step(r.TLS_LE_LO12, _always(op.ORI(A0, A0)))
         ),
         loads=(r.TLS_DESC_LD,),
     ),
     Transition(
-        "tls-desc-to-ie",
-        "load a thread-local offset instead of calling a descriptor",
-        _descriptors_to_initial_exec,
-        lambda machine: _descriptor_call_to(
+        name="tls-desc-to-ie",
+        description="load a thread-local offset instead of calling a descriptor",
+        applies=_descriptors_to_initial_exec,
+        steps=lambda machine: _descriptor_call_to(
             Step(r.TLS_IE_PC_HI20, _always(op.PCALAU12I(A0))),
             Step(r.TLS_IE_PC_LO12, _always(machine.ld(A0, A0))),
         ),
@@ -185,10 +185,10 @@ TRANSITIONS = (
     ),
     Transition("null-call", "call an undefined weak symbol at address 0", _null_calls, _to_null_call),
     Transition(
-        "constant-page",
-        "build the page of a constant address without the PC",
-        _constant_pages,
-        lambda _: {r.PCALA_HI20: Step(CONSTANT_PAGE, lambda word, _: op.LU12I_W(rd(word)))},
+        name="constant-page",
+        description="build the page of a constant address without the PC",
+        applies=_constant_pages,
+        steps=lambda _: {r.PCALA_HI20: Step(CONSTANT_PAGE, lambda word, _: op.LU12I_W(rd(word)))},
     ),
 )
 NO_TRANSITION = -1

@@ -58,7 +58,7 @@ FEATURES = {
     "patterns in one list keep input order": picking("*(.table.b .table.c .table.a)"),
     "patterns in turn": picking("*(.table.b) *(.table.c) *(.table.a)"),
     "wildcards": picking("*(.table.[a-b]) *(.order.??) *(.t*c)"),
-    "file names": picking("second.o(.table.*) *rst.o(.order.*)"),
+    "file names": "ENTRY(_start)" + picking("second.o(.table.*) *rst.o(.order.*)"),
     "EXCLUDE_FILE": picking("*(EXCLUDE_FILE(first.o) .table.a .table.c) EXCLUDE_FILE(*cond.o) *(.order.*)"),
     "ONLY_IF": sections(data=".ro : ONLY_IF_RO { *(.data) } .rw : ONLY_IF_RW { *(.data) }"),
     "SORT": picking("*(SORT(.table.*)) *(SORT_BY_NAME(.order.*))"),

@@ -65,7 +65,7 @@ def _table(title: str, totals: list[Total], shown: int) -> Iterator[str]:
     rows = totals[:shown] + ([_sum(f"({len(rest):,} more)", rest)] if rest else [])
     yield from ("", f"{'sites':>9} {'bytes':>11} {'instructions':>12} {'loads':>7}  {title}")
     for total in (*rows, _sum("total", totals)):
-        yield f"{total.sites:9,} {total.bytes:11,} {total.instructions:12,} {total.loads:7,}  {printable(total.name)}"
+        yield "{1:9,} {2:11,} {3:12,} {4:7,}  {0}".format(printable(total.name), *total[1:])
 
 
 def _sum(name: str, totals: list[Total]) -> Total:

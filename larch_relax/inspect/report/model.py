@@ -112,7 +112,7 @@ class InputByte(NamedTuple):
 
 def unsigned(addresses: Column) -> Column:
     """For display only: the result does not mix with other columns."""
-    return addresses.view(np.uint64)  # type: ignore[return-value]
+    return addresses.view(np.uint64)
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,20 @@ class Report:
             home, outcome = self.sections[section], self.outcomes[number]
             texts = ([spelled[word] for word in words if word != NO_WORD] for words in (before, after))
             yield Site(
-                home.object, home.name, offset, address, self.names[function], self.names[symbol],
-                next(texts), next(texts), outcome.transition, outcome.rule, outcome.reason, excess, outcome.price,
-            )  # fmt: skip
+                object=home.object,
+                section=home.name,
+                offset=offset,
+                address=address,
+                function=self.names[function],
+                symbol=self.names[symbol],
+                before=next(texts),
+                after=next(texts),
+                transition=outcome.transition,
+                rule=outcome.rule,
+                reason=outcome.reason,
+                out_of_range_by=excess,
+                saved=outcome.price,
+            )
 
     @cached_property
     def instructions(self) -> dict[int, str]:

@@ -38,6 +38,13 @@ def parse_parenthesised(scanner: Scanner) -> Expression:
     return value
 
 
+def parse_type_number(scanner: Scanner) -> int:
+    number = parse_expression(scanner)
+    if not isinstance(number, int) or number >> 32:
+        raise scanner.error("a type is the name of an ELF constant, or a number of 32 bits")
+    return number
+
+
 class _ExpressionParser:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner

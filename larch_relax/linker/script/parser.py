@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from elftools.elf.enums import ENUM_P_TYPE_BASE
 
-from larch_relax.linker.option_table import OUTPUT_FORMATS
-from larch_relax.linker.options import Input, InputFile, InputGroup, InputMode
-from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised
+from larch_relax.linker.command.option_table import OUTPUT_FORMATS
+from larch_relax.linker.command.options import Input, InputFile, InputGroup, InputMode
+from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
 from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
 from larch_relax.linker.script.sections import items_of, parse_sections_item, parse_simple_statement
 from larch_relax.linker.script.syntax import (
@@ -177,10 +177,7 @@ def _segment_type(scanner: Scanner) -> int:
     if name.startswith("PT_") and name in ENUM_P_TYPE_BASE:
         scanner.expect(name.encode())
         return ENUM_P_TYPE_BASE[name]
-    number = parse_expression(scanner)
-    if not isinstance(number, int):
-        raise scanner.error("a segment's type is a PT_ name or a number")
-    return number
+    return parse_type_number(scanner)
 
 
 _COMMANDS: dict[str, Callable[[ScriptParser, Scanner], None]] = {

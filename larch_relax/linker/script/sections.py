@@ -5,7 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from larch_relax.elf import constants as elf
-from larch_relax.linker.script.expressions import NAME, parse_expression, parse_parenthesised
+from larch_relax.linker.script.expressions import (
+    NAME,
+    parse_expression,
+    parse_parenthesised,
+    parse_type_number,
+)
 from larch_relax.linker.script.scanner import GLOB, Scanner
 from larch_relax.linker.script.syntax import (
     DOT,
@@ -118,7 +123,7 @@ def _section_kind(scanner: Scanner) -> dict[str, Any]:
     if scanner.accept_word("TYPE"):
         scanner.expect(b"=")
         named = scanner.peek().startswith(b"SHT_")
-        kind["type"] = _elf_constant(scanner, "SHT_") if named else parse_expression(scanner)
+        kind["type"] = _elf_constant(scanner, "SHT_") if named else parse_type_number(scanner)
     for _ in range(1 + inner_parentheses):
         scanner.expect(b")")
     return kind
@@ -225,7 +230,7 @@ def _overlay(scanner: Scanner, include: Include) -> list[Statement]:
     start = Operation("ADDR", subject=members[0].name)
     statements: list[Statement] = []
     for member in members:
-        shared = trailer | {"segments": member.segments or trailer["segments"]}
+        shared: dict[str, Any] = trailer | {"segments": member.segments or trailer["segments"]}
         statements.append(member._replace(**heading, **shared, overlaid=True))
         load_start = Operation("LOADADDR", subject=member.name)
         load_stop = Operation("+", (load_start, Operation("SIZEOF", subject=member.name)))

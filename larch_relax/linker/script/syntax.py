@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from larch_relax.linker.options import Input
+from larch_relax.linker.command.options import Input
 
 DISCARD = b"/DISCARD/"
 DOT = b"."
@@ -73,7 +73,7 @@ class SectionDescription(NamedTuple):
     address: Expression | None = None
     kind: str = ""
     """NOLOAD, INFO, READONLY and the like."""
-    type: Expression | None = None
+    type: int | None = None
     load_address: Expression | None = None
     align: Expression | None = None
     subalign: Expression | None = None

@@ -28,7 +28,7 @@ def align_up(value: int, boundary: int) -> int:
 
 
 def _divide(left: int, right: int) -> int:
-    left, right = sign_extend(left, 64), sign_extend(right, 64)
+    left, right = int(sign_extend(left, 64)), int(sign_extend(right, 64))
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 

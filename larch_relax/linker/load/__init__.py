@@ -1,0 +1,1 @@
+"""Step 1: finding the files, and choosing archive members."""

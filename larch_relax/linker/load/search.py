@@ -1,0 +1,82 @@
+"""Finding libraries and scripts where GNU ld would."""
+
+import os
+from collections.abc import Iterator
+
+from larch_relax.errors import error
+from larch_relax.files import FileData, map_file
+from larch_relax.linker.command.options import InputFile, Options
+
+_TRIPLE = "loongarch64-linux-gnu"
+_SYSTEM_FOLDERS = (
+    *(f"=/usr/local/lib/{_TRIPLE}", f"=/lib/{_TRIPLE}", f"=/usr/lib/{_TRIPLE}"),
+    *("=/usr/local/lib64", "=/lib64", "=/usr/lib64", "=/usr/local/lib", "=/lib", "=/usr/lib"),
+    f"=/usr/{_TRIPLE}/lib",
+)
+
+
+class FileSearch:
+    """Remembers each file that it opens."""
+
+    def __init__(self, options: Options, script_paths: list[str]) -> None:
+        self.options = options
+        self.script_paths = script_paths
+        self.opened: dict[str, FileData] = {}
+
+    def open(self, path: str) -> FileData:
+        if path not in self.opened:
+            self.opened[path] = map_file(path)
+        return self.opened[path]
+
+    def script(self, name: str) -> tuple[str, bytes] | None:
+        for path in (name, *self._in_folders(name)):
+            if os.path.exists(path):
+                return path, self.open(path)[:]
+        return None
+
+    def required_script(self, name: str) -> tuple[str, bytes]:
+        return self.script(name) or (name, self.open(name)[:])
+
+    def candidates(self, file: InputFile) -> Iterator[str]:
+        """The files that could be meant, best first."""
+        if file.is_library:
+            suffixes = (".a",) if file.mode.static or self.options.relocatable else (".so", ".a")
+            exact = file.name.startswith(":")
+            paths = self._in_folders(
+                *([file.name[1:]] if exact else [f"lib{file.name}{s}" for s in suffixes])
+            )
+        else:
+            paths = self._named_by_script(file)
+        return filter(os.path.isfile, paths)
+
+    def not_found(self, file: InputFile, skipped: list[str]) -> Exception:
+        name = f"-l{file.name}" if file.is_library else file.name
+        given = [*self.options.library_paths, *self.script_paths]
+        details = [f"  searched {folder}" for folder in given] or ["  no -L option names a folder to search"]
+        details += [f"  skipped {path}, which is for another machine" for path in skipped]
+        return error(file.named_by, f"cannot find {name}", *details)
+
+    def in_sysroot(self, path: str) -> str:
+        for prefix in ("=", "$SYSROOT"):
+            if path.startswith(prefix):
+                return self.options.sysroot.rstrip("/") + path.removeprefix(prefix)
+        return path
+
+    def _named_by_script(self, file: InputFile) -> Iterator[str]:
+        name, sysroot = self.in_sysroot(file.name), self.options.sysroot
+        if not os.path.isabs(name):
+            yield from (os.path.join(os.path.dirname(file.named_by), name), name, *self._in_folders(name))
+        elif sysroot and name == file.name and _is_inside(file.named_by, sysroot):
+            yield self.in_sysroot("=" + name)
+        else:
+            yield name
+
+    def _in_folders(self, *names: str) -> Iterator[str]:
+        folders = self.options.library_paths
+        if self.options.default_search_paths:
+            folders = [*folders, *self.script_paths, *_SYSTEM_FOLDERS]
+        return (os.path.join(self.in_sysroot(folder), name) for folder in folders for name in names)
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))

@@ -1,0 +1,1 @@
+"""-r: joining objects into one that any linker can still relax rightly."""

@@ -1,0 +1,1 @@
+"""Step 4: running the script to give everything an address. Relaxation repeats it."""

@@ -1,0 +1,143 @@
+"""Which output sections each segment holds: as PHDRS says, or by GNU ld's defaults."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from larch_relax.elf import constants as elf
+from larch_relax.errors import error
+from larch_relax.linker.place.outputs import Output
+from larch_relax.linker.place.placement import Pass
+from larch_relax.linker.resolve.synthetic import Made
+from larch_relax.linker.script.syntax import SegmentDescription
+from larch_relax.linker.script.values import MASK
+
+_FOR_MADE_SECTIONS = {Made.DYNAMIC: elf.PT_DYNAMIC, Made.EH_FRAME_HDR: elf.PT_GNU_EH_FRAME}
+_READERS_OF_HEADERS = (b"__ehdr_start", b"__libc_start_main")
+
+
+class Member(NamedTuple):
+    """An output section that takes memory."""
+
+    number: int
+    output: Output
+    address: int
+    load_address: int
+    size: int
+    align: int
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
+    def rights(self) -> int:
+        flags = self.output.flags
+        return elf.PF_R | elf.PF_W * bool(flags & elf.SHF_WRITE) | elf.PF_X * bool(flags & elf.SHF_EXECINSTR)
+
+
+class Group(NamedTuple):
+    type: int
+    members: list[Member]
+    holds_headers: bool = False
+    flags: int | None = None
+    load_address: int | None = None
+
+
+def headers_size(run: Pass, segment_count: int) -> int:
+    layouts = run.program.sections.layouts
+    return layouts.header.size + segment_count * layouts.segment.size
+
+
+def members_of(run: Pass) -> list[Member]:
+    return [
+        Member(number, output, placed.address, placed.load_address, placed.size, placed.align)
+        for number, (output, placed) in enumerate(zip(run.plan.outputs, run.placed, strict=True))
+        if output.is_allocated and placed.size
+    ]
+
+
+def groups_as_described(run: Pass, members: list[Member], described: list[SegmentDescription]) -> list[Group]:
+    """A section that names no segment is in those of the section before it, but for PT_INTERP."""
+    held: dict[bytes, list[Member]] = {name: [] for name in (b"NONE", *(item.name for item in described))}
+    by_number = {member.number: member for member in members}
+    not_inherited = {item.name for item in described if item.type == elf.PT_INTERP}
+    first_load = tuple(item.name for item in described if item.type == elf.PT_LOAD)[:1]
+    current = next(filter(None, (output.description.segments for output in run.plan.outputs)), first_load)
+    for number, output in enumerate(run.plan.outputs):
+        current = output.description.segments or tuple(name for name in current if name not in not_inherited)
+        for name in current:
+            if name not in held:
+                raise error(output.description.place, f"PHDRS has no segment {os.fsdecode(name)}")
+            held[name] += [by_number[number]] if number in by_number else []
+    return [_described_group(run, item, held[item.name]) for item in described]
+
+
+def _described_group(run: Pass, segment: SegmentDescription, members: list[Member]) -> Group:
+    run.place = segment.place
+    return Group(
+        segment.type,
+        members,
+        holds_headers=segment.file_header or segment.program_headers,
+        flags=None if segment.flags is None else run.number(segment.flags),
+        load_address=None if segment.load_address is None else run.number(segment.load_address),
+    )
+
+
+def default_groups(run: Pass, members: list[Member]) -> list[Group]:
+    loads: list[Group] = []
+    in_memory = [member for member in members if not member.output.takes_no_room]
+    for member in sorted(in_memory, key=lambda member: member.load_address):
+        if not loads or _needs_new_segment(run, loads[-1].members[-1], member):
+            loads.append(Group(elf.PT_LOAD, []))
+        loads[-1].members.append(member)
+    interpreter = _holding(run, members, Made.INTERP)
+    leading = [Group(elf.PT_PHDR, []), Group(elf.PT_INTERP, interpreter)] if interpreter else []
+    others = [group for group in _other_groups(run, members) if group.members] + [Group(elf.PT_GNU_STACK, [])]
+    size = headers_size(run, len(leading) + len(loads) + len(others))
+    if loads and (interpreter or _should_load_headers(run, members, loads[0].members[0].address, size)):
+        loads[0] = loads[0]._replace(holds_headers=True)
+    return [*leading, *loads, *others]
+
+
+def _needs_new_segment(run: Pass, last: Member, member: Member) -> bool:
+    page = run.options.page_size
+    moves_apart = (member.load_address - member.address - (last.load_address - last.address)) & MASK
+    if moves_apart or member.address < last.end:
+        return True
+    if (last.end - 1) // page == member.address // page:
+        return False
+    gap_is_wide = member.address - last.end >= max(page, member.align)
+    has_bytes_behind_zeros = member.output.is_stored and not last.output.is_stored
+    return gap_is_wide or has_bytes_behind_zeros or (run.options.paged and last.rights != member.rights)
+
+
+def _holding(run: Pass, members: list[Member], section: Made) -> list[Member]:
+    number = int(run.plan.output_of[section])
+    return [member for member in members if member.number == number]
+
+
+def _other_groups(run: Pass, members: list[Member]) -> Iterator[Group]:
+    for section, kind in _FOR_MADE_SECTIONS.items():
+        yield Group(kind, _holding(run, members, section))
+    yield from (Group(elf.PT_NOTE, [member]) for member in members if member.output.type == elf.SHT_NOTE)
+    yield Group(elf.PT_TLS, [member for member in members if member.output.is_thread_local], flags=elf.PF_R)
+    protected = [
+        member for member in members if (run.relro_start or 0) <= member.address < (run.relro_end or 0)
+    ]
+    yield Group(
+        elf.PT_GNU_RELRO, [item for item in protected if not item.output.takes_no_room], flags=elf.PF_R
+    )
+
+
+def _should_load_headers(run: Pass, members: list[Member], address: int, size: int) -> bool:
+    """Where they fit in the first page, or where the program is likely to read them."""
+    if not run.options.paged or address < size:
+        return False
+    return (
+        address % run.options.page_size >= size
+        or run.program.is_dynamic
+        or any(question.kind == "SIZEOF_HEADERS" for question in run.asked)
+        or any(name in run.program.symbols.ids for name in _READERS_OF_HEADERS)
+        or any(member.output.is_thread_local for member in members)
+    )

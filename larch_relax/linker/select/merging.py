@@ -1,0 +1,165 @@
+"""Keeping one copy of equal strings and constants. The first section of each kind holds them all."""
+
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import (
+    Column,
+    Mask,
+    column,
+    join,
+    mask_of,
+    number_distinct,
+    rows_of,
+    running_total,
+    split_by,
+)
+from larch_relax.elf import constants as elf
+from larch_relax.linker.resolve.sections import Sections
+from larch_relax.relax.padding import Alignments, plan_padding
+
+MAX_MERGED_ALIGNMENT = 256
+
+
+class Merged(NamedTuple):
+    holder: Column
+    """For each section, the one that now holds its pieces; itself, if it is not merged."""
+    contents: dict[int, bytes]
+    align: dict[int, int]
+    base: Column
+    """Where a merged section starts when all are laid end to end, or -1."""
+    size: Column
+    piece_starts: Column
+    piece_shifts: Column
+
+    def locate(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
+        """The section and the offset at which each byte is now."""
+        rows = np.flatnonzero(self.base[sections] >= 0)
+        if not len(rows):
+            return sections, offsets
+        owners, sections, offsets = sections[rows], sections.copy(), offsets.copy()
+        inside = self.base[owners] + np.clip(offsets[rows], 0, self.size[owners] - 1)
+        pieces = np.searchsorted(self.piece_starts, inside, "right") - 1
+        sections[rows] = self.holder[owners]
+        offsets[rows] += self.base[owners] + self.piece_shifts[pieces]
+        return sections, offsets
+
+
+class Wishes(NamedTuple):
+    """Places that would shorten code by being on a 4-byte boundary."""
+
+    section: Column
+    offset: Column
+
+
+def merge_sections(sections: Sections, runs: list[Column], wishes: Wishes) -> Merged:
+    """Only the sections of one run merge, so that each piece stays where the script put it."""
+    holder, base = np.arange(len(sections)), np.full(len(sections), -1)
+    contents, aligns, starts, shifts = {}, {}, [], []
+    total, is_loaded_text = 0, sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)
+    for members in _kinds(sections, runs):
+        data = b"".join(sections.contents(members))
+        bounds = running_total(sections.size[members])
+        first = int(members[0])
+        piece_starts = _split(
+            data, int(sections.entry_size[first]), bool(sections.flags[first] & elf.SHF_STRINGS)
+        )
+        if not (piece_starts[np.searchsorted(piece_starts[:-1], bounds)] == bounds).all():
+            continue  # A string that does not end: these sections are copied as they are.
+        holder[members], base[members] = first, total + bounds[:-1]
+        align = _alignments(piece_starts[:-1], bounds, sections.align[members])
+        wished = holder[wishes.section] == first
+        _grant(align, piece_starts, base[wishes.section[wished]] - total + wishes.offset[wished])
+        # Tails are not worth the time in debug data.
+        shared, offsets = _share(data, piece_starts, align, share_tails=bool(is_loaded_text[first]))
+        was_padded = not (sections.size[members] % sections.align[first]).any()
+        contents[first] = shared + bytes(-len(shared) % int(sections.align[first]) * was_padded)
+        aligns[first] = int(align.max())
+        starts.append(total + piece_starts[:-1])
+        shifts.append(offsets - starts[-1])
+        total += len(data)
+    return Merged(holder, contents, aligns, base, sections.size, join(starts), join(shifts))
+
+
+def _kinds(sections: Sections, runs: list[Column]) -> list[Column]:
+    members, run_of = join(runs), np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+    rows = np.flatnonzero(_mergeable(sections)[members])
+    members, flags = members[rows], sections.flags[members[rows]]
+    kind = (flags & elf.SHF_STRINGS != 0) * 2 + (flags & elf.SHF_ALLOC != 0)
+    base = MAX_MERGED_ALIGNMENT + 1
+    keys = ((run_of[rows] * 4 + kind) * base + sections.entry_size[members]) * base + sections.align[members]
+    firsts, numbers = number_distinct(keys)
+    return split_by(numbers, members, len(firsts))
+
+
+def _mergeable(sections: Sections) -> Mask:
+    tables = np.flatnonzero((sections.type == elf.SHT_RELA) & (sections.size > 0))
+    relocated = mask_of(len(sections), sections.in_same_file(tables, sections.info[tables]))
+    entry_size = sections.entry_size
+    plain = (sections.flags & (elf.SHF_WRITE | elf.SHF_TLS | elf.SHF_EXECINSTR) == 0) & (
+        sections.type == elf.SHT_PROGBITS
+    )
+    small = (entry_size > 0) & (np.maximum(entry_size, sections.align) <= MAX_MERGED_ALIGNMENT)
+    whole = (sections.size > 0) & (sections.size % np.maximum(entry_size, 1) == 0)
+    mergeable: Mask = sections.flagged(elf.SHF_MERGE) & plain & small & whole & ~relocated
+    return mergeable
+
+
+def _split(data: bytes, entry_size: int, strings: bool) -> Column:
+    """Where each piece starts, and then where the last one ends."""
+    if not strings:
+        return np.arange(0, len(data) + 1, entry_size)
+    zero = np.frombuffer(data, np.uint8) == 0
+    terminators = zero if entry_size == 1 else zero.reshape(-1, entry_size).all(axis=1)
+    return join([column([0]), (np.flatnonzero(terminators) + 1) * entry_size])
+
+
+def _alignments(starts: Column, bounds: Column, section_aligns: Column) -> Column:
+    """Each piece keeps as much of its section's alignment as it had."""
+    counts = np.diff(np.searchsorted(starts, bounds))
+    offsets = starts - np.repeat(bounds[:-1], counts) | np.repeat(section_aligns, counts)
+    aligns: Column = offsets & -offsets
+    return aligns
+
+
+def _grant(align: Column, piece_starts: Column, places: Column) -> None:
+    """At most 3 bytes of padding here save 4 bytes of code."""
+    pieces = np.clip(np.searchsorted(piece_starts, places, "right") - 1, 0, len(align) - 1)
+    pieces = pieces[(places - piece_starts[pieces]) % 4 == 0]
+    align[pieces] = np.maximum(align[pieces], 4)
+
+
+def _share(data: bytes, piece_starts: Column, align: Column, share_tails: bool) -> tuple[bytes, Column]:
+    """The merged bytes, and the offset of each piece in them."""
+    pieces = [data[start:end] for start, end in rows_of(piece_starts[:-1], piece_starts[1:])]
+    first_seen: dict[bytes, int] = {}
+    host = np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(pieces))
+    np.maximum.at(align, host, align.copy())
+    if share_tails:
+        host = _longer_strings(first_seen, align)[host]
+    kept, sizes = np.flatnonzero(host == np.arange(len(host))), np.diff(piece_starts)
+
+    stops = np.flatnonzero(align[kept] > 1)
+    gaps = np.diff(running_total(sizes[kept])[stops], prepend=0)
+    padded = sizes[kept]
+    padded[stops] += plan_padding(0, gaps, Alignments(align[kept[stops]], 0 * stops))
+    ends = np.zeros(len(pieces), np.int64)
+    ends[kept] = np.cumsum(padded)
+    merged = b"".join([pieces[piece].rjust(size, b"\0") for piece, size in rows_of(kept, padded)])
+    return merged, ends[host] - sizes
+
+
+def _longer_strings(strings: dict[bytes, int], align: Column) -> Column:
+    """For each piece, the one that ends with it at a fitting offset; else itself."""
+    hosts, aligns = list(range(len(align))), align.tolist()
+    longer, host = b"", 0
+    for text in sorted(strings, key=lambda text: text[::-1], reverse=True):
+        piece = strings[text]
+        fits = aligns[piece] <= aligns[host] and not (len(longer) - len(text)) % aligns[piece]
+        if fits and longer.endswith(text):
+            hosts[piece] = host
+        else:
+            longer, host = text, piece
+    return column(hosts)

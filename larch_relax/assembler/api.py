@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.pipeline import Assembly, assemble_files
 from larch_relax.assembler.sources import SourceFile
-from larch_relax.errors import Diagnostic
+from larch_relax.errors import Diagnostic, error
 from larch_relax.files import Source, StrPath, open_source
+
+PREPROCESSED = (".S", ".sx")
 
 
 def assemble(
@@ -18,6 +20,8 @@ def assemble(
     abi: str = "lp64d",
     machine: str | None = None,
     align_encoding: str = "plain",
+    la_global: str = "got",
+    la_local: str = "pcrel",
     include_dirs: Sequence[StrPath] = (),
     symbols: Mapping[str, int] | None = None,
     preprocessor_arguments: Sequence[str] = (),
@@ -40,6 +44,8 @@ def assemble(
         abi=abi,
         machine=machine,
         align_encoding=align_encoding,
+        la_global=la_global,
+        la_local=la_local,
         include_dirs=include_dirs,
         symbols=symbols or {},
         preprocessor_arguments=preprocessor_arguments,
@@ -73,10 +79,15 @@ def run(sources: Sequence[Source | SourceFile], options: Options) -> Assembly:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        assembly = assemble_files(files, options)
+        assembly: Assembly | None = assemble_files(files, options)
+    except MemoryError:
+        assembly = None
     finally:
         if was_collecting:
             gc.enable()
+    if assembly is None:
+        gc.collect()
+        raise error(files[0].name, "there is not enough memory to assemble this")
     assembly.messages[:0] = messages
     return assembly
 
@@ -84,7 +95,7 @@ def run(sources: Sequence[Source | SourceFile], options: Options) -> Assembly:
 def _open(source: Source, options: Options, messages: list[Diagnostic]) -> SourceFile:
     is_file = not isinstance(source, bytes) and os.path.isfile(source)
     name, data = open_source(source)
-    if is_file and name.endswith((".S", ".sx")):
+    if is_file and name.endswith(PREPROCESSED):
         from larch_relax.assembler.preprocess import needs_preprocessor, preprocess
 
         if needs_preprocessor(data[:], options):

@@ -1,5 +1,6 @@
 """The `.if` family."""
 
+import re
 from collections.abc import Callable
 from typing import Final
 
@@ -86,7 +87,7 @@ class Conditions:
     def _texts_match(self) -> bool:
         first = self.scanner.until(",")
         self.scanner.comma()
-        return first.split() == self.scanner.rest().split()
+        return _squeezed(first) == _squeezed(self.scanner.rest())
 
     def _strings_match(self) -> bool:
         first = self.scanner.string()
@@ -138,3 +139,10 @@ class Conditions:
     def finish(self) -> None:
         for condition in self.open:
             self.reader.report.error(condition.location, Problem("this .if has no .endif"))
+
+
+def _squeezed(text: str) -> str:
+    """Without the spaces that a macro's argument would lose."""
+    if " " not in text and "\t" not in text:
+        return text
+    return re.sub(r" (?![\w.$])|(?<![\w.$]) ", "", " ".join(text.split()))

@@ -1,6 +1,7 @@
 """After layout: each section's bytes, and its fixups in the order of their addresses."""
 
 from operator import attrgetter
+from typing import Final
 
 from librt.strings import BytesWriter, read_u32_le, write_u32_le
 
@@ -27,6 +28,8 @@ from larch_relax.assembler.model import (
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
+
+_FILLS_AT_ONCE: Final = 1 << 16
 
 
 class Contents:
@@ -133,7 +136,11 @@ def _write_gap(out: BytesWriter, gap: Gap, written: bytes, is_code: bool) -> Non
         write_u32_le(out, isa.instruction("b").opcode)
     elif gap.size:
         fill = _fill_of(gap)
-        out.write(fill * (gap.size // len(fill)))
+        blocks, rest = divmod(gap.size // len(fill), _FILLS_AT_ONCE)
+        block = fill * _FILLS_AT_ONCE if blocks else b""
+        for _ in range(blocks):
+            out.write(block)
+        out.write(fill * rest)
 
 
 def _joined_with_marks(fixups: list[Fixup]) -> list[Fixup]:

@@ -29,17 +29,14 @@ def write_word(out: BytesWriter, value: int, size: int) -> None:
 
 
 def fits(value: int, size: int) -> bool:
-    """Whether `size` bytes hold the value, signed or unsigned."""
-    return value >> (8 * size - 1) in (-1, 0, 1)
+    """Whether `size` bytes hold the value, or its complement, as in `.byte ~0x80`."""
+    return value >> 8 * size in (-1, 0)
 
 
 def check_fit(value: int, size: int) -> None:
     if not fits(value, size):
         bits = 8 * size
-        unit = "byte" if size == 1 else f"{size} bytes"
-        raise Problem(
-            f"{value} does not fit in the {unit} of this value: {-(1 << bits - 1)}..{(1 << bits) - 1}"
-        )
+        raise Problem(f"{value} does not fit; {bits} bits take {-(1 << bits)}..{(1 << bits) - 1}")
 
 
 def check_range(name: str, operand: Operand, value: int) -> None:

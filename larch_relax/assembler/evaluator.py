@@ -71,20 +71,23 @@ class Evaluator:
         self.forget()
         self.location = location
 
+    def estimate(self, to: Symbol, start: Symbol) -> int:
+        """While parsing: the distance between two labels once it is frozen, if no branch there is far."""
+        first, last = min(to.position, start.position), max(to.position, start.position)
+        if to.part is None or to.part is not start.part or not to.part.is_certain(first, last):
+            raise NotConstant(f"the distance from {describe(start)} to {describe(to)} is not known yet")
+        return to.address() - start.address()
+
     def distance(self, to: Symbol, start: Symbol) -> int:
         """Between two labels of one section, which from now on no linker can change."""
         part, other = to.part, start.part
         assert part is not None and other is not None
-        distance = to.address() - start.address()
         if self.parsing:
-            first, last = min(to.position, start.position), max(to.position, start.position)
-            if part is not other or not part.is_certain(first, last):
-                raise NotConstant(f"the distance from {describe(start)} to {describe(to)} is not known yet")
-            self.promises.append((to, start, distance, self.location))
+            self.promises.append((to, start, self.estimate(to, start), self.location))
         if self.freezing and part.section.is_code:
             ends = part.rank(to.position), other.rank(start.position)
             part.section.frozen.append((min(ends), max(ends)))
-        return distance
+        return to.address() - start.address()
 
     def _evaluate(self, symbol: Symbol, root: Formula) -> None:
         """Uses a stack of its own, since definitions can chain without limit."""

@@ -9,7 +9,11 @@ from bisect import bisect_right
 from collections.abc import Iterable
 
 from larch_relax.assembler import kinds
+from larch_relax.assembler.evaluator import Evaluator, in_one_section
 from larch_relax.assembler.model import PLACEHOLDER, Align, Fixup, Part, Section, Symbol, Value, count_below
+from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.unit import Unit
+from larch_relax.elf import constants as elf
 
 
 class Stretches:
@@ -27,15 +31,48 @@ class Stretches:
         return bool(self.edges) and bisect_right(self.edges, point) % 2 == 1
 
 
-def freeze_span(place: Value) -> None:
+def freeze_values(unit: Unit, evaluator: Evaluator) -> None:
+    """Evaluates whatever may depend on a distance, only for what that freezes."""
+    for symbol in unit.symbols.with_formulas:
+        _probe(evaluator, Value(symbol, None, 0), symbol.is_exported(), bool(symbol.name))
+    for span in unit.spans:
+        _freeze_span(span)
+    for _, fixup in unit.explicit:
+        _probe(evaluator, fixup, True, False)
+    for section in unit.sections.values():
+        # Debug data writes `label - 1` for a place inside an instruction, and must not change the code.
+        is_loaded = section.flags & elf.SHF_ALLOC != 0
+        for part in section.parts.values():
+            for fixup in part.fixups:
+                as_number = not fixup.kind.takes_difference
+                if (as_number or is_loaded) and not _is_one_symbol(fixup):
+                    _probe(evaluator, fixup, as_number, is_loaded)
+
+
+def _is_one_symbol(value: Value) -> bool:
+    return value.addend == 0 and value.minus is None and (value.plus is None or value.plus.formula is None)
+
+
+def _probe(evaluator: Evaluator, value: Value, as_number: bool, as_place: bool) -> None:
+    try:
+        resolved = evaluator.resolve(value)
+    except Problem:
+        # It is reported where the value is used.
+        return
+    if not in_one_section(resolved.plus, resolved.minus):
+        if as_place:
+            _freeze_span(resolved)
+    elif as_number:
+        evaluator.constant(resolved)
+
+
+def _freeze_span(place: Value) -> None:
     """No linker rescales an addend, so the bytes from `label` to `label + addend` must stay."""
     label = place.plus
-    if label is None or label.part is None or place.minus is not None or abs(place.addend) < 4:
+    if label is None or label.part is None or not label.part.section.is_code or abs(place.addend) < 4:
         return
-    part = label.part
-    if part.section.is_code:
-        ends = part.rank(label.position), _reach(part, label.position, place.addend)
-        part.section.frozen.append((min(ends), max(ends)))
+    ends = label.part.rank(label.position), _reach(label.part, label.position, place.addend)
+    label.part.section.frozen.append((min(ends), max(ends)))
 
 
 def _reach(part: Part, position: int, count: int) -> int:
@@ -57,74 +94,84 @@ def _reach(part: Part, position: int, count: int) -> int:
     return part.rank(reached) if reached <= len(part.data) else last.rank(len(last.data))
 
 
-def freeze_alignments(section: Section, labels: list[int]) -> None:
-    """Decides which alignments are left to the linker. `labels` are the ranks of the section's, ascending.
+def freeze_alignments(unit: Unit) -> None:
+    """Decides which alignments are left to the linker, once the other stretches are known."""
+    code = [section for section in unit.sections.values() if section.is_code]
+    labels: dict[Section, list[int]] = {section: [] for section in code if _has_fill(section)}
+    if labels:
+        for symbol in unit.symbols.named:
+            if symbol.part is not None and symbol.part.section in labels:
+                labels[symbol.part.section].append(symbol.part.rank(symbol.position))
+    for section in code:
+        _AlignmentWalk(section, sorted(labels.get(section, []))).run()
 
-    An alignment that is padded here holds only if nothing shrinks between it and an anchor: the
+
+def _has_fill(section: Section) -> bool:
+    return any(isinstance(gap, Align) and gap.fill for part in section.parts.values() for gap in part.gaps)
+
+
+def _has_odd_sizes(part: Part) -> bool:
+    return len(part.data) % 4 != 0 or any(gap.position % 4 or not isinstance(gap, Align) for gap in part.gaps)
+
+
+class _AlignmentWalk:
+    """An alignment that is padded here holds only if nothing shrinks between it and an anchor: the
     section's start, or an R_LARCH_ALIGN to a boundary at least as large. So this walks backward.
     """
-    frozen = Stretches(section.frozen)
-    parts = section.ordered_parts()
-    has_odd_sizes = any(
-        len(part.data) % 4 or any(gap.position % 4 or not isinstance(gap, Align) for gap in part.gaps)
-        for part in parts
-    )
-    needed = needed_at = 0
-    anchors: list[tuple[int, int]] = []
-    for part in reversed(parts):
-        for gap in reversed(part.gaps):
-            if not isinstance(gap, Align) or gap.boundary <= 4:
-                continue
-            rank = part.rank(gap.position)
-            if (
-                gap.relaxed
-                and not frozen.holds(rank)
-                and (not needed or (gap.boundary >= needed and not gap.limit))
-            ):
-                if needed:
-                    section.frozen.append((rank + PLACEHOLDER, needed_at))
-                needed = 0
-                if not gap.limit:
-                    while anchors and anchors[-1][0] <= gap.boundary:
-                        anchors.pop()
-                    anchors.append((gap.boundary, rank))
-                continue
-            gap.relaxed = False
-            if 0 < gap.limit < 4 and not has_odd_sizes:
-                continue
-            gap.anchored = (
-                bool(needed) or not gap.fill or frozen.holds(rank) or _is_labelled(gap, rank, labels, anchors)
-            )
-            if gap.anchored:
-                needed, needed_at = max(needed, gap.boundary), needed_at if needed else rank
-    if needed:
-        section.frozen.append((0, needed_at))
 
+    def __init__(self, section: Section, labels: list[int]) -> None:
+        self.section = section
+        self.labels = labels
+        self.frozen = Stretches(section.frozen)
+        self.has_odd_sizes = any(_has_odd_sizes(part) for part in section.parts.values())
+        self.needed = 0
+        """The largest boundary that is waiting for an anchor."""
+        self.needed_at = 0
+        self.anchors: list[tuple[int, int]] = []
+        """The boundaries and ranks of those passed, less any that a nearer one is as strong as."""
 
-def _is_labelled(gap: Align, rank: int, labels: list[int], anchors: list[tuple[int, int]]) -> bool:
-    """Whether a label follows, before a later alignment makes this one pointless."""
-    index = bisect_right(labels, rank)
-    if index == len(labels):
-        return False
-    for boundary, anchor in reversed(anchors):
-        if boundary >= gap.boundary:
-            return labels[index] <= anchor
-    return True
+    def run(self) -> None:
+        for part in reversed(self.section.ordered_parts()):
+            for gap in reversed(part.gaps):
+                if isinstance(gap, Align) and gap.boundary > 4:
+                    rank = part.rank(gap.position)
+                    can_anchor = self.needed == 0 or (gap.boundary >= self.needed and not gap.limit)
+                    gap.relaxed = gap.relaxed and can_anchor and not self.frozen.holds(rank)
+                    if gap.relaxed:
+                        self._leave_to_linker(gap, rank)
+                    else:
+                        self._pad_here(gap, rank)
+        self._anchor_at(0)
 
+    def _anchor_at(self, rank: int) -> None:
+        if self.needed:
+            self.section.frozen.append((rank, self.needed_at))
+        self.needed = 0
 
-def labels_by_section(symbols: Iterable[Symbol], sections: list[Section]) -> dict[Section, list[int]]:
-    """The ranks of the labels, for those sections that have an alignment with a fill."""
-    labels: dict[Section, list[int]] = {
-        section: []
-        for section in sections
-        if any(isinstance(gap, Align) and gap.fill for part in section.parts.values() for gap in part.gaps)
-    }
-    if labels:
-        for symbol in symbols:
-            part = symbol.part
-            if part is not None and part.section in labels:
-                labels[part.section].append(part.rank(symbol.position))
-    return {section: sorted(ranks) for section, ranks in labels.items()}
+    def _leave_to_linker(self, gap: Align, rank: int) -> None:
+        self._anchor_at(rank + PLACEHOLDER)
+        if not gap.limit:
+            while self.anchors and self.anchors[-1][0] <= gap.boundary:
+                self.anchors.pop()
+            self.anchors.append((gap.boundary, rank))
+
+    def _pad_here(self, gap: Align, rank: int) -> None:
+        never_pads = 0 < gap.limit < 4 and not self.has_odd_sizes
+        matters = self.needed > 0 or not gap.fill or self.frozen.holds(rank) or self._is_labelled(gap, rank)
+        gap.anchored = matters and not never_pads
+        if gap.anchored:
+            self.needed_at = self.needed_at if self.needed else rank
+            self.needed = max(self.needed, gap.boundary)
+
+    def _is_labelled(self, gap: Align, rank: int) -> bool:
+        """Whether a label follows, before a later alignment makes this one pointless."""
+        index = bisect_right(self.labels, rank)
+        if index == len(self.labels):
+            return False
+        for boundary, anchor in reversed(self.anchors):
+            if boundary >= gap.boundary:
+                return self.labels[index] <= anchor
+        return True
 
 
 def drop_frozen_marks(section: Section, fixups: list[Fixup]) -> list[Fixup]:

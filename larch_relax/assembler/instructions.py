@@ -200,8 +200,7 @@ def _wrong_count(form: Form, scanner: Scanner) -> Problem:
 def _check_rule(form: Form, word: int) -> None:
     rd, rj, rk = word & 31, word >> 5 & 31, word >> 10 & 31
     if form.is_atomic:
-        # Compilers use `amswap.w $rd, $r1, $rd` as an instruction that is sure to trap.
-        if rd and rd in (rj, rk) and not (form.name == "amswap.w" and rd == rj and rk == 1):
+        if rd and rd in (rj, rk):
             raise Problem(f"the destination of {form.name} must differ from its other registers, or be $zero")
     elif form.name.startswith("bstr"):
         mask = form.operands[2].high

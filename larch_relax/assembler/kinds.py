@@ -12,7 +12,6 @@ NO_TYPE: Final = -1
 DATA: Final = {
     1: FixupKind(NO_TYPE, size=1),
     2: FixupKind(NO_TYPE, size=2),
-    3: FixupKind(NO_TYPE, size=3),
     4: FixupKind(r.ABS_32.number, size=4),
     8: FixupKind(r.ABS_64.number, size=8),
     16: FixupKind(NO_TYPE, size=16),
@@ -28,7 +27,6 @@ DIFFERENCE: Final = {
     for add, subtract in (
         (r.ADD8, r.SUB8),
         (r.ADD16, r.SUB16),
-        (r.ADD24, r.SUB24),
         (r.ADD32, r.SUB32),
         (r.ADD64, r.SUB64),
     )
@@ -49,6 +47,10 @@ def relocation(type: int) -> FixupKind:
 def in_operand(field: Operand) -> FixupKind:
     """A branch target, or an immediate that is not known yet."""
     return FixupKind(field.branch_type or NO_TYPE, operand=field)
+
+
+def is_marker(kind: FixupKind) -> bool:
+    return kind.type != NO_TYPE and field_size(kind) == 0
 
 
 def field_size(kind: FixupKind) -> int:

@@ -6,7 +6,7 @@ from larch_relax.arch.align import NOP_BYTES
 from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import leb_size
 from larch_relax.assembler.evaluator import Evaluator, NotConstant, in_one_section
-from larch_relax.assembler.freeze import freeze_alignments, freeze_span, labels_by_section
+from larch_relax.assembler.freeze import freeze_alignments, freeze_values
 from larch_relax.assembler.model import (
     PLACEHOLDER,
     Align,
@@ -18,8 +18,6 @@ from larch_relax.assembler.model import (
     Org,
     Part,
     Section,
-    Symbol,
-    Value,
 )
 from larch_relax.assembler.problems import MAX_LAYOUT_PASSES, MAX_OUTPUT, MAX_RESERVED, Problem, quoted
 from larch_relax.assembler.symbols import describe
@@ -40,7 +38,7 @@ def padding_bytes(gap: Align, is_code: bool) -> bytes:
 
 
 def aim(gap: Org, evaluator: Evaluator) -> None:
-    """Restates the target of `.org` as a distance from a label, and freezes the way from there."""
+    """Restates the target of `.org` as a distance from a label."""
     assert gap.here.part is not None
     target = evaluator.resolve(gap.target)
     if target.plus is None or target.minus is not None:
@@ -49,7 +47,6 @@ def aim(gap: Org, evaluator: Evaluator) -> None:
         gap.anchor, gap.distance = target.plus, target.addend
     else:
         raise NotConstant(f".org cannot go to {describe(target.plus)}, which is not in this section")
-    evaluator.distance(gap.anchor, gap.here)
 
 
 def branch_distance(fixup: Fixup, section: Section, address: int, evaluator: Evaluator) -> int | None:
@@ -69,7 +66,6 @@ class _Layout:
         self.evaluator = evaluator
         self.report = unit.reader.report
         self.sections = list(unit.sections.values())
-        self.code = [section for section in self.sections if section.is_code]
         self.faults: list[tuple[int, Problem]] = []
         """Those of the latest pass. Earlier passes work from wrong addresses."""
 
@@ -80,48 +76,22 @@ class _Layout:
         # Which distances the source depends on does not depend on how long they are.
         self._find_frozen_stretches()
         self._settle()
-        for location, problem in self.faults[:MAX_LAYOUT_PASSES]:
+        if not self.faults:
+            self._check_promises()
+            self._check_sizes()
+        for location, problem in self.faults:
             self.report.error(location, problem)
-        self.report.stop_on_errors()
-        self._check_promises()
-        self._check_sizes()
-        self.report.stop_on_errors()
+        if self.faults:
+            self.report.stop_on_errors()
 
     def _find_frozen_stretches(self) -> None:
-        evaluator = self.evaluator
-        evaluator.forget()
-        for symbol in self.unit.symbols.with_formulas:
-            self._probe(Value(symbol, None, 0), symbol.is_exported(), bool(symbol.name))
-        for span in self.unit.spans:
-            freeze_span(span)
-        for _, fixup in self.unit.explicit:
-            self._probe(fixup, True, False)
+        self.evaluator.forget()
+        freeze_values(self.unit, self.evaluator)
         for section in self.sections:
-            # Debug data writes `label - 1` for a place inside an instruction, and must not change the code.
-            is_loaded = section.flags & elf.SHF_ALLOC != 0
             for part in section.parts.values():
-                for fixup in part.fixups:
-                    needs_number = not fixup.kind.takes_difference and (
-                        fixup.minus is not None or _has_formula(fixup.plus)
-                    )
-                    if needs_number or (is_loaded and (fixup.addend != 0 or _has_formula(fixup.plus))):
-                        self._probe(fixup, needs_number, is_loaded)
                 self._measure_gaps(part)
-        labels = labels_by_section(self.unit.symbols.named, self.code)
-        for section in self.code:
-            freeze_alignments(section, labels.get(section, []))
-        evaluator.freezing = False
-
-    def _probe(self, value: Value, as_number: bool, as_place: bool) -> None:
-        """Evaluates only for what that freezes. Faults are reported where the value is used."""
-        try:
-            resolved = self.evaluator.resolve(value)
-            if as_number and in_one_section(resolved.plus, resolved.minus):
-                self.evaluator.constant(resolved)
-        except Problem:
-            return
-        if as_place:
-            freeze_span(resolved)
+        freeze_alignments(self.unit)
+        self.evaluator.freezing = False
 
     def _settle(self) -> None:
         moved = self.sections
@@ -134,10 +104,8 @@ class _Layout:
             moved = [section for section in self.sections if self._measure(section, section in was_moved)]
             if not moved:
                 return
-        problem = Problem(
-            f"the size of {quoted(moved[0].name)} never settles; does a size in it depend on itself?"
-        )
-        self.faults = [(moved[0].location, problem)]
+        text = f"the size of {quoted(moved[0].name)} never settles; does a size in it depend on itself?"
+        self.faults = [(moved[0].location, Problem(text))]
 
     def _measure(self, section: Section, was_moved: bool) -> bool:
         """Tells whether a size changed. Nothing moves meanwhile, so that all values see one layout."""
@@ -154,7 +122,7 @@ class _Layout:
 
     def _measure_gaps(self, part: Part) -> bool:
         changed = False
-        if part.guesses:
+        if part.guesses or part.section.is_code:
             for gap in part.gaps:
                 size = gap.size
                 try:
@@ -177,10 +145,7 @@ class _Layout:
                 raise Problem(f"the size must be 0..{MAX_RESERVED} bytes, not {size}")
         elif isinstance(gap, Org):
             aim(gap, evaluator)
-            size = gap.anchor.address() + gap.distance - gap.here.address()
-            gap.size = max(size, 0)
-            if size < 0:
-                raise Problem(f".org cannot move back; the place that it names was passed {-size} bytes ago")
+            gap.resize(gap.distance + evaluator.distance(gap.anchor, gap.here))
 
     def _far_branches(self, part: Part) -> list[Gap]:
         """Linkers only bring a target nearer, so a branch that reaches here always will."""
@@ -203,35 +168,29 @@ class _Layout:
         for to, start, distance, location in self.evaluator.promises:
             if to.address() - start.address() != distance:
                 text = f"a far branch changes the distance from {describe(start)} to {describe(to)} later on"
-                self.report.error(location, Problem(text))
+                self.faults.append((location, Problem(text)))
 
     def _check_sizes(self) -> None:
-        total = 0
+        total, limit = 0, min(MAX_RESERVED, (1 << 8 * self.unit.word_size) - 1)
         for section in self.sections:
-            size = section.size()
-            total += 0 if section.type == elf.SHT_NOBITS else size
-            limit = min(MAX_RESERVED, (1 << 8 * self.unit.word_size) - 1)
-            if total > MAX_OUTPUT or size > limit:
-                what, limit = (
-                    ("the object", MAX_OUTPUT) if total > MAX_OUTPUT else (quoted(section.name), limit)
-                )
-                gaps = [gap for part in section.parts.values() for gap in part.gaps]
-                location = max(gaps, key=lambda gap: gap.size).location if gaps else section.location
-                self.report.error(
-                    location, Problem(f"{what} would be larger than the limit of {limit} bytes")
-                )
+            total += 0 if section.type == elf.SHT_NOBITS else section.size()
+            if total > MAX_OUTPUT:
+                self._refuse_size(section, "the object", MAX_OUTPUT)
                 return
+            if section.size() > limit:
+                self._refuse_size(section, quoted(section.name), limit)
 
-
-def _has_formula(symbol: Symbol | None) -> bool:
-    return symbol is not None and symbol.formula is not None
+    def _refuse_size(self, section: Section, what: str, limit: int) -> None:
+        gaps = [gap for part in section.parts.values() for gap in part.gaps]
+        location = max(gaps, key=lambda gap: gap.size).location if gaps else section.location
+        self.faults.append((location, Problem(f"{what} would be larger than the limit of {limit} bytes")))
 
 
 def _place(section: Section) -> None:
     """Sizes the gaps that depend on their own address, and adds up the shifts."""
     end = 0
-    # An R_LARCH_ALIGN's NOPs end off their boundary, by this much, until they are linked.
-    excess = 0
+    # The end of the last R_LARCH_ALIGN's NOPs, which is on its boundary only once it is linked.
+    anchor = 0
     for part in section.ordered_parts():
         if len(part.gap_positions) != len(part.gaps):
             part.gap_positions = [gap.position for gap in part.gaps]
@@ -241,9 +200,9 @@ def _place(section: Section) -> None:
             if isinstance(gap, Align):
                 if gap.relaxed:
                     gap.size = -address % 4 + gap.boundary - 4
-                    excess = address + gap.size
+                    anchor = address + gap.size
                 else:
-                    gap.size = gap.padding(address - excess if gap.anchored else address)
+                    gap.size = gap.padding(address - anchor if gap.anchored else address)
             elif isinstance(gap, Org):
                 gap.size = max(gap.anchor.address() + gap.distance - address, 0)
             shift = gap.shift = shift + gap.size - PLACEHOLDER

@@ -196,8 +196,10 @@ class Macros:
             if index < 0:
                 index, following = following, following + 1
             if index >= len(values):
+                count = "1 argument" if len(values) == 1 else f"{len(values)} arguments"
                 raise Problem(
-                    f"the macro {quoted(macro.name)} takes {len(values)} arguments", scanner.position
+                    f"the macro {quoted(macro.name)} takes {count}",
+                    scanner.position,
                 )
             values[index] = (scanner.rest() if index == signature.vararg else self._argument()) or values[
                 index

@@ -14,6 +14,7 @@ from librt.strings import BytesWriter, write_u32_le
 from mypy_extensions import i64, mypyc_attr
 
 from larch_relax.arch.instructions import Operand
+from larch_relax.assembler.problems import Problem
 from larch_relax.elf import constants as elf
 
 PLACEHOLDER: Final = 4
@@ -201,6 +202,11 @@ class Org(Gap):
         self.anchor = here
         self.distance = 0
 
+    def resize(self, size: int) -> None:
+        self.size = max(size, 0)
+        if size < 0:
+            raise Problem(f".org cannot move back; the place that it names was passed {-size} bytes ago")
+
 
 class Leb(Gap):
     """Room for the number of a fixup."""
@@ -241,6 +247,11 @@ class Part:
         if not certain:
             self.guesses.append(gap.position)
         write_u32_le(self.data, 0)
+
+    def drop_unwritten_fixups(self) -> None:
+        """Those of a statement that turned out to be faulty."""
+        while self.fixups and self.fixups[-1].offset >= len(self.data):
+            self.fixups.pop()
 
     def is_exact(self) -> bool:
         """Whether `end` is already the address that it would have with no relaxation."""
@@ -311,19 +322,21 @@ class Section:
         self.relocations: list[Fixup] = []
         """At the end: the fixups that are left to the linker."""
         self._shrinks_before: i64 = 0
+        self._last_number = 0
         self.symbol = Symbol("")
         self.symbol.place(self.part(0), 0)
 
     def part(self, number: int) -> Part:
         if number not in self.parts:
             self.parts[number] = Part(self, number)
+            self._last_number = max(self._last_number, number)
         return self.parts[number]
 
     def ordered_parts(self) -> list[Part]:
         return [self.parts[number] for number in sorted(self.parts)]
 
     def last_part(self) -> Part:
-        return self.parts[max(self.parts)]
+        return self.parts[self._last_number]
 
     def size(self) -> int:
         return self.last_part().end()

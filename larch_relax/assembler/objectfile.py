@@ -1,7 +1,5 @@
 """Putting finished sections, groups, relocations and symbols together as an ELF object."""
 
-from typing import Final
-
 from librt.strings import BytesWriter
 
 from larch_relax.assembler import kinds
@@ -16,8 +14,6 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf import writer
 from larch_relax.elf.layouts import layouts_for
 from larch_relax.files import Buffer
-
-_COMPRESSION_METHODS: Final = {"zlib": 1, "zstd": 2}
 
 
 class ObjectWriter:
@@ -86,7 +82,10 @@ class ObjectWriter:
         flags, alignment = section.flags, max(section.alignment, 4 if section.is_code and data else 1)
         method = self.options.compress_debug_sections
         if method != "none" and section.name.startswith(".debug_") and not flags & elf.SHF_ALLOC:
-            packed = self._compressed(data, alignment, method)
+            from larch_relax.elf.compression import ZLIB, ZSTD, recompress
+
+            header = self.layouts.record("Chdr").pack(ch_type=ZSTD if method == "zstd" else ZLIB)
+            packed = recompress(self.layouts, header, data, alignment)
             if len(packed) < len(data):
                 data, flags, alignment = packed, flags | elf.SHF_COMPRESSED, self.word_size
         return writer.Section(
@@ -100,18 +99,6 @@ class ObjectWriter:
             nobits_size=section.size(),
         )
 
-    def _compressed(self, data: bytes, alignment: int, method: str) -> bytes:
-        header = self.layouts.record("Chdr").pack(
-            ch_type=_COMPRESSION_METHODS[method], ch_size=len(data), ch_addralign=alignment
-        )
-        if method == "zstd":
-            import zstandard
-
-            return header + zstandard.compress(data)
-        import zlib
-
-        return header + zlib.compress(data, 1)
-
     def _linked_index(self, section: Section) -> int:
         name = section.linked_to
         if name in ("", "0"):
@@ -120,9 +107,6 @@ class ObjectWriter:
             label = self.evaluator.resolve(Value(self.unit.symbols.get(name), None, 0)).plus
             if label is not None and label.part is not None:
                 return label.part.section.index
-            for other in self.unit.sections.values():
-                if other.name == name:
-                    return other.index
             raise Problem(f"the section is to follow {quoted(name)}, which is not defined")
         except Problem as problem:
             self.unit.reader.report.error(section.location, problem)

@@ -22,6 +22,8 @@ class Options(NamedTuple):
     abi: str = "lp64d"
     machine: str | None = None
     align_encoding: str = "plain"
+    la_global: str = "got"
+    la_local: str = "pcrel"
     include_dirs: Sequence[StrPath] = ()
     symbols: Mapping[str, int] = {}
     preprocessor_arguments: Sequence[str] = ()
@@ -43,6 +45,8 @@ class Options(NamedTuple):
             ("ABI", self.abi, tuple(ABI_FLAGS)),
             (f"machine for {self.abi}", self.machine, machines),
             ("alignment encoding", self.align_encoding, ALIGN_ENCODINGS),
+            ("form of la.global", self.la_global, ("got", "pcrel", "abs")),
+            ("form of la.local", self.la_local, ("pcrel", "abs")),
             ("DWARF version", self.dwarf_version, (2, 3, 4, 5)),
             ("compression", self.compress_debug_sections, COMPRESSIONS),
         ):

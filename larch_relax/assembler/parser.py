@@ -24,7 +24,7 @@ from larch_relax.assembler.sources import SourceFile
 from larch_relax.assembler.statements import NOTHING, Handler, Statement
 from larch_relax.assembler.unit import Unit
 
-_REMEMBERED_LINES: Final = 1 << 15
+_REMEMBERED_LINES: Final = 20_000
 """Enough for the lines that come back often, and few enough to stay in the processor's cache."""
 
 
@@ -36,10 +36,7 @@ class Parser:
         self.expressions = expressions = Expressions(scanner, unit, evaluator)
         machine = options.machine or ("la64" if options.bits == 64 else "la32")
         self.instructions = InstructionParser(scanner, expressions, unit, machine)
-        # Unless the machine is named, 32-bit addresses are loaded in the way that runs on LA32R too.
-        self.sequences = Sequences(
-            self.instructions, options.bits == 32 and options.machine in (None, "la32r")
-        )
+        self.sequences = Sequences(self.instructions, options)
         self.conditions = Conditions(scanner, expressions, reader)
         self.macros = Macros(scanner, expressions, reader, self.conditions)
         self.procedures = Procedures(scanner, expressions, unit)
@@ -68,6 +65,7 @@ class Parser:
                 self._run()
             except Problem as problem:
                 reader.complain(problem, self.scanner)
+                self.unit.part.drop_unwritten_fixups()
 
     def finish(self) -> None:
         self.conditions.finish()
@@ -110,9 +108,10 @@ class Parser:
         """`code` is the line up to its first `#`, which may not be where its comment starts."""
         text, is_whole = code, True
         if not is_plain(code):
-            frame = self.reader.frame
+            frame, location = self.reader.frame, self.reader.frame.location()
             text = self.reader.first_statement(line)
-            is_whole = text == code and self.reader.frame is frame
+            is_one_statement = self.reader.frame is frame and frame.location() == location
+            is_whole = is_one_statement and (text == code or line == code)
         scanner = self.scanner
         scanner.start(text)
         self.expressions.used_symbols = False
@@ -148,18 +147,18 @@ class Parser:
                 return self._dispatch(word)
 
     def _dispatch(self, word: str) -> Statement | None:
-        if ord(word[0]) == ord("."):
-            handler = self.directives.get(word)
-            if handler is not None:
-                if word == ".macro":
-                    # The macro may take the name of an instruction.
-                    self._remembered.clear()
-                return handler()
         if self.macros.by_name:
             macro = self.macros.by_name.get(word)
             if macro is not None:
                 self.macros.call(macro)
                 return None
+        if ord(word[0]) == ord("."):
+            handler = self.directives.get(word)
+            if handler is not None:
+                if word == ".macro":
+                    # The macro may take a name that is in use.
+                    self._remembered.clear()
+                return handler()
         form = self._forms.get(word)
         if form is not None:
             return self.instructions.parse(form)

@@ -33,13 +33,13 @@ def assemble_files(files: list[SourceFile], options: Options) -> Assembly:
     report = Report(sources, options.fatal_warnings)
     unit, evaluator = Unit(Reader(report), options.relax, options.bits), Evaluator()
     parser = _parse([sources.add(file) for file in files], unit, evaluator, options)
-    report.stop_on_errors()
 
     lay_out(unit, evaluator)
     # No address moves after this line, and no more is frozen.
     contents = Contents(unit, evaluator, options.align_encoding == "packed")
     code_fixups = {section: contents.fixups(section) for section in unit.sections.values() if section.is_code}
-    _generate_sections(unit, parser, options)
+    if not report.errors:
+        _generate_sections(unit, parser, options)
 
     symbols = SymbolWriter(unit, evaluator, options.keep_locals)
     relocator = Relocator(evaluator, symbols, report)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Final
 
 MAX_ERRORS: Final = 100
-MAX_NESTING: Final = 256
+MAX_NESTING: Final = 1000
 """Of macros, repeats and included files together."""
 MAX_EXPRESSION_DEPTH: Final = 100
 MAX_EXPANSION: Final = 1 << 25

@@ -13,6 +13,7 @@ from larch_relax.assembler import kinds, model
 from larch_relax.assembler.arithmetic import OPERANDS, calculate, wrap
 from larch_relax.assembler.instructions import Form, InstructionParser
 from larch_relax.assembler.model import Value
+from larch_relax.assembler.options import Options
 from larch_relax.assembler.problems import Problem
 from larch_relax.assembler.statements import Statement
 from larch_relax.assembler.unit import Unit
@@ -75,10 +76,7 @@ _DESC: Final = Load(
     (r.TLS_DESC_PCADD_HI20, r.TLS_DESC_PCADD_LO12),
 )
 _LOADS: Final = {
-    "la": _GOT,
     "la.got": _GOT,
-    "la.global": _GOT,
-    "la.local": _PCREL,
     "la.pcrel": _PCREL,
     "la.tls.desc": _DESC,
     "la.tls.gd": Load((r.TLS_GD_PC_HI20, *_GOT_LOWER), (r.TLS_GD_PCADD_HI20, r.TLS_GD_PCADD_LO12)),
@@ -90,7 +88,9 @@ _LOADS: Final = {
     ),
 }
 _CALLS: Final = ("call", "call30", "call36", "tail", "tail30", "tail36")
-SEQUENCES: Final = frozenset((*_LOADS, *_CALLS, "li.w", "li.d", "la.abs", "la.tls.le", "ud"))
+SEQUENCES: Final = frozenset(
+    (*_LOADS, *_CALLS, "li.w", "li.d", "la", "la.global", "la.local", "la.abs", "la.tls.le", "ud")
+)
 
 
 class Words(Statement):
@@ -104,12 +104,15 @@ class Words(Statement):
 
 
 class Sequences:
-    def __init__(self, instructions: InstructionParser, use_pcadd: bool) -> None:
+    def __init__(self, instructions: InstructionParser, options: Options) -> None:
         self.instructions = instructions
         self.scanner = instructions.scanner
         self.expressions = instructions.expressions
         self.unit = instructions.unit
-        self.use_pcadd = use_pcadd
+        # Unless the machine is named, 32-bit addresses are loaded in the way that runs on LA32R too.
+        self.use_pcadd = options.bits == 32 and options.machine in (None, "la32r")
+        self._meanings = dict.fromkeys(("la", "la.global"), f"la.{options.la_global}")
+        self._meanings["la.local"] = f"la.{options.la_local}"
         self.suffix = ".d" if self.unit.word_size == 8 else ".w"
         self._rows: dict[str, Instruction] = {}
         self._name = ""
@@ -117,6 +120,7 @@ class Sequences:
 
     def parse(self, name: str) -> Statement:
         self._name, self._words = name, []
+        name = self._meanings.get(name, name)
         if name in _LOADS:
             self._load_address(_LOADS[name])
         elif name in _CALLS:
@@ -157,6 +161,8 @@ class Sequences:
         self._emit("jirl", [link, scratch])
 
     def _load_absolute(self, name: str, rd: int) -> None:
+        if name == "la.abs" and self.instructions.is_register_next():
+            self._register()
         value = self.expressions.value(OPERANDS)
         if name == "la.tls.le":
             self._relocate(r.TLS_LE_HI20, value, True)

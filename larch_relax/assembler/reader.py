@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from mypy_extensions import i64
+
 from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProblem, Problem
 from larch_relax.assembler.scanner import BACKSLASH, QUOTE, Scanner, is_digit, string_end
 from larch_relax.assembler.sources import NOWHERE, Message, Report, SourceFile
@@ -167,9 +169,10 @@ class Reader:
     def _split(self, line: str) -> list[str]:
         statements: list[str] = []
         pieces: list[str] = []
-        start = position = 0
+        start: i64 = 0
+        position: i64 = 0
         while position < len(line):
-            code = ord(line[position])
+            code: i64 = ord(line[position])
             if code == QUOTE:
                 position = _literal_end(line, position)
             elif code == ord("'"):
@@ -189,7 +192,7 @@ class Reader:
                 start = position = position + 1
             else:
                 position += 1
-        statements.append("".join(pieces) + line[start:position])
+        statements.append("".join(pieces) + line[start:position] if pieces else line[start:position])
         return statements
 
     def _skip_comment(self, line: str, position: int) -> tuple[str, int]:

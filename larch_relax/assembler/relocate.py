@@ -25,11 +25,10 @@ class Relocator:
     def apply(self, section: Section, data: BytesWriter, fixups: list[Fixup]) -> list[Fixup]:
         """Gives those that the linker must see, each now with its final kind, symbols and addend."""
         kept: list[Fixup] = []
+        is_empty = section.type == elf.SHT_NOBITS
         for fixup in fixups:
             try:
-                if section.type == elf.SHT_NOBITS and (
-                    fixup.kind.size or fixup.kind.operand or kinds.field_size(fixup.kind)
-                ):
+                if is_empty and not kinds.is_marker(fixup.kind):
                     raise Problem("this section can hold only zeros")
                 if self._resolve(fixup, section, data):
                     kept.append(fixup)
@@ -80,9 +79,8 @@ class Relocator:
             _merge(data, fixup.offset, number, size)
             return False
         if minus is None:
-            return self._keep(
-                fixup, fixup.kind if size in kinds.PC_RELATIVE else kinds.DIFFERENCE[size], value
-            )
+            # There is no absolute relocation of one or two bytes, but adding to zero does the same.
+            return self._keep(fixup, fixup.kind if size >= 4 else kinds.DIFFERENCE[size], value)
         is_here = minus.part is not None and minus.part.section is section and minus.address() == fixup.offset
         if is_here and plus is not None and size in kinds.PC_RELATIVE and not in_one_section(plus, minus):
             return self._keep(fixup, kinds.PC_RELATIVE[size], Value(plus, None, value.addend))
@@ -100,40 +98,32 @@ class Relocator:
             _merge(data, fixup.offset, operand.encode(number), 4)
             return False
         distance = branch_distance(fixup, section, fixup.offset, self.evaluator)
-        if distance is not None:
-            if not operand.holds(distance):
-                raise Problem(
-                    f"the branch spans {distance} bytes, not a multiple of 4 in {operand.low}..{operand.high}"
-                )
-            if (
-                _is_private(fixup.plus)
-                and _is_private(value.plus)
-                and not section.may_shrink(fixup.offset, fixup.offset + distance)
-            ):
-                _merge(data, fixup.offset, operand.encode(distance), 4)
-                return False
-        return self._keep(fixup, fixup.kind, value)
+        if distance is None:
+            return self._keep(fixup, fixup.kind, value)
+        check_range("a branch's distance", operand, distance)
+        is_private = _is_private(fixup.plus) and _is_private(value.plus)
+        if not is_private or section.may_shrink(fixup.offset, fixup.offset + distance):
+            return self._keep(fixup, fixup.kind, value)
+        _merge(data, fixup.offset, operand.encode(distance), 4)
+        return False
 
     def _keep(self, fixup: Fixup, kind: FixupKind, value: Value) -> bool:
         plus, addend, named = value.plus, value.addend, fixup.plus
-        formula = None if named is None else named.formula
         is_weak = False
-        if named is not None and formula is not None:
+        if named is not None and named.formula is not None:
             is_weak = named.traits is not None and named.traits.weak_reference
             # A name for a place is a symbol in its own right, with a binding and a version of its own.
-            is_place = (
-                plus is not None
-                and plus.part is not None
-                and formula.result.plus is plus
-                and formula.result.minus is None
-            )
-            if is_place and named.name and not is_weak:
-                plus, addend = named, addend - formula.result.addend
+            if named.name and not is_weak and _is_place_of(named.formula.result, plus):
+                plus, addend = named, addend - named.formula.result.addend
+        self.symbols.check_addend(addend)
         fixup.kind, fixup.addend = kind, addend
         fixup.plus = None if plus is None else self.symbols.use(plus, is_weak, kind.is_thread_local)
         fixup.minus = None if value.minus is None else self.symbols.use(value.minus, False, False)
-        self.symbols.check_addend(addend)
         return True
+
+
+def _is_place_of(value: Value, label: Symbol | None) -> bool:
+    return label is not None and label.part is not None and value.plus is label and value.minus is None
 
 
 def _is_variable(value: Value) -> bool:

@@ -188,13 +188,13 @@ class Scanner:
         self.move_to(end + 1)
         out = BytesWriter()
         while position < end:
-            code: i64 = ord(text[position])
-            position += 1
-            if code == BACKSLASH and ord(text[position]) < 128:
+            escape: i64 = text.find("\\", position, end)
+            if escape != position:
+                out.write(encode(text[position : end if escape < 0 else escape]))
+            if escape < 0:
+                break
+            position = escape + 1
+            if ord(text[position]) < 128:
                 code, position = read_escape(text, position)
-                out.append(code)
-            elif code >= 128:
-                out.write(encode(chr(code)))
-            elif code != BACKSLASH:
                 out.append(code)
         return out.getvalue()

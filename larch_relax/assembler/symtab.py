@@ -25,10 +25,21 @@ _SHF_TLS: Final[int] = elf.SHF_TLS
 def name_sections(unit: Unit) -> None:
     """A section's name stands for its start, unless a symbol has that name."""
     for section in unit.sections.values():
+        if section.linked_to:
+            unit.symbols.get(section.linked_to)
+    for section in unit.sections.values():
         symbol = unit.symbols.find(section.name)
         if symbol is not None and not symbol.is_defined() and not symbol.is_exported():
             symbol.formula = Formula("", Value(section.symbol, None, 0), ZERO, section.location)
             symbol.name = ""
+
+
+def _is_only_a_spelling(symbol: Symbol, value: Value) -> bool:
+    """No entry can hold this value, but the relocations that used it name its parts."""
+    if value.is_constant() or in_one_section(value.plus, value.minus):
+        return False
+    renames_an_import = value.plus is not None and value.minus is None and not value.plus.is_defined()
+    return renames_an_import or not symbol.is_exported()
 
 
 class SymbolWriter:
@@ -149,25 +160,20 @@ class SymbolWriter:
         traits = symbol.traits or _PLAIN
         value = self.evaluator.resolve(Value(symbol, None, 0))
         label, section = value.plus, None
-        if symbol.formula is not None and (label is None or value.minus is not None or label.part is None):
-            if (
-                not symbol.is_exported()
-                and not value.is_constant()
-                and not in_one_section(label, value.minus)
-            ):
-                return
-            index, address = _ABSOLUTE, self.evaluator.constant(value)
-        elif label is not None and label.part is not None:
+        if label is not None and label.part is not None and value.minus is None:
             section = label.part.section
             index, address = section.index, label.address() + value.addend
-        else:
+        elif symbol.formula is None:
             index, address = _COMMON if symbol.is_common() else 0, traits.common_alignment
+        elif _is_only_a_spelling(symbol, value):
+            return
+        else:
+            index, address = _ABSOLUTE, self.evaluator.constant(value)
         type, size = self._type_and_size(symbol, section)
         binding = self._binding(symbol)
         self.needs_gnu_abi |= type == elf.STT_GNU_IFUNC or binding == elf.STB_GNU_UNIQUE
-        self._write_record(
-            self._string(symbol.name), binding << 4 | type, traits.visibility, index, address, size
-        )
+        name = self._string(symbol.name)
+        self._write_record(name, binding << 4 | type, traits.visibility, index, address, size)
 
     def _binding(self, symbol: Symbol) -> int:
         if symbol.traits is not None and symbol.is_exported():

@@ -1,5 +1,6 @@
 """`larch-relax assemble`, which also serves as a compiler's `as`."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from larch_relax.files import map_file, refuse_overwrite, write_file
 
 # Build systems look for "GNU assembler", and take the last word for its version.
 VERSION_LINE = f"GNU assembler (larch-relax {__version__}, compatible with GNU Binutils) 2.44"
-_SOURCE_SUFFIXES = (".s", ".S", ".sx")
+_SOURCE_SUFFIXES = (".s", *api.PREPROCESSED)
 _BYTES_WORTH_A_PROCESS = 1 << 20
 
 
@@ -69,6 +70,10 @@ def _jobs(request: Request) -> list[Job]:
         raise click.UsageError(failure.diagnostics[0].message) from None
     if not request.show_warnings:
         options = options._replace(fatal_warnings=False)
+    if options.preprocessor_arguments and not any(
+        path.endswith(api.PREPROCESSED) for path in request.sources
+    ):
+        raise click.UsageError("-D and -U are for the preprocessor, which runs on .S files; see --defsym")
     if request.out_dir is None:
         output = "a.out" if request.output is None else request.output
         return [Job(request.sources or ["-"], output, options, request.dependency_file)]
@@ -107,19 +112,23 @@ def _run_many(jobs: list[Job], processes: int) -> Iterator[list[Diagnostic]]:
     if processes == 1:
         yield from map(_run_and_collect, jobs)
         return
-    from concurrent.futures import ProcessPoolExecutor
+    import signal
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(min(processes, len(jobs), 61))
+    # Ctrl-C is for this process to report. Windows allows at most 61 workers.
+    pool = ProcessPoolExecutor(
+        min(processes, len(jobs), 61), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+    )
     try:
-        yield from pool.map(_run_and_collect, jobs, chunksize=1 + len(jobs) // (32 * processes))
+        yield from pool.map(_run_and_collect, jobs, chunksize=min(16, 1 + len(jobs) // (32 * processes)))
+    except BrokenExecutor:
+        raise error("", "a worker process was killed, perhaps for lack of memory; try --jobs=1") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _run_and_collect(job: Job) -> list[Diagnostic]:
     """The collector is off, and each assembly leaves its tables behind as cycles."""
-    import gc
-
     messages = _run(job)
     gc.collect(0)
     return messages
@@ -139,7 +148,10 @@ def _run(job: Job) -> list[Diagnostic]:
         assembly = api.run(sources, job.options)
         for output in outputs:
             refuse_overwrite(output, assembly.included)
-        write_file(job.output, assembly.chunks)
+        if job.output == "-":
+            click.echo(b"".join(assembly.chunks), nl=False)
+        else:
+            write_file(job.output, assembly.chunks)
         if job.dependency_file:
             write_file(job.dependency_file, [_make_rule(job.output, paths + assembly.included)])
     except LarchError as failure:

@@ -132,6 +132,9 @@ OPTIONS = (
         "plain (default), or packed to give every R_LARCH_ALIGN a symbol",
         "FORM",
     ),
+    Option("mla-global-with-pcrel", _set("la_global", "pcrel"), "Make la.global and la mean la.pcrel"),
+    Option("mla-global-with-abs", _set("la_global", "abs"), "Make them mean la.abs"),
+    Option("mla-local-with-abs", _set("la_local", "abs"), "Make la.local mean la.abs"),
     Option(
         "I",
         lambda request, folder: request.settings["include_dirs"].append(folder),
@@ -169,7 +172,7 @@ OPTIONS = (
     # Every extension is always accepted, since code often chooses among them at run time.
     Option("mfpu msimd mtune mcmodel size-check", _nothing, value="VALUE"),
     Option("mlsx mlasx mlvz mlbt mthin-add-sub mignore-start-align", _nothing),
-    Option("traditional-format no-pad-sections reduce-memory-overheads w X", _nothing),
+    Option("traditional-format no-pad-sections reduce-memory-overheads w X Qy Qn", _nothing),
 )
 _BY_NAME = {name: option for option in OPTIONS for name in option.names.split()}
 

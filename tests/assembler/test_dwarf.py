@@ -4,6 +4,7 @@ import re
 
 import pytest
 from elftools.dwarf import constants, enums
+from elftools.dwarf.dwarf_expr import DW_OP_name2opcode
 
 from larch_relax.assembler.dwarf import codes
 from tests.assembler.objects import GNU_LD, gnu, link, llvm, ours
@@ -26,7 +27,8 @@ def frame_rows(path):
 
 
 def test_the_codes_are_those_of_pyelftools():
-    known = vars(constants) | enums.ENUM_DW_FORM | enums.ENUM_DW_RLE
+    known = vars(constants) | enums.ENUM_DW_FORM | enums.ENUM_DW_RLE | DW_OP_name2opcode
+    known["DW_OP_GNU_encoded_addr"] = 0xF1
     assert {
         name: value for name, value in vars(codes).items() if name.startswith("DW_")
     }.items() <= known.items()
@@ -78,7 +80,8 @@ _start:
     .space 100; .cfi_def_cfa_offset -8
     .space 300; .cfi_escape 0x0e, 64
     .p2align 4; .cfi_def_cfa 3, -16
-    .pushsection .text.other; .cfi_startproc simple; .cfi_def_cfa 4, 0; .cfi_personality 0, routine; .cfi_lsda 0xff
+    .pushsection .text.other; .cfi_startproc simple; .cfi_def_cfa 4, 0
+    .cfi_personality 0, routine; .cfi_lsda 0xff; .cfi_val_encoded_addr 5, 0, table
     nop; .cfi_endproc; .popsection
     ret
     .cfi_endproc
@@ -92,6 +95,15 @@ def test_every_cfi_directive(tmp_path, linker):
     link(tmp_path, ours(UNWINDING), linker, name="ours")
     link(tmp_path, gnu(tmp_path, UNWINDING), linker, name="theirs")
     assert frame_rows(tmp_path / "ours") == frame_rows(tmp_path / "theirs") != []
+
+
+def test_a_label_in_the_unwind_table():
+    elf = ours(
+        ".cfi_startproc; .cfi_label here; .cfi_undefined 1; .cfi_val_encoded_addr 2, 0x1b, x; .cfi_endproc"
+    )
+    at = elf.address("here")
+    assert elf.data(".eh_frame")[at : at + 7] == bytes.fromhex("0701 160206f11b")
+    assert elf.relocations(".eh_frame")[-1] == (at + 7, "32_PCREL", "x", 0)
 
 
 LINES = f"""

@@ -36,7 +36,7 @@ la.got $a0, x + 4096                    => cannot add 4096
 la.tls.ie $a0, 4                        => needs a symbol
 la.tls.desc $a1, x                      => always loads $a0
 la.pcrel $a0, $a0, x                    => must differ from the first
-b a; .byte 1; a:                        => not a multiple of 4
+b a; .byte 1; a:                        => 5 does not fit; a branch's distance takes
 b 1f                                    => the label '1f' is not defined
 b 1b                                    => no label 1: before
 b .Lgone                                => '.Lgone' is not defined
@@ -46,7 +46,7 @@ a: a:                                   => 'a' is already defined
 a = b; b = a; .word a                   => defined in terms of itself
 a = a + 1                               => defined in terms of itself
 .eqv a, a + 1; .word a                  => nests over 100 deep
-.globl a; a = b                         => 'b' is not defined
+.globl a; a = b - c                     => 'b' is not defined
 .wrod 1                                 => did you mean '.word'?
 @                                       => expected an instruction, a directive or a label
 "": nop                                 => cannot be empty
@@ -153,6 +153,8 @@ a: .size a, b                           => in the size of 'a'
 .cfi_startproc; .cfi_restore_state      => no .cfi_remember_state
 .cfi_startproc; .cfi_lsda 1, x          => the encoding 0x1
 .cfi_startproc; .cfi_return_column 256  => must be 0..255
+.cfi_startproc; a: .cfi_label a; .cfi_endproc => already defined
+.cfi_startproc; .cfi_val_encoded_addr 1, 0xff => cannot be omitted
 .cfi_sections .text                     => expected .eh_frame or .debug_frame
 .cfi_startproc; .cfi_endproc; .section .eh_frame,"ax" => must be a section of data
 .loc 1 1                                => no .file has given
@@ -185,8 +187,15 @@ def test_a_message_from_a_macro_shows_the_expansion_and_the_call():
 
 
 def test_line_markers_name_the_original_file():
-    found = faults('# 7 "a.c" 1\nnop\nbad\n# 0 "" 2\nbad\n#line 3 "b\\\\c.S"\nb .Lgone2; bad')
-    assert [message.place for message in found] == ["a.c:8:1", "<bytes>:5:1", "b\\c.S:3:12"]
+    found = faults('# 7 "a.c" 1\nnop\nbad\n# 0 "" 2\nbad\n#line 3 "b\\\\c.S"\nnop;  bad')
+    assert [message.place for message in found] == ["a.c:8:1", "<bytes>:5:1", "b\\c.S:3:7"]
+
+
+def test_one_run_finds_faults_of_every_stage():
+    found = faults("b 1f\nbad\nbl x, 1\n.byte n\nn = 999")
+    assert sorted(message.place for message in found) == [
+        f"<bytes>:{at}" for at in ("1:1", "2:1", "3:7", "4:1")
+    ]
 
 
 def test_a_long_line_is_shown_in_part():

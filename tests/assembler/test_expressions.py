@@ -58,6 +58,11 @@ def test_definitions_chain_without_limit():
     assert ours(f".word s0\n{source}s5000 = 1").words() == [5001]
 
 
+def test_a_symbol_can_step_from_itself():
+    elf = ours("x = y\n" + "x = x + 2\n" * 5000 + ".dword x")
+    assert elf.relocations() == [(0, "64", "y", 10_000)]
+
+
 def test_shared_definitions_are_evaluated_once():
     source = "".join(f"s{index} = s{index + 1} | s{index + 1}\n" for index in range(200))
     assert ours(f".word s0\n{source}s200 = 3").words() == [3]

@@ -36,8 +36,16 @@ def test_addresses_and_calls_expand_as_in_gnu_as(tmp_path, relax):
     same(ours(source, relax=relax), gnu(tmp_path, source, "-mrelax" if relax else "-mno-relax"))
 
 
+@pytest.mark.parametrize(("scope", "form"), [("global", "pcrel"), ("global", "abs"), ("local", "abs")])
+def test_the_meaning_of_la_can_be_chosen(tmp_path, scope, form):
+    source = "la $a0, x; la.global $a0, x; la.local $a0, x; la.global $a0, $t0, x; la.local $a0, $t0, x"
+    theirs = gnu(tmp_path, source, "-mno-relax", f"-mla-{scope}-with-{form}")
+    same(ours(source, relax=False, **{f"la_{scope}": form}), theirs)
+
+
 def test_newer_pseudo_instructions_expand_as_in_llvm(tmp_path):
-    source = "call f; tail $t0, f; call30 f; tail30 $t1, f; ud 0; ud 31; rdcntvl.w $a0; rdcntvh.w $a1; rdcntid.w $a2"
+    source = "call f; tail $t0, f; call30 f; tail30 $t1, f; ud 0; ud 31\n"
+    source += "rdcntvl.w $a0; rdcntvh.w $a1; rdcntid.w $a2"
     same(ours(source), llvm(tmp_path, source))
 
 
@@ -101,7 +109,8 @@ def instruction_for(modifier):
 
 def test_every_modifier_agrees_with_llvm(tmp_path):
     source = "".join(f"{instruction_for(name)} %{name}(s_{name})\n" for name in BY_MODIFIER)
-    source += "bl %plt(f); jirl $ra, $a0, %pc_lo12(f); pcalau12i $a0, %pc_hi20(x) + 4; lu12i.w $a0, %abs_hi20(0x12345678)"
+    source += "bl %plt(f); jirl $ra, $a0, %pc_lo12(f)\n"
+    source += "pcalau12i $a0, %pc_hi20(x) + 4; lu12i.w $a0, %abs_hi20(0x12345678)"
     same(ours(source), llvm(tmp_path, source))
 
 

@@ -33,7 +33,7 @@ def invoke(line, status=0, **options):
         ("", {}),
         ("-mno-relax", {"relax": False}),
         (
-            "-mno-relax -mrelax --traditional-format -W -mabi=lp64d -march=la664 -msimd=lasx -mfpu=64 -Iinc -I inc",
+            "-mno-relax -mrelax --traditional-format -W -mabi=lp64d -march=la664 -msimd=lasx -Ia -I b",
             {},
         ),
         ("-mabi=ilp32s", {"abi": "ilp32s"}),
@@ -41,6 +41,7 @@ def invoke(line, status=0, **options):
         ("--align-encoding=packed", {"align_encoding": "packed"}),
         ("--defsym n=0x10", {"symbols": {"n": 16}}),
         ("-defsym=n=-010", {"symbols": {"n": -8}}),
+        ("-mla-global-with-abs -mla-local-with-abs", {"la_global": "abs", "la_local": "abs"}),
         ("-g", {"debug": True}),
         (
             "--gdwarf-5 --debug-prefix-map /=/x/",
@@ -65,6 +66,10 @@ def test_stack_notes_and_local_labels(folder):
 def test_standard_input(folder, line):
     invoke(line, input=SOURCE)
     assert (folder / "a.out").read_bytes() == assemble(SOURCE)
+
+
+def test_standard_output():
+    assert invoke("a.s -o -").stdout_bytes == assemble(SOURCE)
 
 
 def test_several_sources_are_read_as_one(folder):
@@ -97,6 +102,7 @@ def test_many_sources_at_once(folder, jobs):
         ("--debug-prefix-map x", "expected OLD=NEW"),
         ("-j many", "expected a number"),
         ("-mrelax=1", "takes no value"),
+        ("-DA a.s", "runs on .S files"),
         ("-o", "needs a value"),
         ("--out-dir d -o a.o a.s", "cannot go with -o"),
         ("--out-dir d a.s b/a.S", "would both make"),

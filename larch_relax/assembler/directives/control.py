@@ -21,6 +21,8 @@ _WITHOUT_EFFECT: Final = (
     ".addrsig_sym",
     # A hint for ordering functions.
     ".cg_profile",
+    # For the stabs format.
+    *(".func", ".endfunc"),
     # For listings.
     *(".list", ".nolist", ".title", ".sbttl", ".psize", ".eject"),
 )

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from larch_relax.arch.align import NOP
+from larch_relax.arch.align import NOP, NOP_BYTES
 from larch_relax.assembler.encoding import check_fit
 from larch_relax.assembler.evaluator import NotConstant
 from larch_relax.assembler.expressions import Expressions
@@ -63,7 +63,12 @@ class Padding:
         self.unit = unit
 
     def directives(self) -> dict[str, Handler]:
-        table: dict[str, Handler] = {".align": self._aligning(True, 1), ".fill": self.fill, ".org": self.org}
+        table: dict[str, Handler] = {
+            ".align": self._aligning(True, 1),
+            ".fill": self.fill,
+            ".org": self.org,
+            ".nop": self.nops,
+        }
         for suffix, width in _WIDTHS.items():
             table[".p2align" + suffix] = self._aligning(True, width)
             table[".balign" + suffix] = self._aligning(False, width)
@@ -122,13 +127,18 @@ class Padding:
         evaluator.begin_query(unit.location())
         try:
             aim(gap, evaluator)
-            size = gap.distance + evaluator.distance(gap.anchor, gap.here)
+            gap.resize(gap.distance + evaluator.estimate(gap.anchor, gap.here))
         except NotConstant:
             unit.part.add_gap(gap, False)
             return
-        if size < 0:
-            raise Problem(f".org cannot move back; the place that it names was passed {-size} bytes ago")
-        add_space(unit, number(size), gap.fill)
+        if unit.part.section.is_code:
+            unit.part.add_gap(gap, True)
+        else:
+            add_space(unit, number(gap.size), gap.fill)
+
+    def nops(self) -> None:
+        size = self.expressions.ranged("the size", 0, MAX_RESERVED) if self.scanner.char != END else 4
+        add_space(self.unit, number(max(1, (size + 3) // 4)), NOP_BYTES)
 
 
 def _pattern(value: int, width: int) -> bytes:

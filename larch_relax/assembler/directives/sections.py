@@ -75,9 +75,10 @@ class Sections:
 
     def directives(self) -> dict[str, Handler]:
         return {
-            ".text": lambda: self.enter(self.unit.section(".text")),
-            ".data": lambda: self.enter(self.unit.section(".data")),
-            ".bss": lambda: self.enter(self.unit.section(".bss")),
+            **{
+                name: self._entering(name)
+                for name in (".text", ".data", ".bss", ".rodata", ".tdata", ".tbss")
+            },
             ".subsection": lambda: self.enter(self.unit.part.section),
             ".section": lambda: self.switch(self._named_part(False)),
             ".pushsection": self.push,
@@ -87,6 +88,9 @@ class Sections:
             ".struct": self.describe_layout,
             ".offset": self.describe_layout,
         }
+
+    def _entering(self, name: str) -> Handler:
+        return lambda: self.enter(self.unit.section(name))
 
     def switch(self, part: Part) -> None:
         self.previous, self.unit.part = self.unit.part, part

@@ -3,6 +3,7 @@
 from typing import Final
 
 from larch_relax.assembler.directives.padding import AlignTo, Padding, add_space
+from larch_relax.assembler.evaluator import linear
 from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Symbol, Traits, Value, number
 from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted, suggestion
 from larch_relax.assembler.scanner import END, QUOTE, is_digit
@@ -79,7 +80,7 @@ class Symbols:
             scanner.expect(ord("."))
             self._place_here(self._to_define(name, redefinable))
         else:
-            value = self.expressions.value()
+            value = _without_old_self(name, self.expressions.value())
             self.table.set_formula(
                 self._to_define(name, redefinable), Formula("", value, ZERO, self.unit.location())
             )
@@ -181,3 +182,11 @@ class Symbols:
         symbol = self._to_define(name, False)
         self.table.set_formula(symbol, Formula("", Value(target, None, 0), ZERO, self.unit.location()))
         symbol.declare(self.unit.location()).weak_reference = True
+
+
+def _without_old_self(name: str, value: Value) -> Value:
+    """Keeps `x = x + 8`, said many times, from making a chain that every use must walk."""
+    old = value.plus
+    if old is None or old.name != name or old.formula is None or old.formula.operator:
+        return value
+    return linear("+", old.formula.left, Value(None, value.minus, value.addend)) or value

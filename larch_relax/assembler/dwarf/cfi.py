@@ -6,22 +6,23 @@ from larch_relax.arch.registers import RA, dwarf_number
 from larch_relax.assembler.dwarf import codes
 from larch_relax.assembler.encoding import check_fit, leb
 from larch_relax.assembler.expressions import Expressions
-from larch_relax.assembler.model import Part, Value
+from larch_relax.assembler.model import Part, Symbol, Value
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import END, Scanner, in_name
 from larch_relax.assembler.statements import Handler, Statement
 from larch_relax.assembler.unit import Unit
 
-OMITTED: Final = 0xFF
+_OMITTED: Final = 0xFF
 PC_RELATIVE: Final = 0x10
-POINTER_SIZES: Final = {0x0: 0, 0x3: 4, 0x4: 8, 0xB: 4, 0xC: 8}
+_POINTER_SIZES: Final = {0x0: 0, 0x3: 4, 0x4: 8, 0xB: 4, 0xC: 8}
 """By the low bits of a pointer's encoding; 0 is the machine's word."""
 _SECTIONS: Final = (".eh_frame", ".debug_frame")
 
 
 class Pointer:
-    def __init__(self, encoding: int, value: Value) -> None:
+    def __init__(self, encoding: int, value: Value, word_size: int) -> None:
         self.encoding = encoding
+        self.size = _POINTER_SIZES[encoding & 0xF] or word_size
         self.value = value
 
 
@@ -34,6 +35,8 @@ class Procedure:
         self.location = location
         self.positions: list[int] = []
         self.instructions: list[bytes] = []
+        self.appended: dict[int, Pointer | Symbol] = {}
+        """By index, what follows some instructions: an address, or a label in the table itself."""
         self.personality: Pointer | None = None
         self.lsda: Pointer | None = None
         self.is_signal_frame = False
@@ -93,7 +96,10 @@ class Procedures:
             ".cfi_remember_state": self.remember_state,
             ".cfi_restore_state": self.restore_state,
             ".cfi_window_save": lambda: Step(self, bytes([codes.DW_CFA_GNU_window_save])),
+            ".cfi_negate_ra_state": lambda: Step(self, bytes([codes.DW_CFA_GNU_window_save])),
             ".cfi_escape": self.escape,
+            ".cfi_label": self.label,
+            ".cfi_val_encoded_addr": self.value_is_address,
         }
 
     def current(self) -> Procedure:
@@ -151,12 +157,12 @@ class Procedures:
 
     def _pointer(self) -> Pointer | None:
         encoding = self.expressions.ranged("an encoding", 0, 255)
-        if encoding == OMITTED:
+        if encoding == _OMITTED:
             return None
-        if encoding & 0x70 not in (0, PC_RELATIVE) or encoding & 0xF not in POINTER_SIZES:
+        if encoding & 0x70 not in (0, PC_RELATIVE) or encoding & 0xF not in _POINTER_SIZES:
             raise Problem(f"the encoding {encoding:#x} is not an absolute or pc-relative one of 4 or 8 bytes")
         self.scanner.comma()
-        return Pointer(encoding, self.expressions.value())
+        return Pointer(encoding, self.expressions.value(), self.unit.word_size)
 
     def _register(self) -> int:
         scanner, start = self.scanner, self.scanner.position
@@ -238,6 +244,26 @@ class Procedures:
         if not remembered:
             raise Problem(".cfi_restore_state has no .cfi_remember_state before it")
         return Step(self, bytes([codes.DW_CFA_restore_state]), remembered.pop())
+
+    def _append(self, instruction: bytes, item: Pointer | Symbol) -> None:
+        procedure = self.current()
+        procedure.appended[len(procedure.instructions)] = item
+        Step(self, instruction).run(self.unit)
+
+    def label(self) -> None:
+        self._append(b"", self.unit.symbols.get(self.scanner.name()))
+
+    def value_is_address(self) -> None:
+        register = leb(self._register())
+        self.scanner.comma()
+        pointer = self._pointer()
+        if pointer is None:
+            raise Problem("the address cannot be omitted")
+        operation = (
+            [codes.DW_OP_GNU_encoded_addr, pointer.encoding] if pointer.encoding else [codes.DW_OP_addr]
+        )
+        expression = bytes([len(operation) + pointer.size, *operation])
+        self._append(bytes([codes.DW_CFA_val_expression]) + register + expression, pointer)
 
     def escape(self) -> Step:
         values: list[int] = []

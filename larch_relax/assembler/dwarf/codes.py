@@ -20,6 +20,7 @@ DW_CFA_def_cfa_sf: Final = 0x12
 DW_CFA_def_cfa_offset_sf: Final = 0x13
 DW_CFA_val_offset: Final = 0x14
 DW_CFA_val_offset_sf: Final = 0x15
+DW_CFA_val_expression: Final = 0x16
 DW_CFA_GNU_window_save: Final = 0x2D
 DW_CFA_advance_loc: Final = 0x40
 DW_CFA_offset: Final = 0x80
@@ -50,6 +51,9 @@ DW_LNS_fixed_advance_pc: Final = 0x09
 DW_LNS_set_prologue_end: Final = 0x0A
 DW_LNS_set_epilogue_begin: Final = 0x0B
 DW_LNS_set_isa: Final = 0x0C
+
+DW_OP_addr: Final = 0x03
+DW_OP_GNU_encoded_addr: Final = 0xF1
 
 DW_RLE_start_end: Final = 0x06
 

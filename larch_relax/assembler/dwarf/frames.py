@@ -5,9 +5,11 @@ from typing import Final
 from larch_relax.arch.registers import SP
 from larch_relax.assembler import kinds
 from larch_relax.assembler.dwarf import codes
-from larch_relax.assembler.dwarf.cfi import PC_RELATIVE, POINTER_SIZES, Pointer, Procedure
+from larch_relax.assembler.dwarf.cfi import PC_RELATIVE, Pointer, Procedure
 from larch_relax.assembler.dwarf.output import Output
 from larch_relax.assembler.model import Symbol, Value
+from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.symbols import describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 
@@ -69,7 +71,7 @@ class _FrameWriter:
         out.sleb(-out.word_size)
         out.byte(procedure.return_column)
         if self.for_exceptions:
-            out.uleb((1 + self._size(personality) if personality else 0) + (2 if lsda else 1))
+            out.uleb((1 + personality.size if personality else 0) + (2 if lsda else 1))
             if personality:
                 out.byte(personality.encoding)
                 self._write_pointer(personality)
@@ -88,9 +90,9 @@ class _FrameWriter:
         length = out.open_length()
         if self.for_exceptions:
             out.integer(len(out.data) - common.position, 4)
-            self._write_pointer(Pointer(_PC_RELATIVE_WORD, Value(start, None, 0)))
+            self._write_pointer(Pointer(_PC_RELATIVE_WORD, Value(start, None, 0), out.word_size))
             out.value(Value(end, start, 0), 4)
-            out.uleb(self._size(lsda) if lsda else 0)
+            out.uleb(lsda.size if lsda else 0)
             if lsda:
                 self._write_pointer(lsda)
         else:
@@ -115,6 +117,8 @@ class _FrameWriter:
                 self._advance(reached - address, difference)
                 position, address = following, reached
             self.out.data.write(procedure.instructions[index])
+            if procedure.appended and index in procedure.appended:
+                self._write_appended(procedure.appended[index])
 
     def _advance(self, distance: int, difference: Value | None) -> None:
         """`difference` is given where the distance may shrink; the field is wide enough as it stands."""
@@ -130,11 +134,16 @@ class _FrameWriter:
             out.fixup(kinds.DIFFERENCE[size], difference)
         out.integer(distance if difference is None else 0, size)
 
-    def _size(self, pointer: Pointer) -> int:
-        return POINTER_SIZES[pointer.encoding & 0xF] or self.out.word_size
+    def _write_appended(self, item: Pointer | Symbol) -> None:
+        if isinstance(item, Pointer):
+            self._write_pointer(item)
+        elif self.for_exceptions:
+            if item.is_defined():
+                raise Problem(f"{describe(item)} is already defined")
+            item.place(self.out.part, len(self.out.data))
 
     def _write_pointer(self, pointer: Pointer) -> None:
-        size = self._size(pointer)
+        size = pointer.size
         kind = kinds.PC_RELATIVE[size] if pointer.encoding & PC_RELATIVE else kinds.DATA[size]
         self.out.fixup(kind, pointer.value)
         self.out.integer(0, size)

@@ -1,7 +1,7 @@
 """ELF tables as columns: one `int64` array a member, one row a record."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -18,10 +18,12 @@ COMMON = -2
 @dataclass(frozen=True)
 class Table:
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def take(self, rows: Column | Mask | slice) -> Self:
-        return replace(self, **{member.name: getattr(self, member.name)[rows] for member in fields(self)})
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return type(self)(*(member[rows] for member in vars(self).values()))
 
     @classmethod
     def joined(cls, tables: Sequence[Self]) -> Self:
@@ -118,6 +120,12 @@ class Symbols:
 
     def names(self, rows: Column | Mask | slice = slice(None)) -> list[bytes]:
         return strings_at(self.strings, self.name[rows])
+
+    @property
+    def is_temporary(self) -> Mask:
+        """The assemblers' own labels, whose names repeat in every file."""
+        is_local: Mask = self.binding == elf.STB_LOCAL
+        return is_local & (self.name_starts_with(b".L") | self.name_starts_with(b"L0\x01"))
 
     def name_starts_with(self, prefix: bytes) -> Mask:
         text = np.frombuffer(self.strings, np.uint8)

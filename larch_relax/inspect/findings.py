@@ -20,6 +20,9 @@ class Finding(NamedTuple):
         offset = "" if self.offset is None else f"{self.offset:+#x}"
         return self.file if self.section is None else f"{self.file}:({self.section}{offset})"
 
+    def at(self, address: int) -> "Finding":
+        return self._replace(address=address % (1 << 64))
+
     def __str__(self) -> str:
         address = "" if self.address is None else f" at {self.address:#x}"
         return printable(f"{self.place}{address}: {self.message} [{self.kind}]")

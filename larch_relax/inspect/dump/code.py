@@ -47,7 +47,7 @@ def find_labels(listing: Listing, relocations: Rows) -> Labels:
     """Of the `.L` labels, only those that the code refers to: debug information has hundreds of thousands."""
     table = listing.file.symbol_tables[-1] if listing.file.symbol_tables else 0
     symbols = listing.file.symbol_table(table)
-    shown = ~symbols.name_starts_with(b".L")
+    shown = ~symbols.is_temporary
     uses = (listing.symbol_tables_of(relocations) == table) & (relocations.type != r.ALIGN.number)
     shown[relocations.symbol[uses]] = True
     shown &= np.isin(symbols.section, listing.code_sections) & ~symbols.name_starts_with(b"\0")

@@ -42,7 +42,8 @@ class Names:
         symbols = self._file.symbol_table(table)
         pool = np.frombuffer(symbols.strings, np.uint8)
         stops = np.flatnonzero(np.frombuffer(symbols.strings.translate(_IS_STOP), bool))
-        ends = stops[np.searchsorted(stops, symbols.name)]
+        next_stop = np.repeat(stops.astype(np.uint32), np.diff(stops, prepend=-1))
+        ends = next_stop[symbols.name]
         cells = Cells(pool, symbols.name.copy(), ends - symbols.name)
         if len(odd := np.flatnonzero(pool[ends] != 0)):
             offsets = distinct(symbols.name[odd])

@@ -22,7 +22,6 @@ class Strength(IntEnum):
     HIDDEN = 1  # a strong definition, but like a static in the image
     LOCAL = 2
     WEAK = 3  # or in a COMDAT group
-    OVERRIDDEN = 4  # weak, but strong in the image
 
 
 class Clue(NamedTuple):
@@ -92,8 +91,6 @@ def _gather_clues(walker: Walker, matches: Matches, placeable: Mask) -> dict[int
 def _strength(matches: Matches, binding: int, in_group: bool, linked: int) -> Strength:
     if binding == elf.STB_LOCAL:
         return Strength.LOCAL
-    if binding == elf.STB_WEAK and not in_group and matches.symbols.binding[linked] == elf.STB_GLOBAL:
-        return Strength.OVERRIDDEN
     if binding != elf.STB_GLOBAL or in_group:
         return Strength.WEAK
     return Strength.GLOBAL if matches.was_global[linked] else Strength.HIDDEN

@@ -7,7 +7,7 @@ from larch_relax.arch.relocations import Reloc, Target, absolute
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.machine import JUMP, NO_EFFECT, SET, Effect, Machine
+from larch_relax.inspect.linked.machine import JUMP, NO_EFFECT, NOTHING, SET, Effect, Machine
 from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, Value
 from larch_relax.inspect.sequences import Part, source_register
 
@@ -35,6 +35,7 @@ class Unjudged(NamedTuple):
 
 Outcome = Value | WrongEffect | Unjudged
 _LOADS = (op.LD_W.bits, op.LD_D.bits)
+_HARMLESS = (NOTHING, SET, *_LOADS)
 _STARTS = (Part.HIGH, Part.PCADDI, Part.CALL)
 
 
@@ -49,6 +50,8 @@ def run_sequence(image: Image, steps: Sequence[Step], is_thread_local: bool) -> 
     if effect is None or not machine.written <= _results(steps):
         return _wrong(steps, "do something else" if effect is None else "overwrite another register")
     target = first.reloc.target
+    if effect.action not in _HARMLESS and effect[:2] != intended[:2]:
+        return _wrong(steps, f"do not have the effect of {spell_word(last.last_word)}")
     if target is Target.DESC:
         return _thread_offset(image, steps, machine.read(op.A0))
     if target in (Target.GOT, Target.IE, Target.GD):
@@ -86,7 +89,8 @@ def _run(machine: Machine, steps: Sequence[Step]) -> Effect | None:
             machine.registers[source] = machine.read(result)
         for count, word in enumerate(step.linked):
             done = machine.run(word, step.address + 4 * count)
-            if done is None:
+            # Only the last instruction may store or jump, and it is compared with the object's.
+            if done is None or (done is not NO_EFFECT and effect.action not in _HARMLESS):
                 return None
             effect = effect if done is NO_EFFECT else done
         result = op.rd(step.last_word)

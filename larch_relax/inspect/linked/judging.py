@@ -38,7 +38,7 @@ class Judge:
         self.placement = placement
         self.objects = targets.objects
         self.image = targets.image
-        self.verdicts = np.where(references.form == Form.UNSUPPORTED, Verdict.ODD_TYPE, Verdict.PAST_FAULT)
+        self.verdicts = np.where(references.form == Form.UNSUPPORTED, Verdict.ODD_TYPE, Verdict.OUT_OF_STEP)
         self.faults: list[Fault] = []
 
     def judge_addresses(self, reached: Reached) -> None:

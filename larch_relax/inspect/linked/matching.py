@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from larch_relax.columns import Column, rows_of
+from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Symbols
 from larch_relax.inspect.linked.image import Image
@@ -15,11 +15,23 @@ _LLVM_LTO_SOURCE = b"ld-temp.o"
 
 
 def _named(symbols: Symbols) -> Column:
-    """Leaves out `.L` labels and their like, whose names repeat in every file."""
-    is_label = symbols.name_starts_with(b".L") | symbols.name_starts_with(b"L0\x01")
-    is_label &= symbols.binding == elf.STB_LOCAL
     has_name = ~symbols.name_starts_with(b"\0") & (symbols.type != elf.STT_SECTION)
-    return np.flatnonzero((has_name & ~is_label) | (symbols.type == elf.STT_FILE))
+    return np.flatnonzero((has_name & ~symbols.is_temporary) | (symbols.type == elf.STT_FILE))
+
+
+def _were_global(symbols: Symbols, dynamic_symbols: Symbols) -> Mask:
+    """Linkers turn some globals local, and each leaves another sign of it."""
+    is_global, is_source = symbols.binding != elf.STB_LOCAL, symbols.type == elf.STT_FILE
+    source = np.maximum.accumulate(np.arange(len(symbols)) * is_source)
+    # lld keeps their visibility. GNU ld lists them under a source file with no name.
+    was_global: Mask = (
+        is_global | (symbols.other & 3 != 0) | ((source > 0) & symbols.name_starts_with(b"\0")[source])
+    )
+    # mold turns local all that it does not export, and lists those last.
+    is_exported = (dynamic_symbols.binding != elf.STB_LOCAL) & (dynamic_symbols.section != 0)
+    if np.count_nonzero(is_global & (symbols.section != 0)) <= np.count_nonzero(is_exported):
+        was_global |= source == source[-1]
+    return was_global
 
 
 class Matches:
@@ -34,8 +46,7 @@ class Matches:
         self._globals: dict[bytes, list[int]] = defaultdict(list)
         self._locals: dict[bytes, list[int]] = defaultdict(list)
         self._by_source: dict[bytes, dict[bytes, list[int]]] = {}
-        self.was_global = symbols.binding != elf.STB_LOCAL
-        """Also those that turned local because they are hidden, where the linker lets that show."""
+        self.was_global = _were_global(symbols, image.file.dynamic_symbols)
         self._cxx_sources: Counter[bytes] = Counter()
         self._index_image()
         self.candidates: dict[int, list[int]] = {}
@@ -54,18 +65,15 @@ class Matches:
 
     def _index_image(self) -> None:
         symbols, rows = self.symbols, _named(self.symbols)
-        source: bytes | None = None
         scope: dict[bytes, list[int]] = {}
-        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], symbols.other[rows] & 3)
-        for name, (row, kind, binding, visibility) in zip(symbols.names(rows), details, strict=True):
+        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], self.was_global[rows])
+        for name, (row, kind, binding, was_global) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
-                source, scope = name, self._by_source.setdefault(name, {})
+                scope = self._by_source.setdefault(name, {})
                 if name == _LLVM_LTO_SOURCE or (name and not name.endswith(_PLAIN_SOURCES)):
                     self._cxx_sources[name] += 1
                 continue
-            # GNU ld lists hidden symbols under a source file with no name.
-            if binding != elf.STB_LOCAL or visibility or source == b"":
-                self.was_global[row] = True
+            if was_global:
                 self._globals[name].append(row)
             if binding == elf.STB_LOCAL:
                 self._locals[name].append(row)

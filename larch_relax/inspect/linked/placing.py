@@ -52,9 +52,7 @@ def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: De
     needs = find_needs(objects, frames.owners, own)
     finds = find_by_symbols(walker, matches, placeable)
     certain = certain_sections(walker, matches, finds)
-    plausible = {
-        section: find.walk for section, find in finds.items() if find.strength is not Strength.OVERRIDDEN
-    }
+    plausible = {section: find.walk for section, find in finds.items()}
 
     def trusted_given(walks: dict[int, Walk]) -> Mask:
         locations = Locations(walker.image, (span for walk in walks.values() for span in walk.spans))

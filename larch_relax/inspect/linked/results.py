@@ -16,7 +16,7 @@ class Verdict(IntEnum):
     MERGED = 4
     UNWIND = 5
     NO_CONTENTS = 6
-    PAST_FAULT = 7
+    OUT_OF_STEP = 7
     TARGET_UNKNOWN = 8
     UNDEFINED_WEAK = 9
     ODD_SEQUENCE = 10
@@ -31,7 +31,7 @@ REASONS = {
     Verdict.MERGED: "merged strings and constants, compared only where they are referred to",
     Verdict.UNWIND: "unwind records that were dropped or rewritten",
     Verdict.NO_CONTENTS: "the program keeps no contents for them",
-    Verdict.PAST_FAULT: "behind a finding, where the bytes no longer line up",
+    Verdict.OUT_OF_STEP: "the bytes could not be lined up, as happens behind a finding",
     Verdict.TARGET_UNKNOWN: "the target's address is not known",
     Verdict.UNDEFINED_WEAK: "the target is an undefined weak symbol",
     Verdict.ODD_SEQUENCE: "part of an address, or an instruction that is not modelled",

@@ -18,7 +18,7 @@ def tally(
     """`judge` has seen only the references of placed sections. The result has no findings yet."""
     objects = judge.objects
     of_section, compared = _section_verdicts(judge, is_unwind, doubted)
-    is_walked = (of_section == Verdict.RIGHT) | (of_section == Verdict.PAST_FAULT)
+    is_walked = (of_section == Verdict.RIGHT) | (of_section == Verdict.OUT_OF_STEP)
     is_used = ~objects.in_archive
     is_used[objects.file_of_section[is_walked]] = True
     # A linker reads these, and copies none of them.
@@ -30,7 +30,9 @@ def tally(
     unjudged = everything.take(counts[everything.owner] & ~is_walked[everything.owner])
     rows = np.concatenate((judge.references.row[judged], unjudged.row))
     verdicts = np.concatenate((judge.verdicts[judged], of_section[unjudged.owner]))
-    verdicts[(verdicts == Verdict.PAST_FAULT) & is_unwind[objects.relocations.section[rows]]] = Verdict.UNWIND
+    verdicts[(verdicts == Verdict.OUT_OF_STEP) & is_unwind[objects.relocations.section[rows]]] = (
+        Verdict.UNWIND
+    )
 
     unverified = []
     for verdict, reason in REASONS.items():
@@ -62,7 +64,8 @@ def _section_verdicts(judge: Judge, is_unwind: Mask, doubted: set[int]) -> tuple
         elif not judge.image.sections.stored[walk.spans[0].output]:
             verdicts[section] = Verdict.NO_CONTENTS
         else:
-            verdicts[section] = Verdict.PAST_FAULT if walk.mismatches else Verdict.RIGHT
+            is_whole = walk.matched == objects.sections.size[section] * objects.has_bytes[section]
+            verdicts[section] = Verdict.RIGHT if is_whole and not walk.mismatches else Verdict.OUT_OF_STEP
             compared[section] = walk.matched
     frames = np.array(list(placement.frame_spans.values()), object).reshape(-1, 4)[:, :2].astype(np.int64)
     np.add.at(compared, objects.sections_at(frames[:, 0]), frames[:, 1] - frames[:, 0])

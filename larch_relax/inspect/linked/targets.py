@@ -107,7 +107,7 @@ class Targets:
             located = self.locations.of(position)
             kind = Kind.RESOLVED if objects.symbols.type[symbol] == elf.STT_GNU_IFUNC else Kind.NUMBER
             if located.known[0]:
-                yield Value(kind, image.wrap(int(located.address[0] + beyond[0])))
+                yield Value(kind, image.wrap(int((located.address + beyond)[0])))
         is_local = objects.symbols.binding[symbol] == elf.STB_LOCAL
         if is_local and not self.is_ifunc[symbol]:
             return

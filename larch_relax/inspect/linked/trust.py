@@ -52,12 +52,12 @@ def trusted_sections(
     trust(certain)
     trust(np.flatnonzero(always_kept & is_linked[objects.file_of_section] & (objects.groups == 0)).tolist())
 
-    # Linkers keep the first copy of a definition, and FDEs in the order of their inputs however they sort
+    # Linkers keep the first copy of a COMDAT group, and FDEs in the order of their inputs however they sort
     # the code. So a function whose FDE comes right behind one of this file is this file's copy.
     own_ends = set()
     for section, start, end in frames:
         file = objects.file_of_section[section]
-        if (file, start) in own_ends:
+        if objects.groups[section] and (file, start) in own_ends:
             trust([section])
         if trusted[section]:
             own_ends.add((file, end))

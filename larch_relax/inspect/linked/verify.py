@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.columns import Column
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import each_row
 from larch_relax.inspect.branches import fixed_branches
@@ -17,6 +16,7 @@ from larch_relax.inspect.linked.placing import Placement, place_sections
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import LinkCheck, Verdict
 from larch_relax.inspect.linked.segments import segment_findings
+from larch_relax.inspect.linked.symbol_table import symbol_findings
 from larch_relax.inspect.linked.tally import tally
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.unwind import Frames
@@ -41,7 +41,7 @@ def verify(image: Image, objects: Objects) -> LinkCheck:
     judge.judge_distances()
 
     findings, doubted = _reference_findings(judge)
-    findings += [*_section_findings(objects, placement), *_symbol_findings(targets, placement)]
+    findings += [*_section_findings(objects, placement), *symbol_findings(targets, placement)]
     findings += [*_stale_branch_findings(targets, placement), *segment_findings(image)]
     result = tally(judge, decoder.references, sites, frames.is_unwind, doubted)
     if not result.verified.sections and not findings:
@@ -68,7 +68,7 @@ def _reference_findings(judge: Judge) -> tuple[list[Finding], set[int]]:
         is_target_sure = not judge.targets.own[symbol] or placement.trusted[objects.symbols.section[symbol]]
         if (placement.trusted[owner] and is_target_sure) or (fault.beyond_doubt and owner not in doubted):
             finding = objects.finding_at(fault.kind, row, fault.message)
-            findings.append(finding._replace(address=address % (1 << 64) if known else None))
+            findings.append(finding.at(address) if known else finding)
         elif placement.trusted[owner]:
             judge.verdicts[fault.reference] = Verdict.TARGET_UNKNOWN
         else:
@@ -80,13 +80,14 @@ def _section_findings(objects: Objects, placement: Placement) -> Iterator[Findin
     def describe(section: int, mismatch: Mismatch) -> Finding:
         offset = mismatch.position - int(objects.bases[section])
         finding = objects.finding(mismatch.kind, section, offset, mismatch.message)
-        return finding._replace(address=mismatch.address % (1 << 64))
+        return finding.at(mismatch.address)
 
     for section, walk in placement.walks.items():
         if placement.trusted[section]:
             yield from (describe(section, mismatch) for mismatch in walk.mismatches)
             start, align = walk.spans[0], int(objects.sections.align[section])
             is_placed = objects.sections.flags[section] & elf.SHF_ALLOC and objects.sections.size[section]
+            is_placed = is_placed and start.start == objects.bases[section]
             if is_placed and align > 1 and start.address % align and not walk.mismatches:
                 message = f"the section must start on a boundary of {align} bytes"
                 yield describe(section, Mismatch("broken-boundary", start.start, start.address, message))
@@ -111,44 +112,4 @@ def _stale_branch_findings(targets: Targets, placement: Placement) -> Iterator[F
             f"this branch has no relocation, so it reaches {hex_address(found)}, not {hex_address(wanted)}"
         )
         finding = objects.finding("wrong-target", section, position - int(objects.bases[section]), message)
-        yield finding._replace(address=address % (1 << 64))
-
-
-def _symbol_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
-    """The image's symbol table should agree with where the bytes are."""
-    objects, matches, symbols = targets.objects, targets.matches, targets.objects.symbols
-    rows: Column = np.fromiter(matches.candidates, np.int64)
-    section = np.maximum(symbols.section[rows], 0)
-    is_sure = placement.trusted.copy()
-    is_sure[[section for section, walk in placement.walks.items() if walk.mismatches]] = False
-    is_own = (symbols.binding[rows] == elf.STB_GLOBAL) | np.isin(rows, list(matches.scoped))
-    is_inside = (symbols.value[rows] >= 0) & (symbols.value[rows] <= objects.sections.size[section])
-    chosen = is_sure[section] & is_own & is_inside & ~targets.is_ifunc[rows]
-    chosen &= objects.sections.flagged(elf.SHF_ALLOC)[section]
-    rows, section = rows[chosen], section[chosen]
-    position = objects.bases[section] + symbols.value[rows]
-    start, end = targets.locations.of(position), targets.locations.of(position + symbols.size[rows])
-    has_size = (
-        end.known
-        & (symbols.size[rows] > 0)
-        & (symbols.size[rows] <= objects.sections.size[section] - symbols.value[rows])
-    )
-    columns = (rows, section, start.address, end.address - start.address, has_size)
-    for row, index, address, size, is_sized in each_row(*columns, where=start.known):
-        candidates = matches.candidates[row]
-        found = next((symbol for symbol in candidates if matches.addresses[symbol] == address), candidates[0])
-        linked_address, linked_size = matches.addresses[found], matches.symbols.size[found]
-        if matches.symbols.section[found] <= 0:
-            continue
-        if linked_address != address:
-            message = (
-                f"the symbol table puts {objects.symbol_name(row)} at {hex_address(linked_address)} instead"
-            )
-        elif is_sized and linked_size != size:
-            message = (
-                f"{objects.symbol_name(row)} is {size} bytes long, but the symbol table says {linked_size}"
-            )
-        else:
-            continue
-        finding = objects.finding("wrong-symbol", index, int(symbols.value[row]), message)
-        yield finding._replace(address=address % (1 << 64))
+        yield finding.at(address)

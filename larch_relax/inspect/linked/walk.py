@@ -22,8 +22,8 @@ from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sites import Sites
 
 MAX_READINGS = 16
-MAX_STARTS = 1024
 MAX_MISMATCHES = 20
+_SITES_TO_FIND_START = 8
 _QUIET_BYTES = 64
 """After one fault, another as near as this means that the walk has lost its way."""
 _FRESH_OPCODES = {code.bits for code in (op.LU12I_W, op.PCADDI, op.PCALAU12I, op.PCADDU12I, op.PCADDU18I)}
@@ -85,16 +85,7 @@ class Walker:
         self.objects = objects
         self.image = image
         self.mask = fixed_bits(objects)
-        members = (
-            sites.start,
-            sites.end,
-            sites.boundary,
-            sites.max_bytes,
-            sites.registers,
-            sites.opens,
-            sites.calls,
-        )
-        self.sites = list(map(_Site._make, rows_of(*members)))
+        self.sites = list(map(_Site._make, rows_of(*(getattr(sites, member) for member in _Site._fields))))
         self._site_starts = sites.start
         self._site_bytes = np.append(0, np.cumsum(sites.end - sites.start))
 
@@ -103,22 +94,21 @@ class Walker:
         sections = self.objects.sections
         start = int(self.objects.bases[section])
         end = start + int(sections.size[section])
-        if not (
-            start < end and self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]
-        ):
+        has_bytes = self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]
+        if start == end or not has_bytes:
             return Walk([Span(start, end, anchor.address - (anchor.position - start), anchor.output)], [], 0)
         is_code = bool(sections.flags[section] & elf.SHF_EXECINSTR)
+
+        def walk_from(position: int, addresses: Sequence[int], known: Anchor) -> Walk:
+            return _Stretch(self, known.output, is_code).walk(position, end, addresses, known)
+
         addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)
-        spans, mismatches, matched = _Stretch(self, anchor.output, is_code).walk(
-            start, end, addresses, anchor
-        )
+        spans, mismatches, matched = walk_from(start, addresses, anchor)
         for landmark in landmarks if mismatches else ():
             if len(mismatches) >= MAX_MISMATCHES:
                 break
             if max(spans[-1].end, mismatches[-1].position) < landmark.position < end:
-                rest = _Stretch(self, landmark.output, is_code).walk(
-                    landmark.position, end, [landmark.address], landmark
-                )
+                rest = walk_from(landmark.position, [landmark.address], landmark)
                 spans += rest.spans
                 mismatches += rest.mismatches
                 matched += rest.matched
@@ -164,15 +154,17 @@ class _Stretch:
                 is_echo = bool(mismatches) and mismatch.position - mismatches[-1].position < _QUIET_BYTES
                 mismatches += [] if is_echo else [mismatch]
                 if is_echo or not survivors:
-                    return Walk(
-                        self._spans(readings[0], site.start),
-                        mismatches,
-                        max(mismatch.position - start - changed, 0),
-                    )
+                    matched = max(mismatch.position - start - changed, 0)
+                    return Walk(self._spans(readings[0], site.start), mismatches, matched)
             if len(survivors) > 1 and site.end <= anchor.position <= following.start:
                 shift = anchor.address - self.bias - anchor.position
                 survivors = [trail for trail in survivors if trail.shift == shift] or survivors
-            readings = survivors[: MAX_STARTS if following.start < anchor.position else MAX_READINGS]
+            is_before_anchor = following.start < anchor.position
+            is_undecided = len(survivors) > MAX_READINGS and number - numbers.start > _SITES_TO_FIND_START
+            if is_before_anchor and is_undecided:
+                # Code that repeats itself hides where the section starts, so that part stays unverified.
+                return self.walk(anchor.position, end, [anchor.address], anchor)
+            readings = survivors if is_before_anchor else survivors[:MAX_READINGS]
             site = following
         return Walk(self._spans(readings[0], end), mismatches, end - start - changed)
 

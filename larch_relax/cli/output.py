@@ -12,7 +12,8 @@ def emit(chunks: Iterable[Buffer]) -> None:
     stream = sys.stdout.buffer
     try:
         try:
-            stream.writelines(chunks)
+            for chunk in chunks:
+                stream.write(chunk)
         finally:
             stream.flush()
     except BrokenPipeError:

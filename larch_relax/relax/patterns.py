@@ -1,7 +1,6 @@
 """Finding the sites that rules may shorten, with their instructions and registers checked."""
 
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from larch_relax.arch.relocations import Reloc
 from larch_relax.columns import Column, Mask, any_in_group
 from larch_relax.relax import rules
 from larch_relax.relax.code import Code
+from larch_relax.relax.reasons import Reason
 from larch_relax.relax.rules import Rule
 from larch_relax.relax.types import NULL_CALL, SPARE, is_one_of
 
@@ -29,18 +29,6 @@ _CALLS = {
 }
 
 
-class Obstacle(IntEnum):
-    """Why no layout could shorten a site."""
-
-    NONE = 0
-    UNMARKED = 1
-    OTHER_INSTRUCTIONS = 2
-    ENTERED = 3
-    LINK_REGISTER = 4
-    PREEMPTIBLE = 5
-    NEEDS_SLOT = 6
-
-
 class Sites(NamedTuple):
     """The sites of one pattern. Each takes the first of the rules that applies to it."""
 
@@ -48,6 +36,7 @@ class Sites(NamedTuple):
     rows: Column
     """The row of each one's first instruction."""
     obstacle: Column
+    """The Reason why no layout could shorten it, if there is one."""
     flexible: Mask
     length: int = 1
     """In instructions."""
@@ -67,18 +56,18 @@ def paired_with(code: Code, firsts: Column, low: Reloc, opcode: Opcode) -> Mask:
     return paired
 
 
-def _first_obstacle(*tests: tuple[Mask, Obstacle]) -> Column:
-    return np.select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Obstacle.NONE)
+def _first_obstacle(*tests: tuple[Mask, Reason]) -> Column:
+    return np.select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Reason.NONE)
 
 
 def _pairs(code: Code, high: Reloc, addi: Opcode, low: Reloc, pair_rules: tuple[Rule, ...]) -> Sites:
     rows = np.flatnonzero(code.type == high.number)
     paired = paired_with(code, rows, low, addi)
     obstacle = _first_obstacle(
-        (~code.marked[rows], Obstacle.UNMARKED),
-        (~paired, Obstacle.OTHER_INSTRUCTIONS),
-        (~code.marked[rows + paired], Obstacle.UNMARKED),
-        (code.entered[rows], Obstacle.ENTERED),
+        (~code.marked[rows], Reason.UNMARKED),
+        (~paired, Reason.OTHER_INSTRUCTIONS),
+        (~code.marked[rows + paired], Reason.UNMARKED),
+        (code.entered[rows], Reason.ENTERED),
     )
     return Sites(pair_rules, rows, obstacle, paired, length=2, relocations=2)
 
@@ -89,20 +78,18 @@ def _calls(code: Code, call: Reloc, first: Opcode, rule: Rule) -> Sites:
     jirl_is_relocated = np.append(code.position, -1)[rows + 1] == code.position[rows] + 4
     is_call = first.matches(high) & op.JIRL.matches(jirl) & (rj(jirl) == rd(high)) & ~jirl_is_relocated
     obstacle = _first_obstacle(
-        (~code.marked[rows], Obstacle.UNMARKED),
-        (~is_call, Obstacle.OTHER_INSTRUCTIONS),
+        (~code.marked[rows], Reason.UNMARKED),
+        (~is_call, Reason.OTHER_INSTRUCTIONS),
         # bl cannot link through another register.
-        ((rd(jirl) != RA) & (rd(jirl) != ZERO), Obstacle.LINK_REGISTER),
-        (code.entered[rows], Obstacle.ENTERED),
+        ((rd(jirl) != RA) & (rd(jirl) != ZERO), Reason.LINK_REGISTER),
+        (code.entered[rows], Reason.ENTERED),
     )
     return Sites((rule,), rows, obstacle, is_call, length=2)
 
 
 def _singles(chosen: Mask, marked: Mask, sound: Mask, flexible: Mask, *single_rules: Rule) -> Sites:
     rows = np.flatnonzero(chosen)
-    obstacle = _first_obstacle(
-        (~marked[rows], Obstacle.UNMARKED), (~sound[rows], Obstacle.OTHER_INSTRUCTIONS)
-    )
+    obstacle = _first_obstacle((~marked[rows], Reason.UNMARKED), (~sound[rows], Reason.OTHER_INSTRUCTIONS))
     return Sites(single_rules, rows, obstacle, flexible[rows])
 
 
@@ -151,10 +138,10 @@ def _slot_loads(code: Code) -> Sites:
     rows = np.flatnonzero(is_one_of(code.type, r.GOT_PC_HI20, r.TLS_IE_PC_HI20))
     obstacle = np.select(
         [~code.fixed[rows], ~code.marked[rows]],
-        [Obstacle.PREEMPTIBLE, Obstacle.UNMARKED],
-        Obstacle.NEEDS_SLOT,
+        [Reason.PREEMPTIBLE, Reason.UNMARKED],
+        Reason.NEEDS_ITS_SLOT,
     )
-    return Sites((), rows, obstacle, np.zeros(len(rows), bool), length=2)
+    return Sites((), rows, obstacle, np.zeros(len(rows), bool), length=2, relocations=2)
 
 
 def find_sites(code: Code, bits: int) -> list[Sites]:

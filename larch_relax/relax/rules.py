@@ -11,7 +11,7 @@ from larch_relax.arch.fields import Number
 from larch_relax.arch.opcodes import RA, TP, ZERO, rd, rj, with_rj
 from larch_relax.arch.relocations import Reach, Reloc
 from larch_relax.columns import Column, Mask
-from larch_relax.relax.code import DELETE, Price, Step, price_of
+from larch_relax.relax.code import DELETE, Step
 from larch_relax.relax.types import TP_OFFSET_14
 
 
@@ -35,8 +35,8 @@ class Rule(NamedTuple):
     reach: Reach | None = None
 
     @property
-    def price(self) -> Price:
-        return price_of(self.steps.count(DELETE))
+    def deletions(self) -> int:
+        return self.steps.count(DELETE)
 
 
 def _within(reloc: Reloc) -> tuple[Callable[[Facts], Mask], Reach]:

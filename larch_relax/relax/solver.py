@@ -18,7 +18,8 @@ import numpy as np
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Bytes, Column, Mask, join
 from larch_relax.relax.code import DELETE, Code
-from larch_relax.relax.patterns import Obstacle, Sites
+from larch_relax.relax.patterns import Sites
+from larch_relax.relax.reasons import Reason
 from larch_relax.relax.rules import Facts
 
 FREE_ROUNDS = 10
@@ -109,7 +110,7 @@ class _Search:
 
 
 def _without_obstacles(sites: Sites) -> Sites:
-    free = np.flatnonzero(sites.obstacle == Obstacle.NONE)
+    free = np.flatnonzero(sites.obstacle == Reason.NONE)
     return sites._replace(rows=sites.rows[free], obstacle=sites.obstacle[free], flexible=sites.flexible[free])
 
 

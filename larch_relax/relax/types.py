@@ -58,6 +58,7 @@ def present(types: Bytes) -> list[Reloc]:
 
 
 TARGET = tabulate(lambda row: row.target).astype(np.uint8)
+WIDTH_OF_FIELD = tabulate(lambda row: row.field.size)
 WIDTH = tabulate(lambda row: row.field.size or 4 * (row.modifier is not None))
 """The bytes that must lie inside the section."""
 IS_ON_INSTRUCTION = where(lambda row: row.modifier is not None)

@@ -7,7 +7,8 @@ import numpy as np
 
 from larch_relax.errors import printable
 from larch_relax.inspect.report.as_json import totals_as_dict
-from larch_relax.inspect.report.model import NO_WORD, Report, unsigned
+from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.tables import NO_WORD, unsigned
 
 
 def to_html(report: Report) -> str:

@@ -3,7 +3,8 @@
 import json
 
 from larch_relax.columns import rows_of
-from larch_relax.inspect.report.model import Report, unsigned
+from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.tables import unsigned
 
 VERSION = 1
 

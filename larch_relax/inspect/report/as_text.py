@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from larch_relax.errors import printable
-from larch_relax.inspect.report.model import Report, Total
+from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.totals import Total
 
 ROWS_SHOWN = 8
 SITES_SHOWN = 12

@@ -16,9 +16,10 @@ from larch_relax.linker.indirect.hashes import (
 )
 from larch_relax.linker.indirect.stubs import Stubs
 from larch_relax.linker.load.libraries import VERSION_HIDDEN
-from larch_relax.linker.resolve.linkage import GLOBAL_VERSION, Linkage
+from larch_relax.linker.resolve.linkage import Linkage
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.synthetic import Made
+from larch_relax.linker.resolve.versioning import GLOBAL_VERSION
 
 _VERSION_IS_BASE = 1
 _GLIBC_KNOWS_RELR = b"GLIBC_ABI_DT_RELR"

@@ -23,9 +23,7 @@ class LoaderTables(NamedTuple):
 def sort_into_tables(program: Program, pointers: Pointers) -> LoaderTables:
     sections, word = program.sections, program.sections.layouts.word_size
     relative, indirect, lazy = (pointers.type == row.number for row in (r.RELATIVE, r.IRELATIVE, r.JUMP_SLOT))
-    stays_aligned: Mask = (
-        (sections.align >= word) & ~sections.flagged(elf.SHF_EXECINSTR) & ~sections.named(b".eh_frame")
-    )
+    stays_aligned: Mask = (sections.align >= word) & ~sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_frame
     packed = (
         relative
         & stays_aligned[pointers.section]

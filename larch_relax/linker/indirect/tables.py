@@ -4,19 +4,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, column, take
 from larch_relax.linker.indirect import build_id
 from larch_relax.linker.indirect.loader_tables import LoaderTables, packed_words, rela_table, sort_into_tables
-from larch_relax.linker.indirect.pointers import NO_SYMBOL, Indirections, Pointers
-from larch_relax.linker.indirect.stubs import (
+from larch_relax.linker.indirect.plt import (
     PLT_ENTRY_SIZE,
     PLT_HEADER_SIZE,
     RESERVED_PLT_SLOTS,
     entries_code,
     plt_code,
 )
+from larch_relax.linker.indirect.pointers import NO_SYMBOL, Indirections, Pointers
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.resolve.synthetic import Made
 from larch_relax.linker.select.unwind import search_table
@@ -50,7 +49,7 @@ def plan_tables(prepared: Prepared, indirections: Indirections, packed_size: int
         Made.RELR: max(packed_size, layouts.word_size * bool(len(loader.packed))),
     }
     sizes |= {section: layouts.rela.size * len(rows) for section, rows in loader.rows.items()}
-    sizes |= {section: size for section, (size, _) in stubs.copy_extents.items()}
+    sizes |= {section: extent.size for section, extent in stubs.copies.extents.items()}
     if not program.is_dynamic:
         return Tables(pointers, loader, None, sizes)
     from larch_relax.linker.indirect.dynamic import plan_dynamic
@@ -76,18 +75,15 @@ def table_contents(prepared: Prepared, tables: Tables, layout: Layout) -> dict[M
         return numbers.astype(f"<u{layouts.word_size}").tobytes()
 
     got = np.zeros(sizes[Made.GOT] // layouts.word_size, np.int64)
-    in_got = (pointers.section == Made.GOT) & (pointers.type != r.TLS_DESC32.number + (layouts.bits == 64))
+    in_got = pointers.section == Made.GOT
     got[pointers.offset[in_got] // layouts.word_size] = values[in_got]
     packed = packed_relocations(tables, layout, layouts.word_size)
+    # An empty bitmap says nothing, and so fills any room that is left.
+    packed += [1] * (sizes[Made.RELR] // layouts.word_size - len(packed))
     contents = {
         Made.GOT: words(got),
         Made.IPLT: entries_code(layouts.bits, start[Made.IPLT], start[Made.IGOT_PLT], resolvers),
-        Made.RELR: words(
-            column(
-                [sign_extend(word, 64) for word in packed]
-                + [1] * (sizes[Made.RELR] // layouts.word_size - len(packed))
-            )
-        ),
+        Made.RELR: words(column([sign_extend(word, 64) for word in packed])),
     }
     if calls:
         contents[Made.PLT] = plt_code(layouts.bits, start[Made.PLT], start[Made.GOT_PLT], calls)

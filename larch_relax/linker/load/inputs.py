@@ -185,7 +185,7 @@ class _Loader:
         self.libraries.append(library)
         is_used = not library.as_needed or not self.demand.wanted.isdisjoint(library.exports)
         self.demand.define(library.exports)
-        self.demand.want(name for name, required in library.imports.items() if required and is_used)
+        self.demand.want(library.required_imports if is_used else ())
 
     def _add_implicit_script(self, path: str, text: bytes, mode: InputMode) -> None:
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, column, number_distinct, rows_of
+from larch_relax.columns import Column, column, number_distinct
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Record
 from larch_relax.elf.reader import ElfFile
@@ -38,11 +38,9 @@ class SharedLibrary:
         self._visible = np.flatnonzero(visible)
         self._by_version: dict[bytes, int] = {}
         undefined = np.flatnonzero(self.symbols.section == 0)[1:]
-        self.imports = {
-            self.names[index]: binding != elf.STB_WEAK
-            for index, binding in rows_of(undefined, self.symbols.binding[undefined])
-        }
-        """Whether each is required."""
+        self.imports = [self.names[index] for index in undefined.tolist()]
+        required = undefined[self.symbols.binding[undefined] != elf.STB_WEAK]
+        self.required_imports = [self.names[index] for index in required.tolist()]
 
     def version_of(self, index: int) -> bytes | None:
         number = int(self.versions[index]) & ~VERSION_HIDDEN

@@ -76,7 +76,7 @@ def make_labels(sections: Sections, relocs: Relocs, drift: Drift) -> Labels:
     moves = (drift.shrinks | drift.is_behind)[relocs.target]
     rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & moves & (relocs.type != r.ALIGN.number))
     chosen = take(relocs, rows)
-    is_place = mask_of(len(rows), names_a_place(chosen, sections.named(b".eh_frame")))
+    is_place = mask_of(len(rows), names_a_place(sections, chosen))
     offsets = np.clip(chosen.addend, 0, sections.size[chosen.target]) * (
         is_place & drift.shrinks[chosen.target]
     )

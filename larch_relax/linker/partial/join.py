@@ -16,10 +16,10 @@ from larch_relax.linker.place.outputs import Plan, plan_outputs
 from larch_relax.linker.place.packing import Extents, Material, Packer
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.select.merging import Wishes, merge_sections
-from larch_relax.linker.select.references import dangling_references, missing_roots
+from larch_relax.linker.select.paddings import Paddings, read_paddings
 from larch_relax.linker.select.relocs import read_relocs
 from larch_relax.linker.select.selection import Selection, gone_sections, select
-from larch_relax.linker.select.stage import Paddings, read_paddings
+from larch_relax.linker.select.unresolved import dangling_references, missing_roots
 from larch_relax.linker.select.unwind import link_to_cies
 from larch_relax.linker.write.body import build_body
 from larch_relax.linker.write.kept_relocs import concatenated

@@ -11,7 +11,7 @@ from larch_relax.errors import Diagnostic
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.place.outputs import Output
 from larch_relax.linker.resolve.program import Program
-from larch_relax.linker.select.stage import Paddings
+from larch_relax.linker.select.paddings import Paddings
 
 
 class _Extent(NamedTuple):

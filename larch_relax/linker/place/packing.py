@@ -12,7 +12,8 @@ import numpy as np
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, column, join, running_total
 from larch_relax.linker.select.merging import Merged
-from larch_relax.linker.select.stage import Cuts, Paddings, Stage
+from larch_relax.linker.select.paddings import Paddings
+from larch_relax.linker.select.stage import Cuts, Stage
 from larch_relax.relax.offsets import IndexedOffsetMap, OffsetMap
 from larch_relax.relax.padding import Alignments, plan_padding
 

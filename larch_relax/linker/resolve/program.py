@@ -178,7 +178,7 @@ def _define_assigned(
         if assignment.name not in taken and not defined[symbols.ids[assignment.name]]:
             offers.setdefault(assignment.name, assignment)
     used = [name for name in offers if symbols.referenced[symbols.ids[name]]]
-    used += [name for name in offers for library in inputs.libraries if name in library.imports]
+    used += [name for library in inputs.libraries for name in library.imports]
     used += [*inputs.roots, *names_used_by(statements, inputs.script.regions.values())]
     while used:
         if offer := offers.pop(used.pop(), None):

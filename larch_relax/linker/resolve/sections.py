@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -71,6 +72,10 @@ class Sections:
 
     def named(self, *names: bytes) -> Mask:
         return mask_of(len(self), [index for name in names for index in self.by_name.get(name, ())])
+
+    @cached_property
+    def is_frame(self) -> Mask:
+        return self.named(b".eh_frame")
 
     def named_like(self, *prefixes: bytes) -> Mask:
         return self.named(*(name for name in self.by_name if name.startswith(prefixes)))

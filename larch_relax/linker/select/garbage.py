@@ -68,12 +68,12 @@ def _references(
     program: Program, stage: Stage, relocs: Relocs, frames: Records, first_record: int
 ) -> Iterator[Edges]:
     real = (relocs.type != r.ALIGN.number) & (relocs.target != relocs.section) & (relocs.target >= 0)
-    in_frames = program.sections.named(b".eh_frame")[relocs.section]
+    in_frames = program.sections.is_frame[relocs.section]
     yield relocs.section[real & ~in_frames], relocs.target[real & ~in_frames]
     # A function keeps its FDE, which keeps its exception table and its CIE's personality routine.
     rows = np.flatnonzero(real & in_frames & (stage.size[relocs.section] > 0))
     yield (
-        first_record + frames.owners(stage.start[relocs.section[rows]] + relocs.offset[rows]),
+        first_record + frames.owners(stage.relocated[rows]),
         relocs.target[rows],
     )
     descriptions = np.flatnonzero(frames.function > 0)

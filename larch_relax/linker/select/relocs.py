@@ -7,13 +7,13 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target, Use
-from larch_relax.columns import Bytes, Column, Mask, column, rows_of, running_total, take
+from larch_relax.columns import Bytes, Column, Mask, column, rows_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.linker.resolve.entries import COMMON, read_entries
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.sections import Sections
-from larch_relax.relax.types import ROWS, WIDTH, where
+from larch_relax.relax.types import ROWS, WIDTH, is_one_of, where
 
 MAX_DIAGNOSTICS = 1000
 _IS_INPUT_TYPE = where(lambda row: row.number in r.BY_NUMBER and row.use in (Use.REPLACE, Use.ACCUMULATE))
@@ -93,42 +93,39 @@ def read_relocs(program: Program, batch: Batch) -> Relocs:
     )
 
 
-def in_order(relocs: Relocs, positions: Column) -> Relocs:
-    if (positions[1:] >= positions[:-1]).all():
-        return relocs
-    return take(relocs, np.argsort(positions, kind="stable"))
-
-
-def names_a_place(relocs: Relocs, unbiased_sections: Mask) -> Column:
+def names_a_place(sections: Sections, relocs: Relocs) -> Column:
     """The rows whose addend is an offset in a section, and so must move with the byte there.
 
-    A named symbol's addend never is. Nor is that of 32_PCREL, where jump tables keep a bias.
+    A named symbol's addend never is. Nor is that of 32_PCREL, where jump tables keep a bias; but
+    unwind data has no bias, and in merged strings only the addend says which string is meant.
     """
     rows = np.flatnonzero(relocs.symbol_type == elf.STT_SECTION)
     types = relocs.type[rows]
-    is_unbiased = unbiased_sections[relocs.section[rows]] & (types != r.ALIGN.number)
-    return rows.compress(_MAY_NAME_A_PLACE[types] | is_unbiased)
+    is_unbiased = sections.is_frame[relocs.section[rows]] | (
+        sections.flags[relocs.target[rows]] & elf.SHF_MERGE != 0
+    )
+    return rows.compress(_MAY_NAME_A_PLACE[types] | is_unbiased & is_one_of(types, r.PCREL_32, r.PCREL_64))
 
 
-def fold_places(relocs: Relocs, unbiased_sections: Mask) -> None:
-    rows = names_a_place(relocs, unbiased_sections)
+def fold_places(sections: Sections, relocs: Relocs) -> None:
+    rows = names_a_place(sections, relocs)
     relocs.value[rows] += relocs.addend[rows]
     relocs.addend[rows] = 0
 
 
 def diagnose(
-    program: Program, relocs: Relocs, rows: Column, explain: Callable[[int], str]
+    program: Program, relocs: Relocs, rows: Column, cause: str | Callable[[int], str]
 ) -> list[Diagnostic]:
-    """`explain` continues "R_LARCH_B26 against `f` " for one row."""
-    sections = program.sections
-    diagnostics = [
-        Diagnostic(
-            sections.place(relocs.section[row], int(relocs.offset[row])),
-            f"{ROWS[int(relocs.type[row])].name} against "
-            f"{program.symbols.describe(sections, relocs.symbol[row])} {explain(row)}",
+    """`cause` continues "R_LARCH_B26 against `f` ", for all rows or for one."""
+    sections, diagnostics = program.sections, []
+    for row in rows[:MAX_DIAGNOSTICS].tolist():
+        name, symbol = (
+            ROWS[int(relocs.type[row])].name,
+            program.symbols.describe(sections, relocs.symbol[row]),
         )
-        for row in rows[:MAX_DIAGNOSTICS].tolist()
-    ]
+        place = sections.place(relocs.section[row], int(relocs.offset[row]))
+        text = cause if isinstance(cause, str) else cause(row)
+        diagnostics.append(Diagnostic(place, f"{name} against {symbol} {text}"))
     if len(rows) > MAX_DIAGNOSTICS:
         diagnostics.append(Diagnostic("", f"{len(rows) - MAX_DIAGNOSTICS} more like these are not shown"))
     return diagnostics

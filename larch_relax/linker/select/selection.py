@@ -9,7 +9,7 @@ from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.synthetic import Made
 from larch_relax.linker.select.matching import Matched, Matching, match_sections
 from larch_relax.linker.select.relocs import Relocs
-from larch_relax.linker.select.stage import Cuts, Stage, build_stage, reverse_constructor_lists
+from larch_relax.linker.select.stage import Cuts, Stage, build_stage
 from larch_relax.linker.select.unwind import Frames, choose_records, read_records
 
 
@@ -30,12 +30,10 @@ def select(program: Program, exported: Mask) -> Selection:
     sections = program.sections
     matching = match_sections(program)
     wanted = program.wanted & ~matching.discarded
-    stage, relocs = build_stage(program, wanted)
+    # .ctors and .dtors run in the opposite order to the arrays that they are moved into.
     in_arrays = mask_of(len(sections), matching.placed_in(b".init_array", b".fini_array"))
-    relocs = reverse_constructor_lists(
-        program, stage, relocs, in_arrays & sections.named_like(b".ctors", b".dtors")
-    )
-    is_frame = sections.named(b".eh_frame") & (stage.size > 0)
+    stage, relocs = build_stage(program, wanted, in_arrays & sections.named_like(b".ctors", b".dtors"))
+    is_frame = sections.is_frame & (stage.size > 0)
     records = read_records(sections, is_frame, stage, relocs)
 
     live = wanted
@@ -43,13 +41,13 @@ def select(program: Program, exported: Mask) -> Selection:
         from larch_relax.linker.select.garbage import reachable
 
         live = wanted & reachable(program, matching.kept, exported, stage, relocs, records)
-    frame_runs = _runs_of(matching, sections.named(b".eh_frame") & live)
+    frame_runs = _runs_of(matching, sections.is_frame & live)
     frames = choose_records(records, stage, relocs, live, frame_runs)
     # Padding between two records would read as a terminator.
     sections.align[join(run[1:] for run in frame_runs)] = 1
 
     live_relocs, rows = live[relocs.section], np.flatnonzero(is_frame[relocs.section])
-    live_relocs[rows] &= frames.kept[records.owners(stage.start[relocs.section[rows]] + relocs.offset[rows])]
+    live_relocs[rows] &= frames.kept[records.owners(stage.relocated[rows])]
     dropped = take(records, ~frames.kept & live[records.section])
     return Selection(
         matching=matching,

@@ -5,12 +5,13 @@ A dropped record is a cut like any other, so symbols and relocations follow by t
 
 import struct
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.arch.relocations import SIGNED_32
-from larch_relax.columns import Column, Mask, column, find_sorted, mask_of, rows_of
+from larch_relax.columns import Column, Mask, column, find_sorted, mask_of, rows_of, spans
 from larch_relax.errors import LarchError, error
 from larch_relax.linker.resolve.sections import Sections
 from larch_relax.linker.select.relocs import Relocs
@@ -55,19 +56,18 @@ class Frames(NamedTuple):
 
 
 def read_records(sections: Sections, frame_sections: Mask, stage: Stage, relocs: Relocs) -> Records:
-    indices = np.flatnonzero(frame_sections & (stage.size > 0))
+    indices = np.flatnonzero(frame_sections)
     position, counts = _walk(sections, stage, indices)
     section, size = np.repeat(indices, counts), read_words(stage.data, position) + 4
     pointer = np.where(size > 4, read_words(stage.data, position + 4), 0)
     cie = np.where(pointer > 0, find_sorted(position, position + 4 - pointer), -1)
-    strays = (pointer > 0) & (
-        (cie < 0) | (section[cie] != section) | (pointer[cie] > 0) | (size[cie] == 4) | (size < 12)
-    )
-    for row in np.flatnonzero(strays).tolist():
+    has_cie = (cie >= 0) & (section[cie] == section) & (pointer[cie] == 0) & (size[cie] > 4) & (size >= 12)
+    for row in np.flatnonzero((pointer > 0) & ~has_cie).tolist():
         raise _damaged(sections, stage, section[row], position[row], "this FDE has no CIE")
 
-    rows = np.flatnonzero(frame_sections[relocs.section] & (WIDTH[relocs.type] > 0))
-    first = find_sorted(stage.start[relocs.section[rows]] + relocs.offset[rows], position + 8)
+    rows = np.flatnonzero(frame_sections.take(relocs.section))
+    rows = rows[WIDTH[relocs.type[rows]] > 0]
+    first = find_sorted(stage.relocated[rows], position + 8)
     first[cie < 0] = -1
     start = (np.append(values[rows], 0)[first] for values in (relocs.target, relocs.value, relocs.addend))
     return Records(section, position, size, cie, *start)
@@ -105,7 +105,7 @@ def choose_records(records: Records, stage: Stage, relocs: Relocs, live: Mask, r
     used = used[np.argsort(rank[records.section[used]], kind="stable")]
 
     shared = np.arange(len(kept))
-    first_of: dict[tuple[int, bytes], int] = {}
+    first_of: dict[object, int] = {}
     for row, key in zip(used.tolist(), _identities(records, stage, relocs, used), strict=True):
         shared[row] = first_of.setdefault((run_of[records.section[row]], key), row)
     kept[list(first_of.values())] = True
@@ -113,32 +113,21 @@ def choose_records(records: Records, stage: Stage, relocs: Relocs, live: Mask, r
     ends = np.flatnonzero(placed & (records.size == 4))
     last_ranks = column([rank[run[stage.size[run] > 0]].max(initial=0) for run in runs])
     owner = records.section[ends]
-    is_last = (rank[owner] == last_ranks[run_of[owner]]) & (
-        records.position[ends] + 4 == (stage.start + stage.size)[owner]
-    )
-    kept[ends[is_last]] = True
+    ends_section = records.position[ends] + 4 == (stage.start + stage.size)[owner]
+    kept[ends[ends_section & (rank[owner] == last_ranks[run_of[owner]])]] = True
     return Frames(records._replace(cie=np.where(records.cie >= 0, shared[records.cie], -1)), kept)
 
 
-def _identities(records: Records, stage: Stage, relocs: Relocs, cies: Column) -> list[bytes]:
+def _identities(records: Records, stage: Stage, relocs: Relocs, cies: Column) -> list[tuple[object, ...]]:
     """A CIE's bytes, and what its relocations name."""
-    positions = stage.start[relocs.section] + relocs.offset
     starts, ends = records.position[cies], (records.position + records.size)[cies]
-    firsts, lasts = np.searchsorted(positions, starts), np.searchsorted(positions, ends)
-    data = stage.data.data
+    firsts, lasts = np.searchsorted(stage.relocated, starts), np.searchsorted(stage.relocated, ends)
+    rows, data = spans(firsts, lasts - firsts), stage.data.data
+    offsets = stage.relocated[rows] - np.repeat(starts, lasts - firsts)
+    named = rows_of(offsets, relocs.type[rows], relocs.symbol[rows], relocs.addend[rows])
     return [
-        bytes(data[start:end])
-        + b"".join(
-            b"%d %d %d %d;"
-            % (
-                positions[row] - start,
-                relocs.type[row],
-                relocs.symbol[row],
-                relocs.addend[row] + relocs.value[row],
-            )
-            for row in range(first, last)
-        )
-        for start, end, first, last in rows_of(starts, ends, firsts, lasts)
+        (bytes(data[start:end]), *islice(named, count))
+        for start, end, count in rows_of(starts, ends, lasts - firsts)
     ]
 
 

@@ -43,8 +43,8 @@ def _extents(prepared: Prepared, tables: Tables) -> Extents:
     size, align = sections.size.copy(), sections.align.copy()
     for section, length in tables.sizes.items():
         size[section] = length
-    for section, (_, boundary) in prepared.stubs.copy_extents.items():
-        align[section] = boundary
+    for section, extent in prepared.stubs.copies.extents.items():
+        align[section] = extent.align
     for holder, contents in merged.contents.items():
         size[holder], align[holder] = len(contents), merged.align[holder]
     return Extents(size, align, lead=np.zeros_like(size))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from larch_relax.columns import Column, Mask, take
 from larch_relax.errors import Diagnostic, raise_any
+from larch_relax.linker.indirect.independence import check_independence
 from larch_relax.linker.indirect.pointers import plan_pointers
 from larch_relax.linker.indirect.tables import Tables, packed_relocations, plan_tables
 from larch_relax.linker.place.faults import faults_of
@@ -70,8 +71,9 @@ def _attempt(prepared: Prepared, allowance: Allowance, packed_size: int) -> Rela
 
     kinds = kinds_of(relocs, prepared.references.thread_local)
     indirections = plan_pointers(program, stubs, relocs, kinds, prepared.constant)
-    raise_any(stubs.diagnostics + indirections.diagnostics)
-    relocs, tables = indirections.relocs, plan_tables(prepared, indirections, packed_size)
+    relocs = indirections.relocs
+    raise_any(stubs.diagnostics + check_independence(program, relocs, prepared.constant, stubs.preemptible))
+    tables = plan_tables(prepared, indirections, packed_size)
     layouter, warnings = arrange(prepared, tables, code)
 
     def measure(layout: Layout, code_rows: Column) -> tuple[Column, Column]:

@@ -16,14 +16,15 @@ from larch_relax.linker.resolve.linkage import Linkage, bind
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.synthetic import Made
 from larch_relax.linker.select.merging import Merged, Wishes, merge_sections
-from larch_relax.linker.select.references import (
-    References,
-    check_references,
-    gather_references,
-    missing_roots,
-)
+from larch_relax.linker.select.paddings import Paddings, read_paddings
+from larch_relax.linker.select.references import References, gather_references
 from larch_relax.linker.select.selection import Selection, gone_sections, select
-from larch_relax.linker.select.stage import Paddings, read_paddings
+from larch_relax.linker.select.unresolved import (
+    dangling_references,
+    mismatched_references,
+    missing_roots,
+    undefined_symbols,
+)
 from larch_relax.relax.code import Code
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_ON_INSTRUCTION, TARGET
@@ -53,7 +54,10 @@ def prepare(program: Program) -> Prepared:
     selection = select(program, linkage.exported)
     references = gather_references(program, selection)
     diagnostics = program.diagnostics + missing_roots(program) + linkage.diagnostics
-    warnings = warnings_or_raise(diagnostics + check_references(program, linkage, selection, references))
+    diagnostics += undefined_symbols(program, linkage, references.relocs)
+    diagnostics += mismatched_references(program, linkage, references)
+    diagnostics += dangling_references(program, references.relocs, gone_sections(program, selection.live))
+    warnings = warnings_or_raise(diagnostics)
     paddings = read_paddings(program, selection.stage, selection.relocs, selection.live_relocs)
     stubs = plan_stubs(program, linkage, references)
 

@@ -1,7 +1,5 @@
 """--emit-relocs: the relocations, with the types and offsets that hold after relaxation."""
 
-import numpy as np
-
 from larch_relax.arch import relocations as r
 from larch_relax.columns import take
 from larch_relax.elf import constants as elf
@@ -24,7 +22,7 @@ def relocations_and_symbols(
     program, section_count = prepared.program, int(encoder.numbers.max(initial=0))
     gone = gone_sections(program, prepared.selection.live)
     unloaded = read_relocs(program, unloaded_tables(program, body))
-    fold_places(unloaded, np.zeros(len(gone), bool))
+    fold_places(program.sections, unloaded)
     relocs = concatenated(_loaded(prepared, relaxed), unloaded)
     table = build_symbol_table(encoder, gone, globals_, Extras(relocs.symbol, section_count))
     tables = relocation_sections(encoder, carry_over(encoder, table, relocs, gone), section_count + 1)

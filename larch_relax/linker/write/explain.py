@@ -4,12 +4,12 @@ import numpy as np
 
 from larch_relax.columns import Column, column, join, number_distinct, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.inspect.report.model import (
+from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.tables import (
     NO_WORD,
     InputSection,
     OutputSection,
     PaddingTable,
-    Report,
     SiteTable,
     Stretches,
 )
@@ -64,7 +64,7 @@ def explain(prepared: Prepared, relaxed: Relaxed) -> Report:
         section=number_of[paddings.section],
         offset=offsets,
         address=layout.addresses.of(paddings.section, offsets),
-        function=functions.at(paddings.section, paddings.position),
+        function=functions.at(paddings.section, paddings.position + paddings.reserved),
         boundary=paddings.boundary,
         max_bytes=paddings.max_bytes,
         reserved=paddings.reserved,

@@ -14,9 +14,9 @@ from larch_relax.linker.indirect import build_id
 from larch_relax.linker.indirect.tables import table_contents
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.place.segments import Segment
-from larch_relax.linker.resolve.linkage import LOCAL_VERSION
 from larch_relax.linker.resolve.symbols import display_name
 from larch_relax.linker.resolve.synthetic import Made
+from larch_relax.linker.resolve.versioning import LOCAL_VERSION
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.select.selection import gone_sections
 from larch_relax.linker.select.unwind import link_to_cies

@@ -6,75 +6,59 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, join, mask_of, number_distinct, rows_of, take
-from larch_relax.inspect.report.model import Outcome
+from larch_relax.columns import Column, Mask, join, mask_of, rows_of, take
+from larch_relax.inspect.report.tables import Outcome
 from larch_relax.linker.shrink.attempt import Relaxed
 from larch_relax.linker.shrink.prepare import Prepared
 from larch_relax.linker.shrink.relocate import targets_of
-from larch_relax.relax.code import price_of
-from larch_relax.relax.patterns import Obstacle, Sites
+from larch_relax.relax.code import Code, price_of
+from larch_relax.relax.patterns import Sites
+from larch_relax.relax.reasons import DESCRIPTIONS, Reason
 from larch_relax.relax.rules import Rule
 from larch_relax.relax.solver import LONG
 from larch_relax.relax.transitions import NO_TRANSITION, TRANSITIONS
-
-REASONS = {
-    "unmarked": "the assembler did not mark it with R_LARCH_RELAX",
-    "other instructions": "the instructions or registers are not those that a rule needs",
-    "entered": "a branch leads to its second instruction",
-    "link register": "the call links through a register that bl cannot use",
-    "preemptible": "another module may define the symbol at run time",
-    "needs its slot": "the value cannot be built in place of the load",
-    "out of range": "the target is too far away for the short form",
-    "odd target": "the distance to the target is not a multiple of 4",
-    "no stable layout": "shortening it would move its target, or another site's, out of range",
-    "value too large": "the offset or constant does not fit the short form",
-    "held back": "shortening it would put another reference out of reach, or break the script",
-    "relaxation off": "--no-relax was given",
-}
-_NAMES = list(REASONS)
-_OUT_OF_RANGE, _ODD, _UNSTABLE, _TOO_LARGE, _HELD_BACK, _OFF = range(len(Obstacle), len(REASONS) + 1)
-"""Reasons are numbered from 1, and the obstacles come first."""
 
 
 class Verdicts(NamedTuple):
     row: Column
     length: Column
     rule: Column
-    """An index in the list of rules, or -1."""
+    """An index in the rules of all patterns, or LONG."""
     reason: Column
     excess: Column
 
 
-def judge(prepared: Prepared, relaxed: Relaxed) -> tuple[Verdicts, Column, list[Outcome], dict[str, str]]:
-    """The sites by position, each one's outcome, the outcomes, and a description of each name in them."""
+class Judgement(NamedTuple):
+    verdicts: Verdicts
+    """By position."""
+    outcome: Column
+    """For each site, an index in `outcomes`."""
+    outcomes: list[Outcome]
+    descriptions: dict[str, str]
+
+
+def judge(prepared: Prepared, relaxed: Relaxed) -> Judgement:
     rules = [rule for sites in relaxed.sites for rule in sites.rules]
-    verdicts = Verdicts(*map(join, zip(*_verdicts(prepared, relaxed), strict=True)))
+    verdicts = Verdicts._make(map(join, zip(*_verdicts(prepared, relaxed), strict=True)))
     verdicts = take(verdicts, np.argsort(verdicts.row))
-    transition = relaxed.transitions[verdicts.row]
     loads = _loads(prepared, relaxed)
     saved_loads = loads[verdicts.row] + loads[verdicts.row + 1] * (verdicts.length > 1)
-    parts = (transition + 1, verdicts.rule + 1, verdicts.reason, saved_loads)
-    firsts, numbers = number_distinct(
-        sum(part << 8 * place for place, part in enumerate(parts)) + 0 * transition
-    )
+    kinds: dict[tuple[int, ...], int] = {}
+    each = rows_of(relaxed.transitions[verdicts.row], verdicts.rule, verdicts.reason, saved_loads)
+    outcome = np.fromiter((kinds.setdefault(kind, len(kinds)) for kind in each), np.int64)
     outcomes = [
         Outcome(
-            transition=TRANSITIONS[taken - 1].name if taken else None,
-            rule=rules[rule - 1].name if rule else None,
-            reason=_NAMES[reason - 1] if reason else None,
-            price=price_of(rules[rule - 1].price.instructions if rule else 0, fewer_loads),
+            transition=None if transition == NO_TRANSITION else TRANSITIONS[transition].name,
+            rule=None if rule == LONG else rules[rule].name,
+            reason=Reason(reason).label if reason else None,
+            price=price_of(0 if rule == LONG else rules[rule].deletions, fewer_loads),
         )
-        for taken, rule, reason, fewer_loads in rows_of(*(part[firsts] for part in parts))
+        for transition, rule, reason, fewer_loads in kinds
     ]
-    descriptions = {item.name: item.description for item in TRANSITIONS} | {
-        rule.name: rule.description for rule in rules
-    }
-    return (
-        verdicts,
-        numbers,
-        outcomes,
-        descriptions | REASONS | {"alignment": "delete the NOPs that a boundary does not need"},
-    )
+    descriptions = {item.name: item.description for item in TRANSITIONS}
+    descriptions |= {rule.name: rule.description for rule in rules}
+    descriptions |= {reason.label: text for reason, text in DESCRIPTIONS.items()}
+    return Judgement(verdicts, outcome, outcomes, descriptions)
 
 
 def _loads(prepared: Prepared, relaxed: Relaxed) -> Column:
@@ -87,7 +71,7 @@ def _loads(prepared: Prepared, relaxed: Relaxed) -> Column:
 
 
 def _verdicts(prepared: Prepared, relaxed: Relaxed) -> Iterator[Verdicts]:
-    code, count = relaxed.code, len(relaxed.transitions)
+    count = len(relaxed.transitions)
     choice, covered, first_rule = np.full(count, LONG), [], 0
     for sites, chosen in relaxed.decisions:
         choice[sites.rows] = chosen
@@ -95,32 +79,38 @@ def _verdicts(prepared: Prepared, relaxed: Relaxed) -> Iterator[Verdicts]:
         rows, is_long = sites.rows, choice[sites.rows] == LONG
         reason, excess = _why_long(prepared, relaxed, sites)
         # The halves of an unmarked pair may stand apart.
-        has_second = np.append(code.position, -1)[rows + 1] == code.position[rows] + 4
-        is_pair = (
-            has_second
-            & (np.append(code.group, -1)[rows + 1] == code.group[rows])
-            & (np.append(code.type, 0)[rows + 1] != code.type[rows])
-        )
-        length = np.where(is_pair | (sites.relocations < sites.length and bool(sites.rules)), sites.length, 1)
+        has_second_row = _is_followed_by_its_half(relaxed.code, rows) & (sites.relocations > 1)
+        length = sites.length - sites.relocations + 1 + has_second_row
         yield Verdicts(
-            rows, length, np.where(is_long, -1, first_rule + choice[rows]), reason * is_long, excess * is_long
+            rows,
+            length,
+            np.where(is_long, LONG, first_rule + choice[rows]),
+            reason * is_long,
+            excess * is_long,
         )
-        covered += [rows, rows[is_pair & (length > 1)] + 1]
+        covered += [rows, rows[has_second_row] + 1]
         first_rule += len(sites.rules)
     rest = np.flatnonzero((relaxed.transitions != NO_TRANSITION) & ~mask_of(count, join(covered)))
-    yield Verdicts(rest, 1 + 0 * rest, -1 + 0 * rest, 0 * rest, 0 * rest)
+    zeros = np.zeros_like(rest)
+    yield Verdicts(rest, length=zeros + 1, rule=zeros + LONG, reason=zeros, excess=zeros)
+
+
+def _is_followed_by_its_half(code: Code, rows: Column) -> Mask:
+    following = np.minimum(rows + 1, len(code.type) - 1)
+    is_adjacent = code.position[following] == code.position[rows] + 4
+    is_half: Mask = (
+        is_adjacent & (code.group[following] == code.group[rows]) & (code.type[following] != code.type[rows])
+    )
+    return is_half
 
 
 def _why_long(prepared: Prepared, relaxed: Relaxed, sites: Sites) -> tuple[Column, Column]:
     reason, excess = sites.obstacle.copy(), np.zeros(len(sites.rows), np.int64)
-    if sites.rules:
-        by_layout, excess = _judged_by_layout(prepared, relaxed, sites.rows, sites.rules[0])
-        excess *= reason == Obstacle.NONE
-        reason = np.where(reason == Obstacle.NONE, by_layout, reason)
+    if len(free := np.flatnonzero(reason == Reason.NONE)):
+        reason[free], excess[free] = _judged_by_layout(prepared, relaxed, sites.rows[free], sites.rules[0])
     withheld = prepared.code.marked[sites.rows] & ~relaxed.allowance.deletions[sites.rows]
-    reason[withheld & (reason != Obstacle.PREEMPTIBLE)] = (
-        _HELD_BACK if prepared.program.options.relax else _OFF
-    )
+    because = Reason.HELD_BACK if prepared.program.options.relax else Reason.RELAXATION_OFF
+    reason[withheld & (reason != Reason.PREEMPTIBLE)] = because
     return reason, excess
 
 
@@ -128,11 +118,10 @@ def _judged_by_layout(
     prepared: Prepared, relaxed: Relaxed, rows: Column, rule: Rule
 ) -> tuple[Column, Column]:
     if rule.reach is None:
-        return np.full(len(rows), _TOO_LARGE), np.zeros(len(rows), np.int64)
+        return np.full(len(rows), Reason.VALUE_TOO_LARGE), np.zeros_like(rows)
     relocs = take(relaxed.relocs, prepared.code_rows[rows])
     distance = targets_of(relaxed.layout, relocs) - relaxed.layout.addresses.of(relocs.section, relocs.offset)
     distance = sign_extend(distance, 32) if prepared.program.sections.layouts.bits == 32 else distance
     excess = np.maximum(np.maximum(rule.reach.low - distance, distance - rule.reach.high), 0)
-    return np.select(
-        [excess > 0, distance % rule.reach.multiple != 0], [_OUT_OF_RANGE, _ODD], _UNSTABLE
-    ), excess
+    tests = [excess > 0, distance % rule.reach.multiple != 0]
+    return np.select(tests, [Reason.OUT_OF_RANGE, Reason.ODD_TARGET], Reason.NO_STABLE_LAYOUT), excess

@@ -5,15 +5,12 @@ They hold most of a link's relocations, so they go in batches that stay in the p
 
 from threading import Lock
 
-import numpy as np
-
 from larch_relax.arch.relocations import Target, Use
-from larch_relax.columns import Column, Mask, column
+from larch_relax.columns import Column, column
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.resolve.program import Program
-from larch_relax.linker.select.references import undefined_symbols
 from larch_relax.linker.select.relocs import (
     Batch,
     diagnose,
@@ -23,6 +20,7 @@ from larch_relax.linker.select.relocs import (
     tables_for,
 )
 from larch_relax.linker.select.selection import gone_sections
+from larch_relax.linker.select.unresolved import undefined_symbols
 from larch_relax.linker.shrink.prepare import Prepared
 from larch_relax.linker.shrink.relocate import (
     group_by_type,
@@ -49,18 +47,17 @@ def tombstones(program: Program) -> Column:
 def relocate_unloaded(prepared: Prepared, layout: Layout, body: Body) -> list[Diagnostic]:
     program, lock = prepared.program, Lock()
     gone, dead_values = gone_sections(program, prepared.selection.live), tombstones(program)
-    no_sections: Mask = np.zeros(len(gone), bool)
 
     def relocate(batch: Batch) -> list[Diagnostic]:
         relocs = read_relocs(program, batch)
-        fold_places(relocs, no_sections)
+        fold_places(program.sections, relocs)
         groups = group_by_type(relocs.type)
         values = values_of(layout, relocs, groups, program.sections.layouts.bits)
         diagnostics = undefined_symbols(program, prepared.linkage, relocs)
         for row, rows in groups:
             if row.target > Target.TP:
                 diagnostics += diagnose(
-                    program, relocs, rows, lambda _: "cannot be used in a section that is not loaded"
+                    program, relocs, rows, "cannot be used in a section that is not loaded"
                 )
             elif row.use is Use.REPLACE:
                 dead = rows[gone[relocs.target[rows]]]

@@ -1,0 +1,86 @@
+"""The tables that a linker hands to a report."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column
+from larch_relax.relax.code import Price
+
+NO_WORD = -1
+
+
+class InputSection(NamedTuple):
+    object: str
+    name: str
+    output: str
+    address: int
+    size_before: int
+    size_after: int
+    is_code: bool
+
+
+class OutputSection(NamedTuple):
+    """One that holds code. `size` is `input_bytes - deleted_bytes + other_bytes`."""
+
+    name: str
+    address: int
+    size: int
+    input_bytes: int
+    deleted_bytes: int
+    other_bytes: int
+    """Gaps between input sections, stubs, and what a script adds."""
+
+
+class Outcome(NamedTuple):
+    """A site has a transition, a rule, both or neither. Without a rule, `reason` says why."""
+
+    transition: str | None
+    rule: str | None
+    reason: str | None
+    price: Price
+
+    @property
+    def label(self) -> str:
+        """Empty if nothing changed."""
+        return " + ".join(filter(None, (self.transition, self.rule)))
+
+
+class SiteTable(NamedTuple):
+    section: Column
+    offset: Column
+    address: Column
+    function: Column
+    symbol: Column
+    """Those two index the report's `names`."""
+    outcome: Column
+    excess: Column
+    """By how many bytes the target is out of range."""
+    before: Column
+    after: Column
+    """Two words for each site, or NO_WORD."""
+
+
+class PaddingTable(NamedTuple):
+    section: Column
+    offset: Column
+    address: Column
+    function: Column
+    boundary: Column
+    max_bytes: Column
+    reserved: Column
+    kept: Column
+
+
+class Stretches(NamedTuple):
+    """The offset map: `length` bytes at `offset` in a section are now at `address`."""
+
+    section: Column
+    offset: Column
+    address: Column
+    length: Column
+
+
+def unsigned(addresses: Column) -> Column:
+    """For display only: the result does not mix with other columns."""
+    return addresses.view(np.uint64)

@@ -19,6 +19,7 @@ LAYERS = [
     {"relax"},
     {"elf"},
     {"arch"},
+    {"response_files"},
     {"files", "columns"},
     {"errors"},
 ]

@@ -4,9 +4,9 @@ import click
 
 from larch_relax import __version__
 from larch_relax.cli.process import pool_array_memory
-from larch_relax.cli.response_files import expand
 from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments
 from larch_relax.linker.command.options import Options
+from larch_relax.response_files import expand
 
 # Build systems learn which options a linker takes from the first words and the last.
 _VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"

@@ -10,6 +10,7 @@ from larch_relax.files import Buffer, Source, StrPath, refuse_overwrite, write_f
 from larch_relax.linker.command.arguments import parse_arguments
 from larch_relax.linker.command.options import Options
 from larch_relax.linker.pipeline import run_link
+from larch_relax.response_files import expand
 
 if TYPE_CHECKING:
     from larch_relax.inspect.report.model import Report
@@ -123,7 +124,9 @@ def link(
     unless `output` or an option names a file. Raises LarchError on bad input.
     """
     files = [item if isinstance(item, bytes) else _as_argument(item) for item in inputs]
-    parsed = parse_arguments([*options, *files, *([] if output is None else ["-o", os.fspath(output)])])
+    parsed = parse_arguments(
+        [*expand(options), *files, *([] if output is None else ["-o", os.fspath(output)])]
+    )
     result = LinkResult(parsed)
     result.save()
     return result

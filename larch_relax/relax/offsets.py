@@ -30,11 +30,6 @@ class OffsetMap:
     def is_deleted(self, offsets: Column) -> Mask:
         return offsets < self._ends.take(self._cuts_up_to(offsets))
 
-    def original(self, offsets: Column) -> Column:
-        """Where the byte that is now at each offset came from."""
-        before = np.searchsorted(self.starts - self.removed[:-1], offsets, side="right")
-        return offsets + self.removed[before]
-
     def apply(self, data: Bytes) -> Bytes:
         """The bytes that are kept."""
         edges = np.empty(2 * len(self.starts) + 2, np.int64)

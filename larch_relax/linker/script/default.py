@@ -8,7 +8,7 @@ placed by hand starts with its code instead, as firmware expects.
 from larch_relax.linker.command.options import Options
 
 _BASES = {64: 0x120000000, 32: 0x10000}
-_NEXT_PAGE = "  . = ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1));\n"
+_NEXT_PAGE = "ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1))"
 _LOADER_TABLES = """\
   .interp : { *(.interp) }
   .note.gnu.build-id : { *(.note.gnu.build-id) }
@@ -79,15 +79,22 @@ _VARIABLES = """\
 
 def default_script(options: Options, bits: int, script_format: str | None = None) -> str:
     base = 0 if options.position_independent else _BASES[bits]
-    next_page = _NEXT_PAGE if options.paged else ""
-    is_image = not (options.output_format or script_format or "elf").startswith("elf")
-    if ".text" in options.section_starts or is_image:
+    is_flat = not (options.output_format or script_format or "elf").startswith("elf")
+    if ".text" in options.section_starts or is_flat:
         start = options.section_starts.get(
             ".text", base if options.image_base is None else options.image_base
         )
         read_only = [f"  . = {start:#x};\n", _CODE, _CONSTANTS, _UNWIND_TABLES, _LOADER_TABLES]
     else:
-        headers = f'  . = SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS;\n'
-        read_only = [headers, _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS, next_page, _CODE]
+        behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
+        next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if options.paged else ""
+        read_only = [
+            f"  . = {behind_headers};\n",
+            _LOADER_TABLES,
+            _UNWIND_TABLES,
+            _CONSTANTS,
+            next_page,
+            _CODE,
+        ]
     slots = [_FUNCTION_SLOTS, _RELRO_END] if options.bind_now else [_RELRO_END, _FUNCTION_SLOTS]
     return "".join(["SECTIONS {\n", *read_only, _RELOCATED_CONSTANTS, *slots, _VARIABLES, "}\n"])

@@ -1,0 +1,169 @@
+"""The tables of dynamic outputs, read back. tests/drivers runs such programs."""
+
+import pytest
+from elftools.elf.hash import ELFHashTable, GNUHashTable
+
+from larch_relax.linker.indirect.hashes import gnu_hashes, sysv_hashes
+from tests.linker.linking import START, failure, link, obj
+
+LIBRARY = """
+.globl function, variable, alias, guarded
+.type function, @function
+function: ret
+.data
+.p2align 4
+.protected guarded
+.irp name, variable, alias, guarded
+.type \\name, @object
+.size \\name, 8
+.endr
+variable: alias: .dword 1
+guarded: .dword 2
+"""
+
+
+def library(source=LIBRARY, options=""):
+    return link(source, options=f"-shared -soname libx.so {options}")
+
+
+def with_library(source, options=""):
+    return link(obj(START + source), library().image, options=options, verify=False)
+
+
+def version_script(folder, text):
+    (folder / "versions").write_text(text)
+    return f"--version-script {folder / 'versions'}"
+
+
+def test_hashes_are_pyelftools():
+    names = [b"", b"a", b"printf", "\N{SNOWMAN}".encode(), b"_ZNSt6vectorIiSaIiEE17_M_realloc_insertEv" * 3]
+    assert gnu_hashes(names).tolist() == [GNUHashTable.gnu_hash(name) for name in names]
+    assert sysv_hashes(names).tolist() == [ELFHashTable.elf_hash(name) for name in names]
+
+
+@pytest.mark.parametrize("table", [".hash", ".gnu.hash"])
+def test_every_export_can_be_looked_up(table):
+    names = [f"symbol{number}" for number in range(200)]
+    section = library("bl other\n" + "".join(f".globl {name}\n{name}: ret\n" for name in names)).section(
+        table
+    )
+    assert [section.get_symbol(name).name for name in names] == names
+    assert section.get_symbol("absent") is None
+
+
+def test_variable_is_copied_with_its_aliases():
+    program = with_library("la.pcrel $a0, variable")
+    [(address, kind, name, _)] = program.relocations(".rela.dyn")
+    assert (kind, name, address % 16) == ("COPY", "variable", 0)
+    assert program.symbols(".dynsym")["alias"]["st_value"] == address
+    assert program.mnemonics() == ["pcaddi"]
+
+
+def test_function_address_is_its_plt_entry_for_everyone():
+    program = with_library("la.pcrel $a0, function")
+    symbol = program.symbols(".dynsym")["function"]
+    assert (symbol["st_shndx"], symbol["st_value"]) == ("SHN_UNDEF", program.section(".plt")["sh_addr"] + 32)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "clue"),
+    [
+        ("la.pcrel $a0, guarded", "", "cannot copy; rebuild <input 1> with -fPIC"),
+        ("la.pcrel $a0, variable", "-z nocopyreloc", "cannot copy"),
+        (
+            "la.pcrel $a0, _start",
+            "-shared",
+            "may be defined elsewhere at run time; rebuild <input 1> with -fPIC",
+        ),
+        ("la.abs $a0, _start", "-pie", "needs a fixed address"),
+        (".data\n.word _start", "-pie", "rebuild <input 1> with -fPIE"),
+        (".dword _start", "-pie", "read-only section"),
+        (
+            ".data\n.reloc ., R_LARCH_64_PCREL, k\n.dword 0",
+            "-pie --defsym=k=1",
+            "distance to a fixed address",
+        ),
+        ('la.tls.le $a0, t\n.section .tbss,"awT",@nobits\nt: .word 0', "-shared", "local-exec"),
+        (".hidden function\nbl function", "", "definition in <input 2> cannot serve"),
+        (".hidden h\nbl h", "-shared", "undefined symbol `h`"),
+        ("nop", "-static", "cannot be part of a static link"),
+    ],
+)
+def test_is_refused(source, options, clue):
+    assert clue in failure(obj(START + source), library().image, options=options)
+
+
+def tags(program):
+    return {tag["d_tag"]: tag["d_val"] for tag in program.section(".dynamic").iter_tags()}
+
+
+def test_text_relocations_on_request():
+    program = link(START + ".dword _start", options="-pie -z notext")
+    assert "DT_TEXTREL" in tags(program)
+    assert [row[1] for row in program.relocations(".rela.dyn")] == ["RELATIVE"]
+
+
+def test_flags():
+    found = tags(library(options="-z now -z nodelete -z origin -Bsymbolic --disable-new-dtags -rpath /x"))
+    assert (found["DT_FLAGS"], found["DT_FLAGS_1"], "DT_RPATH" in found) == (0xB, 0x89, True)
+
+
+def test_packed_relative_relocations_name_the_same_words():
+    gaps = [0, 0, 8, 488, 496, 504, 1000, 5000, 0, 1]
+    source = START + "nop\n.data\n.p2align 3\n" + "".join(f".space {gap}\n.dword _start\n" for gap in gaps)
+    packed = link(source, options="-pie -z pack-relative-relocs")
+    places = [row["r_offset"] for row in packed.section(".relr.dyn").iter_relocations()]
+    places += [row[0] for row in packed.relocations(".rela.dyn")]
+    start = packed.section(".data")["sh_addr"]
+    assert [place - start for place in places] == [sum(gaps[: n + 1]) + 8 * n for n in range(len(gaps))]
+
+
+def test_version_script_precedence_and_cxx_names(tmp_path):
+    source = "".join(
+        f".globl {name}\n{name}: ret\n"
+        for name in ("api_open", "api_secret", "other", "_ZN2ns1fEi", "_ZN2ns1gEv")
+    )
+    text = """
+        V1 { global: api_*; extern "C++" { "ns::f(int)"; }; local: *; api_secret; };
+        V2 { extern "C++" { ns::g* }; } V1;"""
+    program = library(source, version_script(tmp_path, text))
+    numbers = [entry["ndx"] for entry in program.section(".gnu.version").iter_symbols()][1:]
+    assert dict(zip(program.symbols(".dynsym"), numbers, strict=True)) == {
+        "api_open": 2,
+        "_ZN2ns1fEi": 2,
+        "_ZN2ns1gEv": 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "clue"),
+    [
+        ("V { a b };", "expected `;`"),
+        ("V { a; } W;", "an earlier version"),
+        ("V { }; V { };", "already defined"),
+        ('V { extern "Ada" { a; }; };', "the languages are"),
+        ("V { absent; };", "names `absent`, which is not defined"),
+        ("W { };", "has the version V, which no version script defines"),
+    ],
+)
+def test_version_script_is_refused(text, clue, tmp_path):
+    options = f"-shared --no-undefined-version {version_script(tmp_path, text)}"
+    assert clue in failure(".globl a\na: ret\n.symver a, b@V", options=options)
+
+
+def test_dynamic_list_exports_from_a_program_and_binds_the_rest_of_a_library(tmp_path):
+    (tmp_path / "list").write_text("{ open; };")
+    source, option = (
+        START + ".globl open, closed\nopen: bl closed\nclosed: bl open",
+        f"--dynamic-list={tmp_path / 'list'}",
+    )
+    assert list(link(source, options=f"-pie {option}").symbols(".dynsym")) == ["open"]
+    assert [row[2] for row in library(source, option).relocations(".rela.plt")] == ["open"]
+
+
+def test_symbols_that_a_library_lacks():
+    needy = library(".globl f\nf: bl callback").image
+    assert "undefined symbol `callback`, which this library needs" in failure(START + "nop", needy)
+    assert "callback" in link(START + ".globl callback\ncallback: ret", needy, verify=False).symbols(
+        ".dynsym"
+    )

@@ -1,0 +1,152 @@
+"""What scripts do beyond GNU ld's behaviour: errors, limits, and flat images."""
+
+import pytest
+
+from tests.linker.linking import START, failure, link, script
+from tests.tools import TRIPLE, run
+
+PROGRAM = START + "break 1\n.data\n.byte 1, 2, 3"
+PLAIN = "SECTIONS {\n  .text 0x1fff8 : { *(.text) }\n  .data 0x30000 : AT(0x20004) { *(.data) }\n}\n"
+
+
+def test_syntax_error_has_line_column_and_caret(tmp_path):
+    message = failure(PROGRAM, options=script(tmp_path, "SECTIONS {\n  x = 1 +;\n}"))
+    assert message.splitlines() == [
+        f"{tmp_path}/script.ld:2:10: error: expected an expression",
+        "  x = 1 +;",
+        "         ^",
+    ]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN.replace("\n", "\r\n").encode(),
+        b"\xef\xbb\xbf" + PLAIN.encode(),
+        b'# 1 "x"\n/* \xff */' + PLAIN.encode(),
+    ],
+)
+def test_script_as_people_save_it(saved, tmp_path):
+    (tmp_path / "saved.ld").write_bytes(saved)
+    assert (
+        link(PROGRAM, options=["-T", tmp_path / "saved.ld"]).image
+        == link(PROGRAM, options=script(tmp_path, PLAIN)).image
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "clue"),
+    [
+        ("/* open", "never closed"),
+        ("S\0E\0", "UTF-16"),
+        ("NOCROSSREFS(.a .b)", "unknown or unsupported command"),
+        ("OUTPUT_ARCH(riscv)", "not LoongArch"),
+        ("OUTPUT_FORMAT(srec)", "the format `srec`"),
+        ("x = 0x10000000000000000;", "does not fit in 64 bits"),
+        ("x = 09;", "not a number"),
+        ("x = " + "(" * 100 + "1" + ")" * 100 + ";", "nests deeper"),
+        ("x = " + "1 + " * 300 + "1;", "at most 200 operators"),
+        ("x = MAX(1);", "does not take 1 arguments"),
+        ("x = y + 1; y = x + 1;", "never settles"),
+        ("x = ADDR(.absent);", "no output section"),
+        ("x = ORIGIN(absent);", "no memory region absent"),
+        ("x = CONSTANT(PAGE);", "MAXPAGESIZE"),
+        ("MEMORY { a : o = 0, l = 1  a : o = 1, l = 1 }", "already defined"),
+        ("MEMORY { a (q) : o = 0, l = 1 }", "attributes"),
+        ("MEMORY { a : o = 0x100, l = 0x100 } SECTIONS { .text 0 : { *(.text) } > a }", "outside region a"),
+        ("SECTIONS { .text : ALIGN(3) { *(.text) } }", "not a power of two"),
+        ("SECTIONS { .text -2 : { *(.text) } }", "past the end of the address space"),
+        ("SECTIONS { .text : { *(.text) . += 1 << 40; } }", "the limit for that is 1 GiB"),
+        ("SECTIONS { .a : { } } INSERT AFTER .absent", "no output section"),
+        (
+            "PHDRS { a PT_LOAD FILEHDR PHDRS; } SECTIONS { .text 0 : { *(.text) } }",
+            "no room for the ELF headers",
+        ),
+        ("PHDRS { a PT_LOAD; } SECTIONS { .text 64 : { *(.text) } .data 0 : { *(.data) } }", "lies below"),
+        ("PHDRS { a x; }", "a type is"),
+        ("SECTIONS { .text : { INPUT_SECTION_FLAGS(SHF_ODD) *(*) } }", "SHF_ constant"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_is_refused(text, clue, tmp_path):
+    assert clue in failure(PROGRAM, options=script(tmp_path, text))
+
+
+def test_discarding_the_got_is_refused_only_if_it_is_needed(tmp_path):
+    options = script(tmp_path, "SECTIONS { .text : { *(.text) } /DISCARD/ : { *(.got) } }")
+    assert link(START + "la.got $a0, _start", options=options).mnemonics() == ["pcaddi"]
+    assert "discards .got" in failure(START + "la.got $a0, _start", options=[*options, "--no-relax"])
+
+
+def test_less_common_statements(tmp_path):
+    text = """
+        MEMORY { flash : org = 0x1000, len = 1K }
+        REGION_ALIAS("code", flash)
+        EXTERN(wanted)
+        SECTIONS {
+          .text : { INPUT_SECTION_FLAGS(SHF_EXECINSTR & !SHF_WRITE) *(*) } > code
+          .names (READONLY) : { *(REVERSE(.name.*)) ASCIZ "z" } > code
+          .note.mine (TYPE = SHT_NOTE) : { LONG(0) LONG(0) LONG(0) } > code
+          .kept (INFO) : { BYTE(1) }
+          PROVIDE(wanted = 3);
+        }"""
+    names = '\n.section .name.a,"aw"\n.ascii "a"\n.section .name.b,"aw"\n.ascii "b"'
+    program = link(START + "nop" + names, options=[*script(tmp_path, text), "--print-memory-usage"])
+    assert (program.section(".names").data(), program.section(".names")["sh_flags"]) == (b"baz\0", 2)
+    assert (program.section(".note.mine")["sh_type"], program.section(".kept")["sh_flags"]) == ("SHT_NOTE", 0)
+    assert program.address("wanted") == 3
+    assert program.result.listing.splitlines()[1].split() == ["flash:", "20", "B", "1", "KB", "1.95%"]
+
+
+def test_orphan_handling(tmp_path):
+    options = script(tmp_path, "SECTIONS { .text : { *(.text) } }")
+    assert "(.data): error: the script does not place" in failure(
+        PROGRAM, options=[*options, "--orphan-handling=error"]
+    )
+    assert len(link(PROGRAM, options=[*options, "--orphan-handling=warn"]).result.warnings) == 1
+    assert link(PROGRAM, options=[*options, "--orphan-handling=discard"]).section(".data") is None
+
+
+def test_end_is_behind_orphans_in_the_default_layout():
+    program = link(START + 'la.pcrel $a0, _end\n.section heap,"aw",@nobits\n.p2align 3\n.space 64\ntop:')
+    assert program.address("_end") == program.address("top")
+
+
+def test_page_sizes_and_unpaged_output():
+    assert {load["p_align"] for load in link(PROGRAM, options="-z max-page-size=0x1000").segments()} == {
+        0x1000
+    }
+    assert [load["p_flags"] for load in link(PROGRAM).segments()] == [5, 6]
+    assert [load["p_flags"] for load in link(PROGRAM, options="-N").segments()] == [7]
+    assert link(PROGRAM, options="-Ttext-segment=0x400000").segments()[0]["p_vaddr"] == 0x400000
+
+
+def test_flat_formats(tmp_path):
+    options = script(tmp_path, PLAIN)
+    binary, hexadecimal, coe = (
+        link(PROGRAM, options=[*options, "--oformat", name]) for name in ("binary", "hex", "coe")
+    )
+    assert binary == b"\1\0\x2a\0" + bytes(8) + b"\1\2\3"
+    assert hexadecimal == b"002a0001\n00000000\n00000000\n00030201\n"
+    assert coe.splitlines()[:2] == [b"memory_initialization_radix=16;", b"memory_initialization_vector="]
+    assert coe.splitlines()[2:] == [b"002a0001,", b"00000000,", b"00000000,", b"00030201;"]
+
+
+def test_intel_hex_is_read_back_by_objcopy(tmp_path):
+    source, options = START + ".rept 9\nbreak 1\n.endr", ["-Ttext=0x1c00fff0"]
+    (tmp_path / "image.hex").write_bytes(link(source, options=[*options, "--oformat=ihex"]))
+    run(f"{TRIPLE}-objcopy", "-I", "ihex", "-O", "binary", "image.hex", "image.bin", cwd=tmp_path)
+    assert (tmp_path / "image.bin").read_bytes() == link(source, options=[*options, "--oformat=binary"])
+    assert "32-bit addresses" in failure(source, options="--oformat=ihex")
+
+
+def test_flat_image_of_far_sections_is_refused():
+    assert "far apart" in failure(PROGRAM, options="--oformat=binary -Ttext=0 -Tdata=0x900000000")
+
+
+def test_map_shows_sections_symbols_and_deleted_bytes():
+    text = link(START + "la.pcrel $a0, _start", options="-Ttext=0x1000 --defsym=k=5").result.link_map
+    rows = [line.split() for line in text.splitlines()]
+    assert ["1000", "1000", "4", "4", "4", ".text"] in rows
+    assert ["1000", "_start"] in rows
+    assert ["5", "k"] in rows

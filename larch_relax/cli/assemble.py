@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import click
 
-from larch_relax import __version__
+from larch_relax import __version__, response_files
 from larch_relax.assembler import api
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.sources import SourceFile
-from larch_relax.cli import assemble_options, response_files
+from larch_relax.cli import assemble_options
 from larch_relax.cli.assemble_options import Request
 from larch_relax.errors import Diagnostic, LarchError, error, printable
 from larch_relax.files import map_file, refuse_overwrite, write_file

@@ -12,8 +12,8 @@ from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
-# These run once, or are loaded only on demand.
-NOT_COMPILED = {"__init__.py", "api.py", "options.py", "preprocess.py", "info.py"}
+# These run once, are loaded only on demand, or need the interpreter.
+NOT_COMPILED = {"__init__.py", "api.py", "options.py", "preprocess.py", "info.py", "interrupts.py"}
 # Only mypy's own packages are there during a build, and `make lint` has checked the types already.
 MYPY_OPTIONS = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
 
@@ -62,7 +62,7 @@ class BuildIfPossible(build_ext):
         from mypyc.build import mypycify
 
         arguments = [*MYPY_OPTIONS, f"--cache-dir={self.build_temp}/mypy", *hot_modules()]
-        extensions = mypycify(arguments, debug_level="0", group_name="larch_relax.assembler")
+        extensions = mypycify(arguments, debug_level="0", group_name="larch_relax")
         for extension in extensions:
             # A new compiler's new warning must not cost the speed.
             extension.extra_compile_args = [

@@ -160,7 +160,8 @@ class Expressions:
         # C's suffixes come with the constants of shared headers.
         digits = word.rstrip("uUlL")
         try:
-            value = int(digits, 8 if digits.startswith("0") and digits.isdecimal() else 0)
+            # Python would skip an underscore, which GNU as takes for the end of a 32-bit group.
+            value = int(digits.replace("_", "?"), 8 if digits.startswith("0") and digits.isdecimal() else 0)
         except ValueError:
             raise Problem(f"{quoted(word)} is not a whole number") from None
         if value > _MAX_LITERAL:

@@ -175,6 +175,8 @@ class InstructionParser:
             if not scanner.text[opening : scanner.position].rstrip().endswith(")"):
                 raise Problem("put the whole number inside the modifier's parentheses")
             return int(modifier.row.field.insert(0, value.addend))
+        if value.is_constant() and modifier.row.target not in (r.Target.SYMBOL, r.Target.CALL):
+            raise Problem("this modifier needs a symbol")
         self.expressions.used_symbols = True
         is_branch = operand is not None and operand.branch_type and not value.is_constant()
         self.unit.add_fixup(form.deferred[-1] if is_branch else modifier.kind, value, modifier.marked)

@@ -5,6 +5,7 @@ from typing import Final
 from larch_relax.assembler.conditions import Conditions
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.interrupts import allow_interrupt
 from larch_relax.assembler.problems import MAX_EXPANSION, FatalProblem, Problem, quoted
 from larch_relax.assembler.reader import Expansion, Reader, directive_of
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
@@ -67,6 +68,8 @@ class Repeat(Expansion):
             self.lines = self.template.expand(self.values(self.turn))
         self.index = 0
         self.turn += 1
+        if self.turn % 1024 == 0:
+            allow_interrupt()
         return True
 
 

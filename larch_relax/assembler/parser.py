@@ -107,7 +107,7 @@ class Parser:
     def _parse_line(self, line: str, code: str) -> None:
         """`code` is the line up to its first `#`, which may not be where its comment starts."""
         text, is_whole = code, True
-        if not is_plain(code):
+        if not self.reader.frame.all_plain and not is_plain(code):
             frame, location = self.reader.frame, self.reader.frame.location()
             text = self.reader.first_statement(line)
             is_one_statement = self.reader.frame is frame and frame.location() == location

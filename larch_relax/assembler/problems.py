@@ -41,5 +41,5 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(typed[:40].lower(), spellings, n=1, cutoff=0.7)
+    matches = get_close_matches(typed[:40].lower(), spellings, n=1)
     return f"; did you mean '{spellings[matches[0]]}'?" if matches else ""

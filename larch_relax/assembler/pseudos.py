@@ -219,6 +219,9 @@ class Sequences:
         scratch = self._register() if self.instructions.is_register_next() else -1
         value = self.expressions.value(OPERANDS)
         offset = 0
+        if load is _GOT and value.is_constant():
+            self._load_number(rd, wrap(value.addend), self.unit.word_size == 8)
+            return
         if load is not _PCREL:
             # Linkers disagree on what an addend means for a GOT slot, so it never reaches them.
             if value.plus is None:

@@ -5,9 +5,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from larch_relax.assembler.interrupts import allow_interrupt
 from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProblem, Problem
 from larch_relax.assembler.scanner import BACKSLASH, QUOTE, Scanner, is_digit, string_end
-from larch_relax.assembler.sources import NOWHERE, Message, Report, SourceFile
+from larch_relax.assembler.sources import NOWHERE, Message, Report, SourceFile, lines_of
 
 _LINE_MARKER: Final = r'#\s*(?:line\s+)?([0-9]{1,10})\s+"((?:[^"\\]|\\.)*)"'
 _PREPROCESSOR_LINE: Final = r'#(include\s*["<]|(define|ifdef|ifndef)\s+\w|if\s)'
@@ -22,6 +23,8 @@ class Frame:
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
         self.index = 0
+        self.all_plain = False
+        """Spares asking `is_plain` of each line."""
         self.call_site = NOWHERE
         """Within a macro, the location of the outermost call."""
         self.repeats = 1
@@ -43,12 +46,13 @@ class FileFrame(Frame):
         self.before = file.base
 
     def refill(self) -> bool:
-        lines = next(self.chunks, None)
-        if lines is None:
+        allow_interrupt()
+        chunk = next(self.chunks, None)
+        if chunk is None:
             return False
         self.before += len(self.lines)
-        self.lines, self.index = lines, 0
-        self.file.lines_read = self.before - self.file.base + len(lines)
+        self.lines, self.index, self.all_plain = lines_of(chunk), 0, is_plain(chunk)
+        self.file.lines_read = self.before - self.file.base + len(self.lines)
         return True
 
     def location(self) -> int:
@@ -125,6 +129,7 @@ class Reader:
 
     def charge(self, statements: int) -> None:
         """Bounds the work that a short source can ask for."""
+        allow_interrupt()
         self.expanded += statements + _COST_OF_FRAME
         if self.expanded > MAX_EXPANSION:
             raise FatalProblem(f"macros, repeats and includes make over {MAX_EXPANSION} statements")

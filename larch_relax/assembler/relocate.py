@@ -112,8 +112,8 @@ class Relocator:
         is_weak = False
         if named is not None and named.formula is not None:
             is_weak = named.traits is not None and named.traits.weak_reference
-            # A name for a place is a symbol in its own right, with a binding and a version of its own.
-            if named.name and not is_weak and _is_place_of(named.formula.result, plus):
+            # A name for a place or a number is a symbol in its own right, with its own binding.
+            if named.name and not is_weak and _can_stand_for(named.formula.result, value):
                 plus, addend = named, addend - named.formula.result.addend
         self.symbols.check_addend(addend)
         fixup.kind, fixup.addend = kind, addend
@@ -122,8 +122,11 @@ class Relocator:
         return True
 
 
-def _is_place_of(value: Value, label: Symbol | None) -> bool:
-    return label is not None and label.part is not None and value.plus is label and value.minus is None
+def _can_stand_for(definition: Value, value: Value) -> bool:
+    """Whether a symbol with this definition can be the one that the value's relocation names."""
+    if definition.minus is not None or definition.plus is not value.plus:
+        return False
+    return value.plus is None or value.plus.part is not None
 
 
 def _is_variable(value: Value) -> bool:

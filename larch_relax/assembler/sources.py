@@ -23,6 +23,13 @@ _MAX_LINE: Final = 1 << 28
 _SHOWN: Final = 160
 
 
+def lines_of(chunk: str) -> list[str]:
+    lines = chunk.split("\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
+
+
 class SourceFile:
     """Read from the disk a piece at a time, unless `data` holds it."""
 
@@ -38,15 +45,13 @@ class SourceFile:
     def _open(self) -> BinaryIO:
         return open(self.name, "rb") if self.data is None else io.BytesIO(self.data)
 
-    def chunks(self) -> Iterator[list[str]]:
+    def chunks(self) -> Iterator[str]:
+        """Whole lines."""
         try:
             with self._open() as file:
                 data = self._as_text(self._read(file))
                 while data:
-                    lines = decode(data).split("\n")
-                    if not lines[-1]:
-                        lines.pop()
-                    yield lines
+                    yield decode(data)
                     data = self._read(file)
         except OSError as cause:
             raise error(self.name, f"cannot read: {cause.strerror}") from None
@@ -84,7 +89,8 @@ class SourceFile:
         """Finds lines by their locations, in one more pass over the file."""
         found: dict[int, str] = {}
         first = self.base + 1
-        for lines in self.chunks():
+        for chunk in self.chunks():
+            lines = lines_of(chunk)
             found.update({at: lines[at - first] for at in wanted if first <= at < first + len(lines)})
             first += len(lines)
         return found

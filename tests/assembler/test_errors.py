@@ -31,6 +31,9 @@ ldptr.d $a0, $a0, %pc_lo12(x)           => does not fit this operand
 preld %pc_lo12(x), $a0, 0               => does not fit this operand
 ori $a0, $a0, %abs_lo12 x               => expected '('
 ori $a0, $a0, %abs_lo12(1) + 1          => inside the modifier's parentheses
+ld.d $a0, $a0, %got_pc_lo12(4)          => needs a symbol
+.octa 0x1_2_3_4                         => not a whole number
+.float 0x3f800000                       => not a floating-point number
 li.w $a0, 1 << 32                       => does not fit in 32 bits
 la.got $a0, x + 4096                    => cannot add 4096
 la.tls.ie $a0, 4                        => needs a symbol
@@ -40,7 +43,7 @@ b a; .byte 1; a:                        => 5 does not fit; a branch's distance t
 b 1f                                    => the label '1f' is not defined
 b 1b                                    => no label 1: before
 b .Lgone                                => '.Lgone' is not defined
-a: a:                                   => 'a' is already defined
+a: nop; a:                              => 'a' is already defined
 .eqv a, b; a:                           => 'a' is already defined
 .equiv a, 1; .equiv a, 2                => 'a' is already defined
 a = b; b = a; .word a                   => defined in terms of itself
@@ -176,7 +179,7 @@ def test_a_message_shows_the_place():
         "<bytes>:2:19: error: 4096 does not fit; addi.d takes -2048..2047\n"
         "        addi.d  $a0, $a0, 4096 # note\n"
         "                          ^",
-        "<bytes>:3:6: error: unknown instruction 'bad'\nnop; bad\\x1b\n     ^",
+        "<bytes>:3:6: error: unknown instruction 'bad'; did you mean 'and'?\nnop; bad\\x1b\n     ^",
     ]
 
 

@@ -147,10 +147,11 @@ def test_what_the_peers_refuse_or_disagree_on_runs_right(tmp_path, linker):
     source = """.globl _start
     _start: la.got $t0, table + 8;  ld.d $t0, $t0, 0
             li.d $t1, wide;         li.w $t2, narrow;   la.abs $t3, 5
+            la $t4, 7;  la $t5, seven;  sub.d $t4, $t4, $t5;  add.d $t3, $t3, $t4
             sub.d $a0, $t0, $t1;    add.d $a0, $a0, $t2; add.d $a0, $a0, $t3
             sltu $a0, $zero, $a0;   li.w $a7, 93;       syscall 0
             .data
     table:  .dword 0, 0x123456789abcdef0
-            wide = 0x123456789abcdef0; narrow = 0xfffffffb"""
+            wide = 0x123456789abcdef0; narrow = 0xfffffffb; seven = 7"""
     link(tmp_path, ours(source), linker)
     assert qemu(tmp_path / "program").returncode == 0

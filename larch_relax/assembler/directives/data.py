@@ -189,7 +189,7 @@ def _certain_size(value: Value) -> int:
 
 def _parse_float(text: str, single: bool) -> float:
     text = text.replace(" ", "").lower()
-    if "0x" in text:
+    if "0x" in text and "p" in text:
         return float.fromhex(text)
     # GNU as allows a letter for the type, as in 0f1.5 and 0d-2.
     if len(text) > 2 and text[0] == "0" and text[1] in "fdrs":

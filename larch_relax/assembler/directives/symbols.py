@@ -58,7 +58,11 @@ class Symbols:
     def label(self, name: str) -> None:
         if is_digit(ord(name[0])) and name.isdecimal():
             name = self.table.count_numeric(name)
-        self._place_here(self._to_define(name, False))
+        symbol, part = self.table.get(name), self.unit.part
+        if not symbol.is_defined():
+            self._place_here(symbol)
+        elif symbol.part is not part or symbol.position != len(part.data):
+            self._place_here(self._to_define(name, False))
 
     def _to_define(self, name: str, redefinable: bool) -> Symbol:
         if self.expressions.lazy and name in self.expressions.lazy:

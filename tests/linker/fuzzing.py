@@ -61,8 +61,10 @@ MODES += [
 ]
 TOKEN = re.compile(rb"\s+|[\w.$]+|.", re.DOTALL)
 VERSIONS = b'V1 { global: function; var*; extern "C++" { "f(int)"; n::*; }; local: *; };\nV2 { alias; } V1;'
-ARGUMENTS = b"""-e _start -z now -z max-page-size=0x1000 --defsym=k=_start+4 --wrap=f -u 'g' -( -) -Ttext=0x1000 -X
-    --section-start=.data=0x9000 --push-state --pop-state -soname "x y" --oformat ihex --build-id=0x12 -N @more"""
+ARGUMENTS = b"""-e _start -z now
+    -z max-page-size=0x1000 --defsym=k=_start+4 --wrap=f -u 'g' -( -) -Ttext=0x1000 -X
+    --section-start=.data=0x9000 --push-state --pop-state
+    -soname "x y" --oformat ihex --build-id=0x12 -N @more"""
 
 
 @cache

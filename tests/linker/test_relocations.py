@@ -26,10 +26,11 @@ STATIC = [
     for row in r.BY_NUMBER.values()
     if row.use in (Use.REPLACE, Use.ACCUMULATE) and row.field.size and row.target is not Target.PARTNER
 ]
-# lld lacks the 24-bit pair, on which GNU ld aborts, and takes these others from another place than the slot.
+# lld lacks the 24-bit pair, on which GNU ld aborts, and for these others does not always use the first slot.
 WITHOUT_A_PEER = {
     r.ADD24: 0xC0000000 | 0x018385 + 0x1A884,
     r.SUB24: 0xC0000000 | (0x018385 - 0x1A884) % (1 << 24),
+    r.TLS_IE_PC_LO12: 0xC0000385 | 0xFF8 << 10,
     r.TLS_LD_HI20: 0xC0000005 | 0x2F << 5,
     r.TLS_GD_HI20: 0xC0000005 | 0x2F << 5,
     r.TLS_DESC_PCADD_HI20: 0xC0000005 | 0x20 << 5,

@@ -1,4 +1,17 @@
-from larch_relax.cli.main import run
+"""The process entry point."""
+
+from larch_relax.cli.process import exit_at_once, start_lean
+
+
+def run() -> None:
+    start_lean()
+    from larch_relax.cli.main import main
+
+    try:
+        main(prog_name="larch-relax")
+    except SystemExit as ending:
+        exit_at_once(int(ending.code or 0))
+
 
 if __name__ == "__main__":
     run()

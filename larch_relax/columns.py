@@ -23,10 +23,10 @@ def join(columns: Iterable[Column]) -> Column:
     return np.concatenate([NO_ROWS, *columns])
 
 
-def take(table: Table, rows: Column | Mask | slice) -> Table:
-    if not isinstance(rows, slice) and rows.dtype == bool:
+def take(table: Table, rows: Column | Mask) -> Table:
+    if rows.dtype == bool:
         rows = np.flatnonzero(rows)
-    return type(table)(*(member[rows] for member in table))
+    return type(table)(*(member.take(rows, axis=0) for member in table))
 
 
 def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:

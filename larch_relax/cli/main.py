@@ -1,8 +1,5 @@
 """The `larch-relax` command: finds the subcommand, and turns bad input into exit status 1."""
 
-import gc
-import os
-import sys
 from importlib import import_module
 
 import click
@@ -31,22 +28,12 @@ class LazyGroup(click.Group):
         except LarchError as failure:
             click.echo(failure, err=True)
             ctx.exit(1)
+        except MemoryError:
+            click.echo("larch-relax: error: there is not enough memory for this job", err=True)
+            ctx.exit(1)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="larch-relax", message="%(prog)s %(version)s")
 def main() -> None:
     """Assemble, link and inspect LoongArch programs, with linker relaxation done right."""
-
-
-def run() -> None:
-    """The process entry point."""
-    # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
-    gc.disable()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    try:
-        main(prog_name="larch-relax")
-    finally:
-        # Spares the interpreter a last collection over everything that the run built.
-        gc.freeze()
-        sys.stderr.flush()

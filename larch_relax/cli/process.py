@@ -1,6 +1,44 @@
 """Tuning a process that runs one short command. The library leaves all this to its caller."""
 
+import gc
+import os
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
+
 _LARGEST_POOLED_BLOCK = 31 << 20
+# pyelftools' debugger hook and NumPy's docstrings take a tenth of a small run, and no command uses them.
+_SELDOM_USED = ("pdb", "pprint", "numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars")
+
+
+class _Deferred(ModuleType):
+    """Satisfies an import, and loads the real module if anything is taken from it."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(import_module(self.__name__), name)
+
+
+def start_lean() -> None:
+    # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for name in _SELDOM_USED:
+        sys.modules.setdefault(name, _Deferred(name))
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """Every file is closed by now, so taking the interpreter apart would only cost time."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        status = status or 1
+    os._exit(status)
 
 
 def pool_array_memory() -> None:

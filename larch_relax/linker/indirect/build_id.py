@@ -1,6 +1,5 @@
 """The build id note."""
 
-import hashlib
 import os
 import struct
 from collections.abc import Sequence
@@ -35,4 +34,6 @@ def note(style: str, file: Sequence[Buffer]) -> bytes:
 
 
 def _digest(data: Buffer) -> bytes:
+    import hashlib
+
     return hashlib.sha1(data, usedforsecurity=False).digest()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Column, column, rows_of
+from larch_relax.columns import NO_ROWS, Column, column, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.resolve.sections import Sections
@@ -26,11 +26,10 @@ class Entries(NamedTuple):
 def read_entries(sections: Sections, files: Column, indices: Column) -> Entries:
     """Quick when the rows of each file are together."""
     opaque = np.empty(len(files), f"V{sections.layouts.symbol.size}")
-    starts = np.flatnonzero(np.diff(files, prepend=-1))
-    highest = np.maximum.reduceat(indices, starts) if len(starts) else starts
-    for file, start, end, top in rows_of(
-        files[starts], starts, np.append(starts[1:], len(files))[: len(starts)], highest
-    ):
+    bounds = np.append(np.flatnonzero(files[1:] != files[:-1]) + 1, len(files)) if len(files) else NO_ROWS
+    starts = np.append(0, bounds)[:-1]
+    highest = np.maximum.reduceat(indices, starts)
+    for file, start, end, top in rows_of(files[starts], starts, bounds, highest):
         table = sections.objects[file].symbols
         if top >= len(table):
             raise error(sections.objects[file].label, f"symbol {top} is used, but does not exist")
@@ -40,8 +39,9 @@ def read_entries(sections: Sections, files: Column, indices: Column) -> Entries:
 
 def with_sections(sections: Sections, files: Column, indices: Column, records: NDArray[Any]) -> Entries:
     numbers = column(records["st_shndx"])
-    rows = sections.first_of_file[files] + numbers
-    special = np.flatnonzero(numbers >= np.minimum(sections.counts, elf.SHN_LORESERVE)[files])
+    rows = sections.first_of_file.take(files)
+    rows += numbers
+    special = np.flatnonzero(numbers >= np.minimum(sections.counts, elf.SHN_LORESERVE).take(files))
     if len(special):
         rows[special] = _special_sections(sections, files[special], indices[special], numbers[special])
     return Entries(files, indices, records, rows)

@@ -13,7 +13,14 @@ from larch_relax.linker.load.inputs import Inputs
 from larch_relax.linker.resolve.abi import check_classes, output_flags
 from larch_relax.linker.resolve.entries import COMMON
 from larch_relax.linker.resolve.groups import Groups, choose_groups
-from larch_relax.linker.resolve.sections import MAX_ALIGNMENT, MAX_SECTION_SIZE, NO_FILE, Sections
+from larch_relax.linker.resolve.sections import (
+    COMMON_NAME,
+    MAX_ALIGNMENT,
+    MAX_SECTION_SIZE,
+    NO_FILE,
+    THREAD_COMMON_NAME,
+    Sections,
+)
 from larch_relax.linker.resolve.symbols import Symbols, display_name
 from larch_relax.linker.resolve.synthetic import Made, Template
 from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
@@ -121,7 +128,7 @@ def _allocate_commons(sections: Sections, symbols: Symbols, options: Options) ->
             raise error(
                 label, f"common symbol {display_name(symbols.names[symbol])} has a bad size or alignment"
             )
-        name, tls = (b".tcommon", elf.SHF_TLS) if kind == elf.STT_TLS else (b"COMMON", 0)
+        name, tls = (THREAD_COMMON_NAME, elf.SHF_TLS) if kind == elf.STT_TLS else (COMMON_NAME, 0)
         rows.append(Template(name, elf.SHT_NOBITS, elf.SHF_ALLOC | elf.SHF_WRITE | tls, align or 1))
     symbols.section[commons], symbols.value[commons] = len(sections) + np.arange(len(commons)), 0
     symbols.type[commons[symbols.type[commons] != elf.STT_TLS]] = elf.STT_OBJECT
@@ -159,7 +166,7 @@ def _provided_by_linker(
     outputs = {item.name for item in inputs.script.statements if isinstance(item, SectionDescription)}
     for symbol in np.flatnonzero(~symbols.defined).tolist():
         match = BOUNDARY_SYMBOL.fullmatch(symbols.names[symbol])
-        if match and (match[2] in sections.by_name or match[2] in outputs):
+        if match and (sections.by_name.get(match[2]) or match[2] in outputs):
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
             statements.append(Assignment("the linker", match[0], edge, provide=True))
             symbols.visibility[symbol] = symbols.visibility[symbol] or elf.STV_PROTECTED

@@ -15,11 +15,13 @@ from larch_relax.elf.layouts import Layouts
 from larch_relax.errors import LarchError, error
 from larch_relax.files import Buffer
 from larch_relax.linker.load.objects import ObjectFile
+from larch_relax.linker.resolve.globs import NameIndex
 from larch_relax.linker.resolve.synthetic import Made, Template, templates
 
 MAX_SECTION_SIZE = 1 << 40
 MAX_ALIGNMENT = 1 << 32
 NO_FILE = -1
+COMMON_NAME, THREAD_COMMON_NAME = b"COMMON", b".tcommon"
 _SHT_LLVM_ADDRSIG, _SHT_LLVM_CALL_GRAPH, _SHT_LLVM_DEPENDENT_LIBRARIES = 0x6FFF4C03, 0x6FFF4C09, 0x6FFF4C04
 _DESCRIBE_THE_OBJECT = (
     *(elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_STRTAB, elf.SHT_RELA, elf.SHT_GROUP, elf.SHT_SYMTAB_SHNDX),
@@ -58,9 +60,10 @@ class Sections:
             self.has_contents &= self.type != kind
         self.has_contents[Made.INTERP : len(made)] = True
         self.names = self._read_names(records["sh_name"], [template.name for template in made])
-        self.by_name: dict[bytes, list[int]] = {}
+        self.by_name: dict[bytes, list[int]] = {COMMON_NAME: [], THREAD_COMMON_NAME: []}
         for index in np.flatnonzero(self.has_contents).tolist():
             self.by_name.setdefault(self.names[index], []).append(index)
+        self.name_index = NameIndex(self.by_name)
         self._inflated: dict[int, bytes] = {}
 
     def __len__(self) -> int:
@@ -74,25 +77,21 @@ class Sections:
         return mask_of(len(self), [index for name in names for index in self.by_name.get(name, ())])
 
     @cached_property
+    def stored_size(self) -> Column:
+        return np.where(self.type == elf.SHT_NOBITS, 0, self.size)
+
+    @cached_property
     def is_frame(self) -> Mask:
         return self.named(b".eh_frame")
 
     def named_like(self, *prefixes: bytes) -> Mask:
-        return self.named(*(name for name in self.by_name if name.startswith(prefixes)))
+        return self.named(*(name for prefix in prefixes for name in self.name_index.matching(prefix + b"*")))
 
     def contents(self, indices: Column) -> list[Buffer]:
-        views = [file.view for file in self.objects] if len(indices) > len(self.objects) else None
-        starts = self.offset[indices]
-        pieces: list[Buffer] = [
-            (views[file] if views else self.objects[file].view)[start:end]
-            for file, start, end in rows_of(self.file[indices], starts, starts + self.size[indices])
-        ]
-        if self._inflated:
-            return [
-                self._inflated.get(index, piece)
-                for index, piece in zip(indices.tolist(), pieces, strict=True)
-            ]
-        return pieces
+        starts, objects = self.offset[indices], self.objects
+        extents = rows_of(self.file[indices], starts, starts + self.size[indices])
+        pieces: list[Buffer] = [objects[file].view[start:end] for file, start, end in extents]
+        return list(map(self._inflated.get, indices.tolist(), pieces)) if self._inflated else pieces
 
     def inflate(self, wanted: Mask) -> None:
         """From here on, these sections are as if they had never been compressed."""

@@ -90,11 +90,11 @@ class Symbols:
 
     def keys_of(self, files: Column, indices: Column) -> tuple[Column, Column, Column]:
         """For each entry a number of its own and its key, and then which rows are global."""
-        numbers = self.first_local_key[files] + indices
+        numbers = self.first_local_key.take(files) + indices
         keys = numbers.copy()
-        positions = indices - self.first_global[files]
-        global_rows = np.flatnonzero(positions >= 0)
-        keys[global_rows] = self.of_entry[self.first_entry[files[global_rows]] + positions[global_rows]]
+        global_rows = np.flatnonzero(indices >= self.first_global.take(files))
+        first_entries = (self.first_entry[:-1] - self.first_global)[files[global_rows]]
+        keys[global_rows] = self.of_entry[first_entries + indices[global_rows]]
         return numbers, keys, global_rows
 
     def local_entries(self, sections: Sections, keys: Column) -> Entries:

@@ -63,7 +63,7 @@ class _Matcher:
     def __init__(self, program: Program) -> None:
         self.sections = program.sections
         self.options = program.options
-        self.names = NameIndex(self.sections.by_name)
+        self.names = self.sections.name_index
         self.file_of: list[int] = self.sections.file.tolist()
         # Under -r a group stays whole, so that the final link can still drop it.
         grouped = (program.groups.group_of >= 0) & program.options.relocatable

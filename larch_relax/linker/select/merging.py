@@ -36,14 +36,15 @@ class Merged(NamedTuple):
 
     def locate(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
         """The section and the offset at which each byte is now."""
-        rows = np.flatnonzero(self.base[sections] >= 0)
+        bases = self.base.take(sections)
+        rows = np.flatnonzero(bases >= 0)
         if not len(rows):
             return sections, offsets
         owners, sections, offsets = sections[rows], sections.copy(), offsets.copy()
-        inside = self.base[owners] + np.clip(offsets[rows], 0, self.size[owners] - 1)
-        pieces = np.searchsorted(self.piece_starts, inside, "right") - 1
+        starts = bases[rows] + offsets[rows]
+        inside = np.clip(starts, bases[rows], bases[rows] + self.size[owners] - 1)
         sections[rows] = self.holder[owners]
-        offsets[rows] += self.base[owners] + self.piece_shifts[pieces]
+        offsets[rows] = starts + self.piece_shifts[np.searchsorted(self.piece_starts, inside, "right") - 1]
         return sections, offsets
 
 

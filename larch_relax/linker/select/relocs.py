@@ -17,6 +17,8 @@ from larch_relax.relax.types import ROWS, WIDTH, is_one_of, where
 
 MAX_DIAGNOSTICS = 1000
 _IS_INPUT_TYPE = where(lambda row: row.number in r.BY_NUMBER and row.use in (Use.REPLACE, Use.ACCUMULATE))
+_WIDTH_OF_INPUT_TYPE = np.where(_IS_INPUT_TYPE, WIDTH, 1 << 62)
+"""Other types fit in no section, so that one comparison finds both faults."""
 _MAY_NAME_A_PLACE = where(
     lambda row: (
         row.target in (Target.SYMBOL, Target.CALL, Target.TP, Target.PARTNER)
@@ -84,7 +86,10 @@ def read_relocs(program: Program, batch: Batch) -> Relocs:
     numbers, keys, global_rows = symbols.keys_of(files, indices)
     target, value = entries.section, column(entries.record["st_value"])
     symbol_type = entries.record["st_info"] & 0xF
-    sections.refuse(section[(target == COMMON) & (keys >= symbols.local)], "it uses a local common symbol")
+    if len(target) and target.min() == COMMON:
+        sections.refuse(
+            section[(target == COMMON) & (keys >= symbols.local)], "it uses a local common symbol"
+        )
     ids = keys[global_rows]
     target[global_rows], value[global_rows] = symbols.section[ids], symbols.value[ids]
     symbol_type[global_rows] = symbols.type[ids]
@@ -132,22 +137,16 @@ def diagnose(
 
 
 def _checked_types(sections: Sections, section: Column, offset: Column, numbers: Column) -> Bytes:
-    types = np.minimum(numbers, 255).astype(np.uint8)
-    # Viewed as unsigned, a negative offset is too large as well.
-    room = sections.size[section] - WIDTH[types]
-    faulty = ~_IS_INPUT_TYPE[types] | (offset.view(np.uint64) > room.view(np.uint64)) | (room < 0)
-    if faulty.any():
-        rows = np.flatnonzero(faulty)
+    types = np.minimum(numbers, 255)
+    room = sections.stored_size.take(section) - _WIDTH_OF_INPUT_TYPE.take(types)
+    if len(types) and (offset.min() < 0 or (offset > room).any()):
+        rows = np.flatnonzero((offset < 0) | (offset > room))
         causes: dict[tuple[int, str], Diagnostic] = {}
         for index, at, number in rows_of(section[rows], offset[rows], numbers[rows]):
             cause = _fault(number)
             causes.setdefault((sections.file[index], cause), Diagnostic(sections.place(index, at), cause))
         raise_any(list(causes.values())[:MAX_DIAGNOSTICS])
-    sections.refuse(
-        section[(sections.type == elf.SHT_NOBITS)[section] & (WIDTH[types] > 0)],
-        "it has no bytes to relocate",
-    )
-    return types
+    return types.astype(np.uint8)
 
 
 def _fault(number: int) -> str:

@@ -27,7 +27,7 @@ def targets_of(layout: Layout, relocs: Relocs) -> Column:
     """X in each row's formula."""
     targets = layout.addresses.of(relocs.target, relocs.value)
     targets += relocs.addend
-    rows = np.flatnonzero(TARGET[relocs.type] == Target.TP)
+    rows = np.flatnonzero(TARGET.take(relocs.type) == Target.TP)
     targets[rows[relocs.target[rows] != Made.UNDEFINED]] -= layout.tls_start
     return targets
 
@@ -85,4 +85,4 @@ def reach_diagnostics(program: Program, relocs: Relocs, faulty: Column, values: 
 
 def patch_all(data: Bytes, positions: Column, groups: Groups, values: Column) -> None:
     for row, rows in groups:
-        patch(data, row, positions[rows], values[rows])
+        patch(data, row, positions.take(rows), values.take(rows))

@@ -14,6 +14,7 @@ from larch_relax.columns import (
     distinct,
     find_sorted,
     join,
+    rows_of,
     running_total,
     spans,
     take,
@@ -21,7 +22,6 @@ from larch_relax.columns import (
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import Section
-from larch_relax.linker.load.objects import ObjectFile
 from larch_relax.linker.resolve.entries import COMMON, entry_names
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.write.symbol_records import Described, Encoder, described, global_symbols
@@ -132,15 +132,17 @@ def _wanted_local_keys(program: Program) -> Column:
 
 
 def named_local_keys(program: Program) -> Column:
-    dtype, first_keys = program.sections.layouts.symbol.dtype, program.symbols.first_local_key.tolist()
-    files = zip(first_keys, program.sections.objects, strict=False)
-    return join(first + _not_labels(file, dtype) for first, file in files)
-
-
-def _not_labels(file: ObjectFile, dtype: Any) -> Column:
-    """Assemblers name their labels .L..., and GNU as also L0^A."""
-    text = np.frombuffer(file.strings, np.uint8)
-    names = column(file.symbols[: file.first_global].view(dtype)["st_name"])
-    first, second = text.take(names, mode="clip"), text.take(names + 1, mode="clip")
-    rows = np.flatnonzero((first != ord(".")) | (second != ord("L")))
-    return rows.compress(text.take(names[rows] + 2, mode="clip") != 1)
+    """Those that are no labels. Assemblers name labels .L..., and GNU as also L0^A."""
+    symbols, record = program.symbols, program.sections.layouts.symbol
+    bounds = running_total(symbols.first_global)
+    letters = np.empty((3, bounds[-1]), np.uint8)
+    for file, (start, end) in zip(program.sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):
+        # A record starts with its name's offset.
+        names = column(np.ndarray(end - start, "<u4", file.symbols, strides=record.size))
+        text = np.frombuffer(file.strings, np.uint8)
+        for position, found in enumerate(letters):
+            text[min(position, len(text) - 1) :].take(names, out=found[start:end], mode="clip")
+    rows = np.flatnonzero(((letters[0] != ord(".")) | (letters[1] != ord("L"))) & (letters[2] != 1))
+    files = np.searchsorted(bounds, rows, "right") - 1
+    keys: Column = rows + (symbols.first_local_key - bounds)[files]
+    return keys

@@ -63,7 +63,7 @@ def relocate_unloaded(prepared: Prepared, layout: Layout, body: Body) -> list[Di
                 dead = rows[gone[relocs.target[rows]]]
                 values[dead] = dead_values[relocs.section[dead]]
         diagnostics += reach_diagnostics(program, relocs, out_of_reach(relocs, groups, values), values)
-        positions = body.position[relocs.section] + relocs.offset
+        positions = body.position.take(relocs.section) + relocs.offset
         # The two halves of a difference may be in different batches.
         with lock:
             patch_all(body.data, positions, groups, values)

@@ -87,10 +87,12 @@ def command(
     if as_json:
         from larch_relax.inspect.dump.as_json import json_document
 
-        emit(json_document(listings()))
+        document = json_document(listings())
     else:
         from larch_relax.inspect.dump.as_text import text_document
 
         on_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        emit(text_document(listings(), coloured=color == "always" or (color == "auto" and on_terminal)))
+        document = text_document(listings(), coloured=color == "always" or (color == "auto" and on_terminal))
+    with collecting(failures):
+        emit(document)
     raise_any(failures)

@@ -14,7 +14,9 @@ ZSTD = 2
 _ZSTD_STEP = 1 << 22
 
 
-def decompress(place: str, layouts: Layouts, data: Buffer) -> tuple[bytes, int]:
+def decompress(
+    place: str, layouts: Layouts, data: Buffer, limit: int = MAX_INFLATED_SIZE
+) -> tuple[bytes, int]:
     """Gives the contents and their alignment. Memory follows the real size, not the claimed one."""
     record = layouts.record("Chdr")
     if len(data) < record.size:
@@ -23,8 +25,8 @@ def decompress(place: str, layouts: Layouts, data: Buffer) -> tuple[bytes, int]:
     method, size, align = header["ch_type"], header["ch_size"], header["ch_addralign"]
     if method not in (ZLIB, ZSTD):
         raise error(place, f"unknown compression method {method}")
-    if size > MAX_INFLATED_SIZE:
-        raise error(place, f"the compressed section claims {size} bytes; the limit is {MAX_INFLATED_SIZE}")
+    if size > limit:
+        raise error(place, f"the compressed section claims {size} bytes; the limit is {limit}")
     if align & (align - 1) or align >> 62:
         raise error(place, f"the compressed section's alignment, {align}, is not a usable power of two")
     inflate = _inflate_zlib if method == ZLIB else _inflate_zstd

@@ -13,7 +13,6 @@ from larch_relax.inspect.hazards.peers import PEERS
 from larch_relax.inspect.hazards.scan import find_hazards
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.results import LinkCheck
-from larch_relax.inspect.linked.verify import verify
 from larch_relax.inspect.objects import Objects
 
 
@@ -31,6 +30,8 @@ def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> lis
 
 def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:
     """Verifies an executable or shared library against objects and archives that it was linked from."""
+    from larch_relax.inspect.linked.verify import verify
+
     image = Image(ElfFile(*open_source(executable)))
     objects = Objects(list(_open_all(sources)))
     objects.refuse_strays()

@@ -3,7 +3,7 @@
 Section, symbol and relocation numbers run on from file to file. Section 0 and symbol 0 still mean none.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -105,10 +105,8 @@ class Objects:
         name, value, size, kind, binding, other, section = (
             join([getattr(table, member) for table in tables]) for member in members
         )
-        name = (
-            name
-            + starts_of(np.array([len(table.strings) for table in tables], np.int64))[self.file_of_symbol]
-        )
+        first_name = starts_of(np.array([len(table.strings) for table in tables], np.int64))
+        name = name + first_name[self.file_of_symbol]
         section = section + (section > 0) * self.first_section[self.file_of_symbol]
         return Symbols(name, value, size, kind, binding, other, section, b"".join(t.strings for t in tables))
 
@@ -183,10 +181,14 @@ class Objects:
         sections = np.flatnonzero(self.has_bytes)
         return sections[np.searchsorted(self.bases[sections], positions, "right") - 1]
 
+    def stray_findings(self) -> Iterator[Finding]:
+        for section, offset, number in rows_of(self.strays.section, self.strays.offset, self.strays.type):
+            message = f"{r.type_name(number)} lies outside the bytes of its section"
+            yield self.finding("outside-section", section, offset, message)
+
     def refuse_strays(self) -> None:
-        if len(self.strays):
-            place = self.finding("", self.strays.section[0], int(self.strays.offset[0]), "").place
-            raise error(place, f"{r.type_name(self.strays.type[0])} lies outside the bytes of its section")
+        if stray := next(self.stray_findings(), None):
+            raise error(stray.place, stray.message)
 
     def words(self, positions: Column) -> Column:
         return read_words(self.data, positions)

@@ -6,18 +6,19 @@ import numpy as np
 
 from larch_relax.arch.relocations import Target
 from larch_relax.columns import Column, Mask
-from larch_relax.elf.tables import Table
+from larch_relax.elf.tables import Table, is_any
 from larch_relax.inspect import instructions as op
 from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import Part, part_of, same_sequence, target_of
+from larch_relax.inspect.sequences import Part, Style, part_of, same_sequence, style_of, target_of
+from larch_relax.relax.padding import Alignments
 
 
 @dataclass(frozen=True)
 class Sites(Table):
     """Padding (which has a `boundary`) or adjacent marked instructions for one target. Sorted and disjoint.
 
-    `registers` has a bit for each that the instructions name as their result. `opens` and `calls` are flags:
-    the first instruction starts a sequence; the site is a call.
+    The last four describe instructions. `registers` has a bit for each that they name as their result, and
+    `target` is that of their relocations. `opens` is 1 if they start a sequence, `closes` if they end one.
     """
 
     start: Column
@@ -25,8 +26,20 @@ class Sites(Table):
     boundary: Column
     max_bytes: Column
     registers: Column
+    target: Column
     opens: Column
-    calls: Column
+    closes: Column
+
+    @classmethod
+    def of_padding(cls, start: Column, end: Column, alignments: Alignments) -> "Sites":
+        zeros = np.zeros_like(start)
+        return cls(start, end, alignments.boundary, alignments.max_bytes, zeros, zeros, zeros, zeros)
+
+    def seams(self) -> Column:
+        """Where padding follows a thread-local sequence, in which a linker may have left NOPs of its own."""
+        is_thread_local = is_any(self.target, Target.IE, Target.DESC, Target.TP)
+        is_seam = is_thread_local[:-1] & (self.end[:-1] == self.start[1:]) & (self.boundary[1:] > 0)
+        return self.end[np.flatnonzero(is_seam)]
 
     def sequence_around(self, positions: Column, widths: Column | int = 0) -> tuple[Column, Column]:
         """The start and end of the marked sequence that each range is in, or else of the range itself."""
@@ -49,27 +62,30 @@ def find_sites(objects: Objects) -> Sites:
 
 
 def _paddings(objects: Objects) -> Sites:
-    rows, (boundary, max_bytes) = objects.aligns
-    start, zeros = objects.relocations.position[rows], np.zeros(len(rows), np.int64)
-    sites = Sites(start, start + boundary - 4, boundary, max_bytes, zeros, zeros, zeros)
-    return sites.take((boundary > 4) & _ends_inside(objects, rows, sites.end))
+    rows, alignments = objects.aligns
+    start = objects.relocations.position[rows]
+    sites = Sites.of_padding(start, start + alignments.boundary - 4, alignments)
+    return sites.take((alignments.boundary > 4) & _ends_inside(objects, rows, sites.end))
 
 
 def _marked_sequences(objects: Objects) -> Sites:
     relocations = objects.relocations
     rows = np.flatnonzero(part_of(relocations.type))
     rows = rows[objects.marked(rows)]
-    position, part = relocations.position[rows], part_of(relocations.type[rows])
+    types, position = relocations.type[rows], relocations.position[rows]
+    part, target = part_of(types), target_of(types)
     calls = part == Part.CALL
     registers = 1 << op.rd(objects.words(position)) | calls << op.rd(objects.words(position + 4))
-    registers |= (target_of(relocations.type[rows]) == Target.DESC) << op.A0
+    registers |= (target == Target.DESC) << op.A0
     starts_site = ~same_sequence(objects, rows)
     firsts, lasts = np.flatnonzero(starts_site), np.flatnonzero(np.roll(starts_site, -1))
     zeros = np.zeros(len(firsts), np.int64)
     registers = np.bitwise_or.reduceat(registers, firsts) if len(rows) else zeros
-    opens = (part == Part.HIGH) | (part >= Part.PCADDI)
+    opens = is_any(part[firsts], Part.HIGH, Part.PCADDI, Part.CALL)
+    last_part = np.where(target == Target.DESC, Part.CALL_RESOLVER, Part.LOW)
+    closes = (part >= last_part)[lasts] & (opens | (style_of(types[lasts]) == Style.FROM_TP))
     end = (position + 4 + 4 * calls)[lasts]
-    sites = Sites(position[firsts], end, zeros, zeros, registers, opens[firsts] * 1, calls[firsts] * 1)
+    sites = Sites(position[firsts], end, zeros, zeros, registers, target[firsts], opens * 1, closes * 1)
     return sites.take(_ends_inside(objects, rows[firsts], end))
 
 

@@ -88,10 +88,7 @@ def _plan_cuts(objects: Objects) -> OffsetMap:
     _refuse(
         objects, [objects.finding_at("align-misplaced", row, message.format(count)) for row, count in short]
     )
-    zeros = np.zeros_like(spare)
-    deletions = Sites(aligns.position, aligns.position + spare, zeros, zeros, zeros, zeros, zeros).take(
-        spare > 0
-    )
+    deletions = Sites.of_padding(aligns.position, aligns.position + spare, alignments).take(spare > 0)
     _refuse(objects, list(unrelocated_branches(objects, deletions)))
     return OffsetMap(aligns.position, spare)
 

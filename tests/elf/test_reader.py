@@ -142,6 +142,19 @@ def test_compression(method, pack):
         decompress("a", layouts, compressed(method, 5, b"not a stream"))
 
 
+def test_a_small_file_cannot_inflate_without_end():
+    bomb = Section(
+        b".debug_info",
+        elf.SHT_PROGBITS,
+        compressed(ZSTD, 40 << 20, zstandard.compress(bytes(40 << 20))),
+        elf.SHF_COMPRESSED,
+    )
+    file = ElfFile("a.o", b"".join(write_elf(layouts_for(64), FileHeader(0x43), [bomb, bomb])))
+    assert len(file.contents(1)) == 40 << 20
+    with pytest.raises(LarchError, match="the limit is"):
+        file.contents(2)
+
+
 def test_zstd_in_several_frames():
     data = compressed(ZSTD, 6, zstandard.compress(b"one") + zstandard.compress(b"two"))
     assert decompress("a", layouts_for(64), data)[0] == b"onetwo"

@@ -87,8 +87,7 @@ class _JsonDump:
     def _symbols(self) -> Iterator[Cells]:
         file = self.listing.file
         section_names = with_special_sections(self.names.sections)
-        for table in file.symbol_tables:
-            symbols = file.symbol_table(table)
+        for table, symbols in self.listing.symbol_tables.items():
             for rows in self.listing.symbol_batches(table):
                 yield join(
                     f'{_RECORD}"table": "{_escape(file.section_names[table])}", "name": "',

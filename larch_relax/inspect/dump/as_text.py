@@ -92,8 +92,7 @@ class _TextDump:
     def _symbols(self) -> Iterator[Buffer]:
         file = self.listing.file
         section_names = with_special_sections(self.names.sections)
-        for table in file.symbol_tables:
-            symbols = file.symbol_table(table)
+        for table, symbols in self.listing.symbol_tables.items():
             digits = 16 if (symbols.value >> 32).any() else 8
             yield self._heading(f"Symbols in {printable(file.section_names[table])}")
             yield f"{'Value':{digits}}    Size  Type     Binding  Visibility  Section and name\n".encode()

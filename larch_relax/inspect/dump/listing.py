@@ -10,7 +10,7 @@ import numpy as np
 from elftools.elf import enums
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask
+from larch_relax.columns import Column, Mask, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations, Table, starts_of
@@ -92,6 +92,10 @@ class Listing:
             raise error(file.name, "this file has no section table, so there is nothing to list")
         if options.address is not None and not file.is_object:
             raise error(file.name, "--at previews objects, but this file is linked already")
+        # Reading these now finds most damage before anything of the file is written.
+        self.symbol_tables = {table: file.symbol_table(table) for table in file.symbol_tables}
+        self.section_names = file.section_names
+        self.relocation_tables = file.relocation_tables
 
     @cached_property
     def chosen(self) -> Mask:
@@ -99,7 +103,7 @@ class Listing:
         patterns = self.options.section_patterns
         if not patterns:
             return np.ones(len(self.file.sections), bool)
-        names = map(printable, self.file.section_names)
+        names = map(printable, self.section_names)
         return np.array([any(name == p or fnmatchcase(name, p) for p in patterns) for name in names], bool)
 
     @cached_property
@@ -150,7 +154,7 @@ class Listing:
 
     def _unfiltered_batches(self, chosen: Mask) -> Iterator[Rows]:
         file = self.file
-        tables = file.relocation_tables
+        tables = self.relocation_tables
         if file.is_object:
             tables = tables[chosen[tables] | chosen[file.sections.info[tables]]]
         for rows in file.relocation_batches(tables, BATCH_ROWS):
@@ -162,9 +166,7 @@ class Listing:
         sections = self.file.sections
         section = sections.info[rows.table]
         if not self.file.is_object:
-            for_loader = sections.flagged(elf.SHF_ALLOC)[rows.table] | (
-                sections.type[rows.table] == elf.SHT_RELR
-            )
+            for_loader = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_RELR))[rows.table]
             section = np.where(for_loader, sections.containing(rows.offset), section)
         return Rows(rows.offset, rows.type, rows.symbol, rows.addend, rows.table, section)
 
@@ -182,8 +184,7 @@ class Listing:
 
     def relocations_of(self, sections: Column) -> Rows:
         """All relocations of those sections, whatever the filters."""
-        wanted = np.zeros(len(self.file.sections), bool)
-        wanted[sections] = True
+        wanted = mask_of(len(self.file.sections), sections)
         return Rows.joined([rows.take(wanted[rows.section]) for rows in self._unfiltered_batches(wanted)])
 
     def symbol_tables_of(self, rows: Rows) -> Column:
@@ -222,16 +223,11 @@ class Listing:
         members = (indices, rows.type, rows.flags, rows.address, rows.offset, rows.size, rows.align)
         for index, kind, flags, *numbers in np.array(members).view(np.uint64).T.tolist():
             letters = "".join(letter for flag, letter in _FLAG_LETTERS.items() if flags & flag)
-            name = self.file.section_names[index]
+            name = self.section_names[index]
             yield SectionSummary(index, name, SECTION_TYPES.get(kind, hex(kind)), letters, *numbers)
 
     def symbol_batches(self, table: int) -> Iterator[Column]:
         """The indices of the symbols that pass the filter."""
-        section = self.file.symbol_table(table).section
-        shown = (
-            self.chosen[np.maximum(section, 0)]
-            if self.options.section_patterns
-            else np.ones(len(section), bool)
-        )
-        indices = np.flatnonzero(shown[1:]) + 1
+        section = self.symbol_tables[table].section
+        indices = np.flatnonzero(self.chosen[np.maximum(section[1:], 0)]) + 1
         return (indices[start : start + BATCH_ROWS] for start in range(0, len(indices), BATCH_ROWS))

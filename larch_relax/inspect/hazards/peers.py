@@ -36,9 +36,8 @@ def _gnu(objects: Objects) -> Iterator[Finding]:
 def _lld(objects: Objects) -> Iterator[Finding]:
     yield from _refused_types(objects, "lld", _ONLY_IN_GNU)
     rows, _ = objects.aligns
-    for row in rows[
-        (objects.relocations.symbol[rows] == 0) & (objects.relocations.addend[rows] == 0)
-    ].tolist():
+    aligns = objects.relocations.take(rows)
+    for row in rows[(aligns.symbol == 0) & (aligns.addend == 0)].tolist():
         yield objects.finding_at(REFUSES, row, "lld refuses an R_LARCH_ALIGN that reserves no bytes")
 
 

@@ -6,17 +6,13 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import rows_of
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects, use_of
 
 
 def unreadable_rows(objects: Objects) -> Iterator[Finding]:
-    strays, types = objects.strays, objects.relocations.type
-    for section, offset, number in rows_of(strays.section, strays.offset, strays.type):
-        yield objects.finding(
-            "outside-section", section, offset, f"{r.type_name(number)} lies outside the bytes of its section"
-        )
+    yield from objects.stray_findings()
+    types = objects.relocations.type
     use = use_of(types)
     for row in np.flatnonzero(use < 0).tolist():
         yield objects.finding_at("unknown-type", row, f"LoongArch has no relocation of type {types[row]}")

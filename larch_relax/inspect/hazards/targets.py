@@ -60,7 +60,7 @@ def targets_inside_sites(objects: Objects, sites: Sites) -> Iterator[Finding]:
     # The parts of an offset from $tp are rewritten one by one, and glibc does jump between them.
     marked = parts[objects.marked(parts) & ~is_any(target_of(relocations.type[parts]), Target.IE, Target.TP)]
     seconds = relocations.position[marked[closed_pairs(objects, marked)]]
-    middles = np.concatenate((seconds, sites.start[sites.calls > 0] + 4))
+    middles = np.concatenate((seconds, sites.start[sites.target == Target.CALL] + 4))
     rows = np.flatnonzero(is_branch(relocations.type) & (objects.symbols.section[relocations.symbol] > 0))
     position, beyond = objects.target_places(rows)
     for row in rows[np.isin(position + beyond, middles)].tolist():

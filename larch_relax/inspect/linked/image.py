@@ -14,7 +14,7 @@ from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations
 from larch_relax.errors import error
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
-from larch_relax.relax.patching import write_words
+from larch_relax.relax.patching import read_words, write_words
 
 _FIXUP_KINDS = {
     row.number: kind
@@ -83,6 +83,10 @@ class Image:
 
     def section_named(self, name: bytes) -> int:
         return self._by_name.get(name, 0)
+
+    def words(self, indices: Column) -> Column:
+        """Of the data. An index too near the end gives the last word."""
+        return read_words(self.data, np.minimum(indices, len(self.data) - 4))
 
     def is_relative(self, addresses: Column) -> Mask:
         """Which words the loader moves with the program."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.columns import Mask
+from larch_relax.columns import Mask, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import each_row, is_any
 from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, find_by_symbols
@@ -67,15 +67,15 @@ def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: De
             return True
         return find.strength is Strength.LOCAL and not find.walk.mismatches
 
-    trusted_finds = {section: find for section, find in finds.items() if placement.trusted[section]}
-    placer.add({section: find.walk for section, find in trusted_finds.items() if is_sound(section, find)})
+    def trusted_finds() -> dict[int, Find]:
+        return {section: find for section, find in finds.items() if placement.trusted[section]}
+
+    placer.add({section: find.walk for section, find in trusted_finds().items() if is_sound(section, find)})
     placement.trusted |= trusted_given(plausible | placement.walks)
-    placer.add_winners(
-        {section: find for section, find in finds.items() if placement.trusted[section]}, set()
-    )
-    placer.add_winners(finds, {find.symbol for section, find in finds.items() if placement.trusted[section]})
-    is_needed = np.zeros(len(objects.sections), bool)
-    is_needed[[other for others in needs.values() for other in others]] = True
+    # What is trusted goes first, so that a doubtful section cannot mislead the search for a sure one.
+    placer.add_winners(trusted_finds(), taken=set())
+    placer.add_winners(finds, taken={find.symbol for find in trusted_finds().values()})
+    is_needed = mask_of(len(objects.sections), [other for others in needs.values() for other in others])
     placer.add_by_contents(matches, ~is_needed)
     return placement
 
@@ -120,9 +120,8 @@ class _Placer:
                 walks[section] = find.walk
                 taken.add(find.symbol)
             else:
-                self.placement.outvoted[section] = (
-                    Verdict.OTHER_COPY if find.symbol in taken else Verdict.DIFFERS
-                )
+                verdict = Verdict.OTHER_COPY if find.symbol in taken else Verdict.DIFFERS
+                self.placement.outvoted[section] = verdict
         self.add(walks)
 
     def add_by_contents(self, matches: Matches, is_unreferenced: Mask) -> None:
@@ -162,9 +161,8 @@ class _Placer:
         is_ifunc = objects.symbols.type[symbol[is_lead]] == elf.STT_GNU_IFUNC
         usable = np.where(is_ifunc, reached.kind == Kind.RESOLVED, is_any(reached.kind, *PLAIN))
         # A label at the end of a section is at the start of the next.
-        is_end = (position == objects.bases[target] + objects.sections.size[target]) & (
-            position > objects.bases[target]
-        )
+        offset = position - objects.bases[target]
+        is_end = (offset > 0) & (offset == objects.sections.size[target])
         output = image.sections.containing(address - is_end, flags[target] & elf.SHF_TLS > 0)
         leads = defaultdict(list)
         for section, *anchor in each_row(target, position, address, output, where=usable):

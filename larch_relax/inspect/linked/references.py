@@ -186,8 +186,7 @@ class Decoder:
         known = first.stored & last.stored & (kept >= 0) & (kept <= site_end - site_start)
         end = np.maximum(kept - (site_end - position - size), 0) * known
         start = np.maximum(end - size, 0)
-        limit = len(image.data) - 4
-        found = [read_words(image.data, np.minimum(first.byte + start + skip, limit)) for skip in (0, 4)]
+        found = (image.words(first.byte + start), image.words(first.byte + start + 4))
         wanted = (objects.words(position), objects.words(position + size - 4))
         details = rows_of(known, types, part, *wanted, first.address + start, (end - start) // 4, *found)
         for is_known, number, kind, word, last_word, address, count, *linked in details:

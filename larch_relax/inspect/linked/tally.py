@@ -1,5 +1,7 @@
 """Counting what was verified, and what was not and why."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from larch_relax.columns import Column, Mask
@@ -7,6 +9,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.judging import Judge
 from larch_relax.inspect.linked.references import References
 from larch_relax.inspect.linked.results import REASONS, LinkCheck, Unverified, Verdict, Verified
+from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sites import Sites
 
 _EXAMPLES = 3
@@ -34,14 +37,7 @@ def tally(
         Verdict.UNWIND
     )
 
-    unverified = []
-    for verdict, reason in REASONS.items():
-        sections, missed = np.flatnonzero((of_section == verdict) & (left > 0)), rows[verdicts == verdict]
-        largest = sections[np.argsort(-left[sections], kind="stable")[:_EXAMPLES]].tolist()
-        examples = [objects.finding("", section, None, "").place for section in largest]
-        examples = examples or [objects.finding_at("", row, "").place for row in missed[:_EXAMPLES].tolist()]
-        if examples:
-            unverified.append(Unverified(reason, int(left[sections].sum()), len(missed), tuple(examples)))
+    unverified = list(_unverified(objects, of_section, left, rows, verdicts))
     verified = Verified(
         int(np.count_nonzero((of_section == Verdict.RIGHT) & (compared > 0))),
         int(compared.sum()),
@@ -49,6 +45,19 @@ def tally(
         *_site_counts(judge, sites, of_section),
     )
     return LinkCheck([], verified, unverified, int(is_used.sum()), int((~is_used).sum()))
+
+
+def _unverified(
+    objects: Objects, of_section: Column, left: Column, rows: Column, of_row: Column
+) -> Iterator[Unverified]:
+    """`left` has the bytes of each section that were not compared."""
+    for verdict, reason in REASONS.items():
+        sections, missed = np.flatnonzero((of_section == verdict) & (left > 0)), rows[of_row == verdict]
+        largest = sections[np.argsort(-left[sections], kind="stable")[:_EXAMPLES]].tolist()
+        examples = [objects.finding("", section, None, "").place for section in largest]
+        examples = examples or [objects.finding_at("", row, "").place for row in missed[:_EXAMPLES].tolist()]
+        if examples:
+            yield Unverified(reason, int(left[sections].sum()), len(missed), tuple(examples))
 
 
 def _section_verdicts(judge: Judge, is_unwind: Mask, doubted: set[int]) -> tuple[Column, Column]:

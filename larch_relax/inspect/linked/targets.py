@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from larch_relax.arch import relocations as r
+from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
@@ -61,11 +62,12 @@ class Targets:
         symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
         position, beyond = self.objects.target_places(rows)
         located, own = self.locations.of(position), self.own[symbol]
+        seams = np.flatnonzero(located.stored & np.isin(position, self.sites.seams()))
+        located.known[seams] = self.image.words(located.byte[seams]) != NOP
         inside = np.flatnonzero(own & ~located.known)
-        jumps = inside[is_branch(self.objects.relocations.type[rows[inside]])]
-        located.known[jumps], _, located.address[jumps], _ = self.locations.landings(
-            self.sites, position[jumps]
-        )
+        jumps = np.setdiff1d(inside[is_branch(self.objects.relocations.type[rows[inside]])], seams)
+        landings = self.locations.landings(self.sites, position[jumps])
+        located.known[jumps], located.address[jumps] = landings.known, landings.address
         address = np.where(own, located.address + beyond, self._addresses[symbol] + addend)
         return np.where(own, located.known, self._known[symbol]), self.image.wrap(address)
 
@@ -122,10 +124,8 @@ class Targets:
             elif address or matches.symbols.section[found]:
                 yield Value(Kind.NUMBER, image.wrap(address + addend))
             # The symbol may stand at the stub that all pointers to the function share.
-            if (
-                not addend
-                and (behind := follow_stub(image, Value(Kind.NUMBER, address))).kind is Kind.RESOLVED
-            ):
+            behind = follow_stub(image, Value(Kind.NUMBER, address))
+            if behind.kind is Kind.RESOLVED and not addend:
                 yield behind
 
     def _names_for(self, symbol: int) -> list[bytes]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.align import NOP, NOP_BYTES
+from larch_relax.arch.relocations import Target
 from larch_relax.columns import distinct, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect import instructions as op
@@ -67,8 +68,9 @@ class _Site(NamedTuple):
     boundary: int = 0
     max_bytes: int = 0
     registers: int = 0
+    target: int = 0
     opens: int = 0
-    calls: int = 0
+    closes: int = 0
 
 
 class _Trail(NamedTuple):
@@ -211,14 +213,14 @@ class _Stretch:
         count = min(site.end - site.start, self.high - index) // 4
         if not strict:
             return range(4 * count, -1, -4)
-        likely, unlikely = [0], []
+        likely, unlikely = [] if site.closes else [0], []
         started = restarted = False
         for kept, word in enumerate(struct.unpack_from(f"<{count}I", self.found, index), start=1):
             if word == NOP:
                 unlikely.append(4 * kept)
                 continue
             is_branch, is_fresh = word >> 27 == op.B.bits >> 27, _starts_afresh(word)
-            is_related = site.calls if is_branch else site.registers >> op.rd(word) & 1
+            is_related = site.target == Target.CALL if is_branch else site.registers >> op.rd(word) & 1
             if not is_related or (site.opens and not started and not is_fresh):
                 break
             # A linker that cannot delete may leave dead instructions in front of the live ones.

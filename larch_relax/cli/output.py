@@ -1,5 +1,6 @@
 """Writing a command's results to standard output."""
 
+import os
 import sys
 from collections.abc import Iterable
 
@@ -20,7 +21,7 @@ def emit(chunks: Iterable[Buffer]) -> None:
         raise
     except OSError as cause:
         # What is still buffered would fail again when the interpreter exits.
-        sys.stdout = None
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         raise error("standard output", f"cannot write: {cause.strerror}") from None
 
 

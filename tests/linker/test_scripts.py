@@ -150,3 +150,8 @@ def test_map_shows_sections_symbols_and_deleted_bytes():
     assert ["1000", "1000", "4", "4", "4", ".text"] in rows
     assert ["1000", "_start"] in rows
     assert ["5", "k"] in rows
+
+
+def test_code_placed_by_hand_starts_with_text_and_keeps_its_stubs_near():
+    program = link(START + "bl f\n.type f, @gnu_indirect_function\nf: ret", options="-Ttext=0x10000")
+    assert (program.address("_start"), program.section(".plt")["sh_addr"]) == (0x10000, 0x10010)

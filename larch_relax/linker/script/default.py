@@ -31,9 +31,11 @@ _UNWIND_TABLES = """\
 _CONSTANTS = """\
   .rodata : { *(.rodata .rodata.* .gnu.linkonce.r.*) }
 """
-_CODE = """\
+_STUBS = """\
   .init : { KEEP(*(.init)) } =0x00004003
   .plt : { *(.plt) *(.iplt) }
+"""
+_TEXT = """\
   .text : {
     *(.text.unlikely .text.unlikely.*)
     *(.text.exit .text.exit.*)
@@ -42,6 +44,8 @@ _CODE = """\
     *(SORT(.text.sorted.*))
     *(.text .text.* .gnu.linkonce.t.*)
   } =0x00004003
+"""
+_END_OF_CODE = """\
   .fini : { KEEP(*(.fini)) } =0x00004003
   PROVIDE(__etext = .); PROVIDE(_etext = .); PROVIDE(etext = .);
 """
@@ -84,17 +88,19 @@ def default_script(options: Options, bits: int, script_format: str | None = None
         start = options.section_starts.get(
             ".text", base if options.image_base is None else options.image_base
         )
-        read_only = [f"  . = {start:#x};\n", _CODE, _CONSTANTS, _UNWIND_TABLES, _LOADER_TABLES]
+        read_only = [
+            f"  . = {start:#x};\n",
+            _TEXT,
+            _STUBS,
+            _END_OF_CODE,
+            _CONSTANTS,
+            _UNWIND_TABLES,
+            _LOADER_TABLES,
+        ]
     else:
         behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
         next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if options.paged else ""
-        read_only = [
-            f"  . = {behind_headers};\n",
-            _LOADER_TABLES,
-            _UNWIND_TABLES,
-            _CONSTANTS,
-            next_page,
-            _CODE,
-        ]
+        read_only = [f"  . = {behind_headers};\n", _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS, next_page]
+        read_only += [_STUBS, _TEXT, _END_OF_CODE]
     slots = [_FUNCTION_SLOTS, _RELRO_END] if options.bind_now else [_RELRO_END, _FUNCTION_SLOTS]
     return "".join(["SECTIONS {\n", *read_only, _RELOCATED_CONSTANTS, *slots, _VARIABLES, "}\n"])

@@ -40,8 +40,11 @@ class Macro:
         self.body = body
         self.local_names = _take_locals(body) if alternate else []
         self.alternate = alternate
-        self.template = Template(body.statements, signature.names + self.local_names, alternate)
+        self.template = self.cut(alternate)
         self.calls = 0
+
+    def cut(self, alternate: bool) -> Template:
+        return Template(self.body.statements, self.signature.names + self.local_names, alternate)
 
 
 class Repeat(Expansion):
@@ -174,17 +177,13 @@ class Macros:
         for name in macro.local_names:
             values.append(f".LL{self.calls}.{name}")
         if macro.alternate != self.alternate:
-            macro.alternate = self.alternate
-            macro.template = Template(
-                macro.body.statements, macro.signature.names + macro.local_names, self.alternate
-            )
+            macro.alternate, macro.template = self.alternate, macro.cut(self.alternate)
         if macro.template.counts_calls:
             values += [str(self.calls), str(macro.calls)]
         self.calls += 1
         macro.calls += 1
-        self.reader.charge(
-            len(macro.body.statements) + macro.template.size(values) // _CHARACTERS_PER_STATEMENT
-        )
+        characters = macro.template.size(values)
+        self.reader.charge(len(macro.body.statements) + characters // _CHARACTERS_PER_STATEMENT)
         frame = Expansion(macro.name, macro.template.expand(values), macro.body.locations)
         frame.call_site, frame.called_at = self.reader.location(), self.reader.frame.location()
         frame.open_conditions = len(self.conditions.open)
@@ -200,13 +199,9 @@ class Macros:
                 index, following = following, following + 1
             if index >= len(values):
                 count = "1 argument" if len(values) == 1 else f"{len(values)} arguments"
-                raise Problem(
-                    f"the macro {quoted(macro.name)} takes {count}",
-                    scanner.position,
-                )
-            values[index] = (scanner.rest() if index == signature.vararg else self._argument()) or values[
-                index
-            ]
+                raise Problem(f"the macro {quoted(macro.name)} takes {count}", scanner.position)
+            given = scanner.rest() if index == signature.vararg else self._argument()
+            values[index] = given or values[index]
             scanner.more()
         for index in signature.required:
             if not values[index]:

@@ -35,8 +35,8 @@ class Data:
     def directives(self) -> dict[str, Handler]:
         table: dict[str, Handler] = {
             ".dc.a": self._sized(self.unit.word_size),
-            ".uleb128": lambda: self.lebs(False),
-            ".sleb128": lambda: self.lebs(True),
+            ".uleb128": lambda: self.numbers(kinds.ULEB),
+            ".sleb128": lambda: self.numbers(kinds.SLEB),
             ".dtprelword": lambda: self.relocated(4, kinds.relocation(r.TLS_DTPREL32.number)),
             ".dtpreldword": lambda: self.relocated(8, kinds.relocation(r.TLS_DTPREL64.number)),
             ".ascii": lambda: self.strings(1, False),
@@ -54,7 +54,7 @@ class Data:
 
     def _sized(self, size: int) -> Handler:
         kind = kinds.DATA[size]
-        return lambda: self.integers(kind)
+        return lambda: self.numbers(kind)
 
     def _writer(self) -> BytesWriter:
         """Collects the bytes of one statement."""
@@ -73,40 +73,37 @@ class Data:
     def _result(self, out: BytesWriter) -> Statement | None:
         return Emit(out.getvalue()) if len(out) else None
 
-    def integers(self, kind: FixupKind) -> Statement | None:
+    def numbers(self, kind: FixupKind) -> Statement | None:
         scanner, out = self.scanner, self._writer()
         more = scanner.char != END
         while more:
             self.expressions.unwritten = len(out)
             value = self.expressions.value()
-            destination = self._destination(out)
-            if value.is_constant():
-                check_fit(value.addend, kind.size)
-                write_integer(destination, value.addend, kind.size)
+            if kind is kinds.ULEB or kind is kinds.SLEB:
+                self._leb(self._destination(out), value, kind)
             else:
-                self.unit.add_fixup(kind, value)
-                write_integer(destination, 0, kind.size)
+                self._integer(self._destination(out), value, kind)
             more = scanner.more()
         return self._result(out)
 
-    def lebs(self, signed: bool) -> Statement | None:
-        scanner, out = self.scanner, self._writer()
-        more = scanner.char != END
-        while more:
-            self.expressions.unwritten = len(out)
-            value = self.expressions.value()
-            destination = self._destination(out)
-            if value.is_constant():
-                write_leb(destination, value.addend, signed)
-            else:
-                self.unit.add_fixup(kinds.SLEB if signed else kinds.ULEB, value)
-                size = 0 if signed else _certain_size(value)
-                if size:
-                    write_leb(destination, 0, False, size)
-                else:
-                    self.unit.part.add_gap(Leb(self.unit.part.fixups[-1]), False)
-            more = scanner.more()
-        return self._result(out)
+    def _integer(self, out: BytesWriter, value: Value, kind: FixupKind) -> None:
+        if value.is_constant():
+            check_fit(value.addend, kind.size)
+            write_integer(out, value.addend, kind.size)
+        else:
+            self.unit.add_fixup(kind, value)
+            write_integer(out, 0, kind.size)
+
+    def _leb(self, out: BytesWriter, value: Value, kind: FixupKind) -> None:
+        if value.is_constant():
+            write_leb(out, value.addend, kind is kinds.SLEB)
+            return
+        self.unit.add_fixup(kind, value)
+        size = _certain_size(value) if kind is kinds.ULEB else 0
+        if size:
+            write_leb(out, 0, False, size)
+        else:
+            self.unit.part.add_gap(Leb(self.unit.part.fixups[-1]), False)
 
     def relocated(self, size: int, kind: FixupKind) -> None:
         while True:

@@ -10,7 +10,7 @@ from larch_relax.assembler.layout import aim, padding_bytes
 from larch_relax.assembler.model import Align, Fill, Org, Value, number
 from larch_relax.assembler.problems import MAX_ALIGN_POWER, MAX_RESERVED, Problem
 from larch_relax.assembler.scanner import COMMA, END, Scanner
-from larch_relax.assembler.statements import Handler, Statement
+from larch_relax.assembler.statements import NOTHING, Handler, Statement
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 
@@ -90,6 +90,8 @@ class Padding:
 
     def align(self, by_power: bool, width: int) -> Statement:
         scanner, expressions = self.scanner, self.expressions
+        if scanner.char == END:
+            return NOTHING
         boundary = (
             1 << expressions.ranged("the power of two", 0, MAX_ALIGN_POWER) if by_power else self.boundary()
         )

@@ -141,7 +141,8 @@ class Symbols:
         traits.size = self.expressions.value()
 
     def common(self, is_local: bool) -> None:
-        symbol = self.table.get(self._name_and_comma())
+        symbol = self.table.get(self.scanner.name())
+        self.scanner.more()
         size = self.expressions.ranged("the size", 0, MAX_RESERVED)
         natural = min(1 << max(size - 1, 0).bit_length(), 8 if is_local else 16)
         boundary = self.padding.boundary() if self.scanner.more() else 0
@@ -172,7 +173,7 @@ class Symbols:
     def version(self) -> None:
         scanner = self.scanner
         symbol = self.table.get(self._name_and_comma())
-        name = scanner.quoted_name() if scanner.char == QUOTE else scanner.until(",")
+        name = scanner.quoted_name() if scanner.char == QUOTE else scanner.until(", \t")
         if "@" not in name[1:] or "\0" in name:
             raise Problem(f"expected name@version, found {quoted(name)}")
         action = scanner.word() if scanner.more() else ""

@@ -166,6 +166,9 @@ class Gap:
         self.shift = 0
         """What this gap and those before it add to a position behind it."""
 
+    def largest_size(self, certain: bool) -> int:
+        return self.size if certain else _UNBOUNDED
+
 
 class Align(Gap):
     def __init__(self, boundary: int, limit: int, fill: bytes, location: int) -> None:
@@ -178,6 +181,9 @@ class Align(Gap):
         """The linker does the aligning, under an R_LARCH_ALIGN."""
         self.anchored = False
         """It is padded here, and the code before it is frozen so that the boundary holds."""
+
+    def largest_size(self, certain: bool) -> int:
+        return self.boundary
 
     def padding(self, address: int) -> int:
         needed = -address & (self.boundary - 1)
@@ -201,6 +207,9 @@ class Org(Gap):
         self.here = here
         self.anchor = here
         self.distance = 0
+
+    def largest_size(self, certain: bool) -> int:
+        return self.distance if certain else _UNBOUNDED
 
     def resize(self, size: int) -> None:
         self.size = max(size, 0)
@@ -242,8 +251,7 @@ class Part:
         gap.shift = self.shift(len(self.gaps)) + gap.size - PLACEHOLDER
         self.gaps.append(gap)
         self.gap_positions.append(gap.position)
-        most = gap.boundary if isinstance(gap, Align) else gap.size if certain else _UNBOUNDED
-        self._most_padding.append(self._most_padding[-1] + most)
+        self._most_padding.append(self._most_padding[-1] + gap.largest_size(certain))
         if not certain:
             self.guesses.append(gap.position)
         write_u32_le(self.data, 0)

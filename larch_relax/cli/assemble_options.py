@@ -116,7 +116,7 @@ OPTIONS = (
     Option("out-dir", _store("out_dir"), "Assemble each source on its own, to DIR/NAME.o", "DIR"),
     Option("jobs j", _set_jobs, "With --out-dir: processes to use (default: one a core)", "N"),
     Option("mrelax", _set("relax", True), "Mark code for linker relaxation (default)"),
-    Option("mno-relax", _set("relax", False), "Do not"),
+    Option("mno-relax", _set("relax", False), "Leave it unmarked"),
     Option(
         "mabi",
         _choose("abi", _same(*ABI_FLAGS) | {"lp64": "lp64d"}),

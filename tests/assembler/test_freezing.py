@@ -126,6 +126,16 @@ def test_marks_written_with_reloc_count_and_freeze_too():
     assert ours(source + "; .word (d - b) / 4").offsets("RELAX") == [0]
 
 
+@pytest.mark.parametrize("between", ["nop", ".p2align 6", "beqz $a0, far", ".org . + 4", ".space late"])
+def test_a_leb_has_room_for_whatever_its_distance_comes_to(tmp_path, between):
+    sizes = range(96, 136, 4)
+    source = "".join(f"a{size}: {PAIR}; .space {size}; {between}; b{size}:\n" for size in sizes)
+    source += ".data\n" + "".join(f".balign 4; .uleb128 b{size} - a{size}\n" for size in sizes)
+    program = link(tmp_path, ours(f"_start: {source}.balign 4; .text; .space 1 << 22; far: late = 8"))
+    numbers = [word & 0x7F | (word >> 8 << 7 if word & 0x80 else 0) for word in program.words(".data")]
+    assert numbers == [program.address(f"b{size}") - program.address(f"a{size}") for size in sizes]
+
+
 class RandomProgram:
     """Code with everything that depends on distances, and what must hold of it once it is linked."""
 

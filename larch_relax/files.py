@@ -3,6 +3,7 @@
 import mmap
 import os
 import stat
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -15,14 +16,21 @@ Source = bytes | StrPath
 FileData = bytes | mmap.mmap
 Buffer = bytes | bytearray | memoryview
 
+_MAX_MAPPED_FILES = 128
+_SMALLEST_MAPPED = 1 << 16
+_mapped = weakref.WeakSet[mmap.mmap]()
+"""Each holds a file descriptor, and a link may have more inputs than a process has descriptors."""
+
 
 def map_file(path: StrPath) -> FileData:
     try:
         with open(path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return file.read()
+            is_large = stat.S_ISREG(status.st_mode) and status.st_size >= _SMALLEST_MAPPED
+            if not is_large or len(_mapped) >= _MAX_MAPPED_FILES:
+                return file.read()
+            _mapped.add(data := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return data
     except OSError as cause:
         raise error(os.fspath(path), f"cannot read: {cause.strerror}") from None
     except ValueError:
@@ -69,3 +77,13 @@ def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
 def write_file(path: StrPath, chunks: Iterable[Buffer], *, executable: bool = False) -> None:
     with replacing(path, executable=executable) as file:
         file.writelines(chunks)
+
+
+def make_rule(target: str, paths: list[str]) -> bytes:
+    """Each input also gets an empty rule, so that make goes on when one is deleted."""
+
+    def escaped(path: str) -> str:
+        return path.replace("$", "$$").replace("#", "\\#").replace(" ", "\\ ")
+
+    rule = " \\\n  ".join([f"{escaped(target)}:", *map(escaped, paths)])
+    return os.fsencode("\n\n".join([rule, *(f"{escaped(path)}:" for path in paths)]) + "\n")

@@ -1,10 +1,11 @@
-"""`larch-relax link`. GNU ld's options depend on order, so click passes them through to the option table."""
+"""`larch-relax link`."""
 
 import click
 
 from larch_relax import __version__
+from larch_relax.cli.passthrough import PassThrough
 from larch_relax.cli.process import pool_array_memory
-from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments
+from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments, spellings
 from larch_relax.linker.command.options import Options
 from larch_relax.response_files import expand
 
@@ -12,10 +13,7 @@ from larch_relax.response_files import expand
 _VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"
 
 
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-@click.pass_context
-def command(context: click.Context, arguments: tuple[str, ...]) -> None:
+def link(arguments: tuple[str, ...]) -> None:
     """Link objects, and relax them. Takes GNU ld's options."""
     try:
         options = parse_arguments(expand(arguments))
@@ -26,7 +24,7 @@ def command(context: click.Context, arguments: tuple[str, ...]) -> None:
             raise UsageError("no input files")
     except UsageError as failure:
         click.echo(f"{failure}\nTry `larch-relax link --help`.", err=True)
-        context.exit(2)
+        raise click.exceptions.Exit(2) from None
     from larch_relax.linker.api import LinkResult
 
     pool_array_memory()
@@ -52,3 +50,6 @@ def _answer_questions(options: Options) -> None:
         click.echo(
             f"using internal linker script:\n{rule}\n{default_script(options, options.bits or 64)}{rule}"
         )
+
+
+command = PassThrough(link, spellings)

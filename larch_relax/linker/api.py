@@ -1,12 +1,12 @@
 """`larch_relax.link`."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from larch_relax.errors import Diagnostic, error, printable
-from larch_relax.files import Buffer, Source, StrPath, refuse_overwrite, write_file
+from larch_relax.errors import Diagnostic, error
+from larch_relax.files import Source, StrPath, make_rule, refuse_overwrite, write_file
 from larch_relax.linker.command.arguments import parse_arguments
 from larch_relax.linker.command.options import Options
 from larch_relax.linker.pipeline import run_link
@@ -43,76 +43,44 @@ class LinkResult:
     def link_map(self) -> str:
         from larch_relax.linker.write.listings import link_map
 
-        return _text(link_map(self._linked.program, self._linked.layout, self._linked.selection.live))
+        return "".join(link_map(self._linked.program, self._linked.layout, self._linked.selection.live))
 
     @property
     def listing(self) -> str:
         """What the options ask to have printed."""
-        return "".join(self._listings())
-
-    def _listings(self) -> Iterator[str]:
         options, linked = self._options, self._linked
-        if options.trace:
-            inputs = linked.program.inputs
-            yield _text(
-                printable(label)
-                for label in [file.label for file in inputs.objects]
-                + [file.label for file in inputs.libraries]
-            )
-        if options.map_file == "-":
-            yield self.link_map
-        if options.print_gc_sections or options.print_memory_usage:
-            from larch_relax.linker.write.listings import collected_sections, memory_usage
+        texts = [self.link_map] if options.map_file == "-" else []
+        if options.asks_for_listings:
+            from larch_relax.linker.write.listings import listings
 
-            yield (
-                _text(collected_sections(linked.program, linked.selection.collected))
-                * options.print_gc_sections
-            )
-            yield _text(memory_usage(linked.layout)) * options.print_memory_usage
-        if "-" in options.reports:
-            yield self.report.summary()
-
-    def _side_files(self) -> Iterator[tuple[str, Buffer]]:
-        options = self._options
-        if options.map_file not in (None, "-"):
-            yield str(options.map_file), self.link_map.encode()
-        for path in options.reports:
-            if path != "-":
-                yield (
-                    path,
-                    (
-                        self.report.to_json() if path.lower().endswith(".json") else self.report.to_html()
-                    ).encode(),
-                )
-        if options.dependency_file:
-            from larch_relax.linker.write.listings import make_rule
-
-            yield (
-                options.dependency_file,
-                make_rule(options.output or "a.out", list(self._linked.program.inputs.search.opened)),
-            )
+            texts += listings(linked.program, linked.layout, linked.selection.collected)
+        return "".join(texts) + (self.report.summary() if "-" in options.reports else "")
 
     def save(self) -> None:
         """Writes the files that the options name. The output is last, so that it stays if another fails."""
-        options, read = self._options, self._linked.program.inputs.search.opened
-        side_files = list(self._side_files())
-        for path, _ in side_files:
-            refuse_overwrite(path, read)
-        if options.output is not None:
-            refuse_overwrite(options.output, read)
-        for path, data in side_files:
+        options, side_files = self._options, dict(self._side_files())
+        for path in (*side_files, options.output or ""):
+            refuse_overwrite(path, self._inputs)
+        for path, data in side_files.items():
             write_file(path, [data])
         if options.output is not None:
-            is_program = (
-                not options.relocatable
-                and self._linked.chunks[:1] != []
-                and bytes(self._linked.chunks[0][:4]) == b"\x7fELF"
-            )
+            is_program = self._linked.program.output_format == "elf" and not options.relocatable
             write_file(options.output, self._linked.chunks, executable=is_program)
 
+    @property
+    def _inputs(self) -> list[str]:
+        return list(self._linked.program.inputs.search.opened)
 
-def _text(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+    def _side_files(self) -> Iterator[tuple[str, bytes]]:
+        options = self._options
+        if options.map_file is not None and options.map_file != "-":
+            yield options.map_file, self.link_map.encode()
+        for path in options.reports:
+            if path != "-":
+                text = self.report.to_json() if path.lower().endswith(".json") else self.report.to_html()
+                yield path, text.encode()
+        if options.dependency_file:
+            yield options.dependency_file, make_rule(options.output or "a.out", self._inputs)
 
 
 def link(

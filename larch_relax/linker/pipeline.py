@@ -45,13 +45,12 @@ def _link_program(program: Program) -> Linked:
     layout = relaxed.layout
     body = patched_body(prepared, relaxed)
     entry, warnings = entry_point(prepared, layout)
-    output_format = program.options.output_format or program.inputs.script.output_format or "elf"
-    if output_format.startswith("elf"):
+    if program.output_format == "elf":
         warnings += relocate_unloaded(prepared, layout, body)
         chunks = write_image(prepared, relaxed, body, entry)
     else:
         from larch_relax.linker.write.flat import write_flat
 
-        chunks, warnings = write_flat(program, layout, body, output_format, entry), []
+        chunks, warnings = write_flat(program, layout, body, program.output_format, entry), []
     warnings = warnings_or_raise(prepared.warnings + relaxed.warnings + warnings)
     return Linked(chunks, layout, prepared.selection, warnings, program, (prepared, relaxed))

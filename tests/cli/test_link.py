@@ -157,3 +157,48 @@ def test_shims_replace_only_their_own(folder):
     assert "is not a shim" in invoke("shims", "bin").stderr
     assert (folder / "bin/ld").read_text() == "a real linker"
     assert "cannot create the folder" in invoke("shims", "a.o/bin").stderr
+
+
+def test_more_inputs_than_file_descriptors(folder):
+    for number in range(300):
+        (folder / f"{number}.o").write_bytes(obj(".data\n.byte 1\n.section .unused\n.space 70000"))
+    limit = (200, 200)
+    larch(
+        "link",
+        "a.o",
+        *(f"{n}.o" for n in range(300)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limit),
+    )
+    assert Output((folder / "a.out").read_bytes()).section(".data")["sh_size"] == 300
+
+
+def test_who_mentions_a_symbol(folder):
+    (folder / "user.o").write_bytes(obj("b _start"))
+    traced = invoke("link", "user.o", "a.o", "-y", "_start").stdout
+    assert traced.splitlines() == ["a.o: definition of _start", "user.o: reference to _start"]
+    assert invoke("link", "user.o", "a.o", "--cref").stdout.split()[-3:] == ["_start", "a.o", "user.o"]
+
+
+@pytest.mark.parametrize("option", ["--just-symbols", "-R"])
+def test_symbols_of_another_program(option, folder):
+    (folder / "user.o").write_bytes(obj(".data\npointer: .dword _start"))
+    invoke("link", "a.o", "-Ttext=0x1c000000", "-o", "rom")
+    assert invoke("link", "user.o", option, "rom").exit_code == 0
+    program = Output((folder / "a.out").read_bytes())
+    assert (program.number("pointer"), program.section(".text")) == (0x1C000000, None)
+
+
+def test_package_metadata(folder):
+    invoke("link", "a.o", '--package-metadata={"a":1%[comma]"b":2%2C"c":3}')
+    [note] = Output((folder / "a.out").read_bytes()).section(".note.package").iter_notes()
+    assert (note["n_name"], json.loads(note["n_descdata"].rstrip(b"\0"))) == ("FDO", {"a": 1, "b": 2, "c": 3})
+
+
+@pytest.mark.parametrize(("word", "answer"), [("--gc", "plain,--gc-sections"), ("a.", "file,a.")])
+def test_shell_completion(word, answer):
+    settings = {
+        "_LARCH_RELAX_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"larch-relax link {word}",
+        "COMP_CWORD": "2",
+    }
+    assert larch(env=os.environ | settings).stdout.split() == [answer]

@@ -3,25 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from larch_relax.errors import Diagnostic, LarchError
-from larch_relax.linker.command.option_table import KEYWORDS, OPTIONS, Option, Parse
+from larch_relax.linker.command.actions import Parse
+from larch_relax.linker.command.option_table import KEYWORDS, OPTIONS, Option
 from larch_relax.linker.command.options import InputFile, Options
 
 _BY_NAME = {name: option for rows in OPTIONS.values() for option in rows for name in option.names.split()}
-_UNSUPPORTED = frozenset(
-    (
-        *(
-            "icf",
-            "just-symbols",
-            "retain-symbols-file",
-            "cref",
-            "trace-symbol",
-            "out-implib",
-            "default-script",
-        ),
-        *("dT", "auxiliary", "filter", "audit", "depaudit", "gdb-index", "EB", "unique", "noinhibit-exec"),
-        *("copy-dt-needed-entries", "default-symver", "split-by-file", "split-by-reloc", "mri-script"),
-        *("embedded-relocs", "export-dynamic-symbol-list", "large-address-aware", "error-handling-script"),
-    )
+_UNSUPPORTED = (
+    "EB audit auxiliary copy-dt-needed-entries dT default-script default-symver depaudit embedded-relocs "
+    "error-handling-script export-dynamic-symbol-list filter gdb-index icf mri-script noinhibit-exec "
+    "out-implib retain-symbols-file split-by-file split-by-reloc unique"
 )
 _HELP_COLUMN = 34
 
@@ -71,7 +61,7 @@ def _recognise(word: str) -> tuple[Option, str | None]:
     if len(name) > 1 and (two_dashes or name[0] != "o"):
         if name in _BY_NAME:
             return _BY_NAME[name], value if equals else None
-        if name in _UNSUPPORTED:
+        if name in _UNSUPPORTED.split():
             raise UsageError(f"{word}: this option of GNU ld is not supported")
     letter = _BY_NAME.get(word[1])
     if letter and (letter.value or len(word) == 2):
@@ -104,6 +94,10 @@ def _spelling(name: str) -> str:
         len(name) == 1 or name[0].isupper() or name in ("static", "shared", "pie", "dn", "dy", "dc", "dp")
     )
     return f"-{name}" if one_dash else f"--{name}"
+
+
+def spellings() -> list[str]:
+    return sorted(map(_spelling, _BY_NAME))
 
 
 def _help_line(usage: str, text: str) -> str:

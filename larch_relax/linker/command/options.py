@@ -34,15 +34,19 @@ class ScriptFile(NamedTuple):
     mode: InputMode
 
 
+class SymbolsFile(NamedTuple):
+    name: str
+
+
 class SymbolDefinition(NamedTuple):
     text: str
 
 
-Input = InputFile | InputGroup | ScriptFile | SymbolDefinition
+Input = InputFile | InputGroup | ScriptFile | SymbolsFile | SymbolDefinition
 
 
 class Options:
-    """`arguments.py` documents each option, and is the only writer."""
+    """`option_table.py` documents each option, and sets it."""
 
     output: str | None = None
     output_format: str | None = None
@@ -64,6 +68,7 @@ class Options:
     compress_debug: str | None = None
     eh_frame_hdr = False
     build_id: str | None = None
+    package_metadata: bytes | None = None
 
     image_base: int | None = None
     max_page_size = 0x10000
@@ -104,6 +109,7 @@ class Options:
     print_gc_sections = False
     print_memory_usage = False
     trace = False
+    cross_references = False
     show_help = False
     show_version = False
     version_only = False
@@ -122,7 +128,19 @@ class Options:
         self.excluded_libraries: list[str] = []
         self.run_paths: list[str] = []
         self.dynamic_flags: list[str] = []
+        self.traced_symbols: list[str] = []
         self.reports: list[str] = []
+
+    @property
+    def asks_for_listings(self) -> bool:
+        printed = (
+            self.trace,
+            self.traced_symbols,
+            self.cross_references,
+            self.print_gc_sections,
+            self.print_memory_usage,
+        )
+        return any(printed)
 
     @property
     def page_size(self) -> int:

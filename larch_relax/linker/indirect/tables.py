@@ -6,8 +6,8 @@ import numpy as np
 
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, column, take
-from larch_relax.linker.indirect import build_id
 from larch_relax.linker.indirect.loader_tables import LoaderTables, packed_words, rela_table, sort_into_tables
+from larch_relax.linker.indirect.notes import build_id_note, package_note
 from larch_relax.linker.indirect.plt import (
     PLT_ENTRY_SIZE,
     PLT_HEADER_SIZE,
@@ -39,7 +39,8 @@ def plan_tables(prepared: Prepared, indirections: Indirections, packed_size: int
     loader = sort_into_tables(program, pointers)
     calls, resolvers = len(stubs.plt), len(stubs.resolvers.type)
     sizes = {
-        Made.BUILD_ID: build_id.note_size(options.build_id),
+        Made.BUILD_ID: len(build_id_note(options.build_id)),
+        Made.PACKAGE_NOTE: len(package_note(options.package_metadata)),
         Made.EH_FRAME_HDR: prepared.selection.frames.search_table_size * options.eh_frame_hdr,
         Made.GOT: indirections.got_size,
         Made.PLT: (PLT_HEADER_SIZE + PLT_ENTRY_SIZE * calls) * bool(calls),
@@ -81,6 +82,7 @@ def table_contents(prepared: Prepared, tables: Tables, layout: Layout) -> dict[M
     # An empty bitmap says nothing, and so fills any room that is left.
     packed += [1] * (sizes[Made.RELR] // layouts.word_size - len(packed))
     contents = {
+        Made.PACKAGE_NOTE: package_note(program.options.package_metadata),
         Made.GOT: words(got),
         Made.IPLT: entries_code(layouts.bits, start[Made.IPLT], start[Made.IGOT_PLT], resolvers),
         Made.RELR: words(column([sign_extend(word, 64) for word in packed])),

@@ -9,8 +9,17 @@ from larch_relax.elf.header import read_header
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import Diagnostic, LarchError, error, raise_any
 from larch_relax.files import FileData
-from larch_relax.linker.command.options import Input, InputFile, InputGroup, InputMode, Options, ScriptFile
+from larch_relax.linker.command.options import (
+    Input,
+    InputFile,
+    InputGroup,
+    InputMode,
+    Options,
+    ScriptFile,
+    SymbolsFile,
+)
 from larch_relax.linker.load.archives import ArchiveSearch, Demand
+from larch_relax.linker.load.formats import is_for_another_machine, is_script
 from larch_relax.linker.load.objects import ObjectFile, Origin, wrap_binary
 from larch_relax.linker.load.search import FileSearch
 from larch_relax.linker.script.default import default_script
@@ -25,7 +34,6 @@ if TYPE_CHECKING:
 
 MAX_SCRIPT_NESTING = 16
 MAX_SCRIPTS = 10_000
-_SOURCE_SUFFIXES = (".s", ".c", ".cc", ".cpp", ".cxx", ".h", ".i", ".asm", ".sx")
 
 
 class Inputs(NamedTuple):
@@ -104,6 +112,12 @@ class _Loader:
             self.script.replaces_default |= self._add_script(
                 *self.search.required_script(item.name), item.mode
             )
+        elif isinstance(item, SymbolsFile):
+            from larch_relax.linker.load.borrowed import borrowed_symbols
+
+            borrowed = borrowed_symbols(item.name, self.search.open(item.name))
+            self.script.statements += borrowed
+            self.demand.define(assignment.name for assignment in assignments_in(borrowed))
         else:
             scanner = Scanner("--defsym", os.fsencode(item.text))
             self.script.statements.append(parse_assignment(scanner))
@@ -126,7 +140,7 @@ class _Loader:
                 self.archives[path] = ArchiveSearch(Archive(path, data), self.demand)
             self.searched.append(archive := self.archives[path])
             (archive.take_all if file.mode.whole_archive else archive.take_wanted)(self._add_object)
-        elif _is_script(path, data):
+        elif is_script(path, data):
             self._add_implicit_script(path, data[:], file.mode)
         elif (header := read_header(path, data)).type == elf.ET_DYN:
             self._add_library(path, data, file)
@@ -139,24 +153,11 @@ class _Loader:
             return path, self.search.open(path)
         skipped = []
         for path in self.search.candidates(file):
-            if not file.is_library or not self._is_foreign(path):
-                return path, self.search.open(path)
+            data, bits = self.search.open(path), self.layouts.bits if self.objects else self.options.bits
+            if not (file.is_library and is_for_another_machine(path, data, bits)):
+                return path, data
             skipped.append(path)
         raise self.search.not_found(file, skipped)
-
-    def _is_foreign(self, path: str) -> bool:
-        """A cross linker meets the host's libraries on its way."""
-        data, start = self.search.open(path), 0
-        if is_archive(data) and (member := next(Archive(path, data).members(), None)):
-            data, start = member.data, member.start
-        if data[start : start + 4] != elf.MAGIC:
-            return b"OUTPUT_FORMAT" in data[:4096] and b"loongarch" not in data[:4096]
-        try:
-            return read_header(path, memoryview(data)[start:]).layouts is not self.layouts and bool(
-                self.objects
-            )
-        except LarchError:
-            return int.from_bytes(data[start + 18 : start + 20], "little") != elf.EM_LOONGARCH
 
     def _add_object(self, file: ObjectFile) -> None:
         if file.header.type != elf.ET_REL:
@@ -231,12 +232,6 @@ class _Loader:
     def _add_roots(self, names: list[bytes]) -> None:
         self.roots += names
         self.demand.want(names)
-
-
-def _is_script(path: str, data: FileData) -> bool:
-    start = data[:256]
-    is_text = bool(start) and b"\0" not in start and not start.startswith((elf.MAGIC, b"BC\xc0\xde"))
-    return is_text and not path.lower().endswith(_SOURCE_SUFFIXES)
 
 
 def _add_default_layout(script: Script, options: Options, layouts: Layouts) -> None:

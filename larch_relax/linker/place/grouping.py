@@ -107,7 +107,7 @@ def _needs_new_segment(run: Pass, last: Member, member: Member) -> bool:
         return True
     if (last.end - 1) // page == member.address // page:
         return False
-    gap_is_wide = member.address - last.end >= max(page, member.align)
+    gap_is_wide = member.address - last.end >= (page if run.options.paged else member.align)
     has_bytes_behind_zeros = member.output.is_stored and not last.output.is_stored
     return gap_is_wide or has_bytes_behind_zeros or (run.options.paged and last.rights != member.rights)
 

@@ -74,6 +74,7 @@ class _Inputs(NamedTuple):
     highest_entry_size: int
     lowest_entry_size: int
     align: int
+    largest: int
 
 
 def plan_outputs(program: Program, statements: list[Statement | Matched], aligns: Column) -> Plan:
@@ -88,7 +89,7 @@ def plan_outputs(program: Program, statements: list[Statement | Matched], aligns
         _describe(program, item.description, range(*own_runs), inputs)
         for item, own_runs, inputs in zip(matched, rows_of(bounds[:-1], bounds[1:]), summaries, strict=True)
     ]
-    _align_thread_local_block(outputs)
+    _align_thread_local_block(outputs, summaries)
     numbers = iter(range(len(outputs)))
     plain = [item if isinstance(item, Assignment | Evaluation) else next(numbers) for item in statements]
     return Plan(plain, outputs, runs, output_of)
@@ -127,6 +128,7 @@ def _summarise(
         combined(np.maximum, sections.entry_size, 0),
         combined(np.minimum, sections.entry_size, _HUGE),
         combined(np.maximum, aligns, 1),
+        combined(np.maximum, sections.size, 0),
     )
     return [_Inputs(*summary) for summary in summaries]
 
@@ -169,8 +171,9 @@ def _type(description: SectionDescription, inputs: _Inputs, has_data: bool) -> i
     return inputs.highest_type if inputs.highest_type == inputs.lowest_type else elf.SHT_PROGBITS
 
 
-def _align_thread_local_block(outputs: list[Output]) -> None:
+def _align_thread_local_block(outputs: list[Output], summaries: list[_Inputs]) -> None:
     """Offsets from $tp hold only if the block starts as aligned as its strictest part."""
     block = [index for index, output in enumerate(outputs) if output.is_thread_local]
-    if block:
-        outputs[block[0]] = outputs[block[0]]._replace(align=max(outputs[index].align for index in block))
+    first = next((index for index in block if summaries[index].largest), None)
+    if first is not None:
+        outputs[first] = outputs[first]._replace(align=max(outputs[index].align for index in block))

@@ -58,6 +58,12 @@ class Program(NamedTuple):
         return self.options.position_independent or bool(self.inputs.libraries)
 
     @property
+    def output_format(self) -> str:
+        """ "elf", or a flat format."""
+        name = self.options.output_format or self.inputs.script.output_format or "elf"
+        return "elf" if name.startswith("elf") else name
+
+    @property
     def executable_stack(self) -> bool:
         if self.options.executable_stack is not None:
             return self.options.executable_stack
@@ -105,8 +111,12 @@ def _wanted_sections(sections: Sections, groups: Groups, options: Options) -> Ma
         return wanted
     wanted &= ~sections.flagged(elf.SHF_EXCLUDE) & ~sections.named(*_ONLY_FOR_THE_LINKER)
     wanted &= ~sections.named_like(b".gnu.warning", b".gnu.lto_", b".gnu.debuglto_", b".llvm.lto")
-    if options.build_id:
-        wanted &= ~sections.named(b".note.gnu.build-id") | (sections.file == NO_FILE)
+    for name, own in (
+        (b".note.gnu.build-id", options.build_id),
+        (b".note.package", options.package_metadata),
+    ):
+        if own:
+            wanted &= ~sections.named(name) | (sections.file == NO_FILE)
     sections.refuse(
         np.flatnonzero(wanted & sections.named_like(b".zdebug")),
         "the old .zdebug compression is not supported; rebuild with -gz=zlib",

@@ -1,6 +1,6 @@
 """The sections that the linker makes itself. They take the first rows of the section table."""
 
-from enum import IntEnum
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -9,29 +9,30 @@ from larch_relax.elf.layouts import Layouts
 
 class Made(IntEnum):
     UNDEFINED = 0  # the home of undefined symbols
-    ABSOLUTE = 1
-    INTERP = 2
-    BUILD_ID = 3
-    HASH = 4
-    GNU_HASH = 5
-    DYNSYM = 6
-    DYNSTR = 7
-    VERSYM = 8
-    VERDEF = 9
-    VERNEED = 10
-    RELA_DYN = 11
-    RELA_IPLT = 12
-    RELA_PLT = 13
-    RELR = 14
-    EH_FRAME_HDR = 15
-    PLT = 16
-    IPLT = 17
-    COPIED_CONSTANTS = 18
-    DYNAMIC = 19
-    GOT = 20
-    GOT_PLT = 21
-    IGOT_PLT = 22
-    COPIED_VARIABLES = 23
+    ABSOLUTE = auto()
+    INTERP = auto()
+    BUILD_ID = auto()
+    PACKAGE_NOTE = auto()
+    HASH = auto()
+    GNU_HASH = auto()
+    DYNSYM = auto()
+    DYNSTR = auto()
+    VERSYM = auto()
+    VERDEF = auto()
+    VERNEED = auto()
+    RELA_DYN = auto()
+    RELA_IPLT = auto()
+    RELA_PLT = auto()
+    RELR = auto()
+    EH_FRAME_HDR = auto()
+    PLT = auto()
+    IPLT = auto()
+    COPIED_CONSTANTS = auto()
+    DYNAMIC = auto()
+    GOT = auto()
+    GOT_PLT = auto()
+    IGOT_PLT = auto()
+    COPIED_VARIABLES = auto()
 
 
 class Template(NamedTuple):
@@ -74,6 +75,7 @@ def templates(layouts: Layouts) -> list[Template]:
         Template(b"*ABS*", elf.SHT_NULL, flags=0),
         Template(b".interp"),
         Template(b".note.gnu.build-id", elf.SHT_NOTE, align=4),
+        Template(b".note.package", elf.SHT_NOTE, align=4),
         Template(b".hash", elf.SHT_HASH, align=word, entry_size=4),
         Template(b".gnu.hash", elf.SHT_GNU_HASH, align=word),
         Template(b".dynsym", elf.SHT_DYNSYM, align=word, entry_size=layouts.symbol.size),

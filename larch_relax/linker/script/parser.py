@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from elftools.elf.enums import ENUM_P_TYPE_BASE
 
-from larch_relax.linker.command.option_table import OUTPUT_FORMATS
+from larch_relax.linker.command.actions import OUTPUT_FORMATS
 from larch_relax.linker.command.options import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
 from larch_relax.linker.script.scanner import GLOB, WORD, Scanner

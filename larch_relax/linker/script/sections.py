@@ -108,7 +108,7 @@ def _heading(scanner: Scanner) -> dict[str, Any]:
     while True:
         if attribute := scanner.accept_word(*_ATTRIBUTES):
             heading[_ATTRIBUTES[attribute]] = parse_parenthesised(scanner)
-        elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "ALIGN_WITH_INPUT", "NOCROSSREFS"):
+        elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "ALIGN_WITH_INPUT"):
             heading["constraint"] = constraint
         else:
             return heading

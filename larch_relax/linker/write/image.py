@@ -10,7 +10,7 @@ from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import FileHeader, Section, write_elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import Buffer
-from larch_relax.linker.indirect import build_id
+from larch_relax.linker.indirect.notes import build_id_note
 from larch_relax.linker.indirect.tables import table_contents
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.place.segments import Segment
@@ -79,7 +79,7 @@ def write_image(prepared: Prepared, relaxed: Relaxed, body: Body, entry: int) ->
         layouts, header, sections, offsets, b"".join(_packed(layouts, item) for item in segments)
     )
     if options.build_id:
-        body.put(Made.BUILD_ID, build_id.note(options.build_id, chunks))
+        body.put(Made.BUILD_ID, build_id_note(options.build_id, chunks))
     return chunks
 
 

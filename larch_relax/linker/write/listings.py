@@ -1,11 +1,12 @@
-"""The texts that options ask for: the link map, memory usage, dropped sections and the make rule."""
+"""The texts that options ask for: the link map, cross references, memory usage and dropped sections."""
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from larch_relax.columns import Mask, rows_of
+from larch_relax.columns import Column, Mask, mask_of, rows_of
 from larch_relax.errors import printable
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.resolve.program import Program
@@ -24,6 +25,51 @@ def _map_line(
 
 
 def link_map(program: Program, layout: Layout, live: Mask) -> Iterator[str]:
+    lines = chain(
+        _map_lines(program, layout, live),
+        _cross_references(program) if program.options.cross_references else (),
+    )
+    return (f"{line}\n" for line in lines)
+
+
+def listings(program: Program, layout: Layout, collected: Mask) -> Iterator[str]:
+    """What is printed, other than the map."""
+    options, lines = program.options, list[str]()
+    if options.trace:
+        lines += [printable(file.label) for file in program.inputs.objects]
+        lines += [printable(library.label) for library in program.inputs.libraries]
+    for name in options.traced_symbols:
+        mentions = _mentions(program, program.symbols.find([os.fsencode(name)]))
+        lines += [
+            f"{label}: {'definition of' if defines else 'reference to'} {printable(name)}"
+            for _, label, defines in mentions
+        ]
+    if options.cross_references and options.map_file is None:
+        lines += _cross_references(program)
+    lines += _collected_sections(program, collected) if options.print_gc_sections else ()
+    lines += _memory_usage(layout) if options.print_memory_usage else ()
+    return (f"{line}\n" for line in lines)
+
+
+def _mentions(program: Program, chosen: Column) -> list[tuple[bytes, str, bool]]:
+    """By name, with the definition that won first."""
+    symbols, objects = program.symbols, program.inputs.objects
+    entries = np.flatnonzero(mask_of(len(symbols), chosen)[symbols.of_entry])
+    entries = entries[np.argsort(symbols.winner[symbols.of_entry[entries]] != entries, kind="stable")]
+    rows = rows_of(symbols.of_entry[entries], symbols.entries.file[entries], symbols.rank[entries] > 0)
+    mentions = [(symbols.names[row], printable(objects[file].label), defines) for row, file, defines in rows]
+    return sorted(mentions, key=lambda mention: mention[0])
+
+
+def _cross_references(program: Program) -> Iterator[str]:
+    yield from ("", "Cross references", f"{'Symbol':49} File")
+    last = None
+    for name, label, _ in _mentions(program, np.arange(len(program.symbols))):
+        yield f"{printable(name) if name != last else '':49} {label}"
+        last = name
+
+
+def _map_lines(program: Program, layout: Layout, live: Mask) -> Iterator[str]:
     sections, addresses = program.sections, layout.addresses
     symbols_in = _symbols_by_section(program, layout)
     deleted = np.maximum(addresses.stage.size - addresses.size, 0) * (addresses.merged.base < 0)
@@ -63,7 +109,7 @@ def _symbols_by_section(program: Program, layout: Layout) -> dict[int, list[tupl
     return found
 
 
-def memory_usage(layout: Layout) -> Iterator[str]:
+def _memory_usage(layout: Layout) -> Iterator[str]:
     yield "Memory region         Used Size  Region Size  %age Used"
     for name, space in layout.regions.items():
         used = space.current - space.origin
@@ -78,14 +124,6 @@ def _size(count: int) -> str:
     return f"{count} B"
 
 
-def collected_sections(program: Program, collected: Mask) -> Iterator[str]:
+def _collected_sections(program: Program, collected: Mask) -> Iterator[str]:
     for member in np.flatnonzero(collected & (program.sections.size > 0)).tolist():
         yield f"removing unused section {printable(program.sections.place(member))}"
-
-
-def make_rule(target: str, paths: list[str]) -> bytes:
-    def escaped(path: str) -> str:
-        return path.replace("$", "$$").replace("#", "\\#").replace(" ", "\\ ")
-
-    rule = " \\\n  ".join([f"{escaped(target)}:", *map(escaped, paths)])
-    return os.fsencode("\n\n".join([rule, *(f"{escaped(path)}:" for path in paths)]) + "\n")

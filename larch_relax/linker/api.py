@@ -33,7 +33,7 @@ class LinkResult:
     @cached_property
     def report(self) -> "Report":
         """What relaxation did at each site, and where each byte went."""
-        from larch_relax.linker.write.explain import explain
+        from larch_relax.linker.explain.report import explain
 
         if self._linked.relaxation is None:
             raise error("", "-r relaxes nothing, so there is nothing to report")

@@ -126,10 +126,10 @@ def _constants(code: Code, high_type: Reloc) -> Iterator[Sites]:
     involved = any_in_group(group, any_part & code.marked)
     droppable = code.marked & rules.keeps_its_register(word)
     low_rules = rules.constant_low_rules(r.BY_NUMBER[high_type.number + 1])
-    yield _singles(high & involved, code.marked, sound, sound, rules.DROP_SMALL_HIGH)
+    yield _singles(high & involved, code.marked, sound, sound, *rules.CONSTANT_HIGH_RULES)
     yield _singles(low & involved, involved, sound, droppable, *low_rules)
     yield _singles(
-        (third | fourth) & involved, code.marked, sound & (third | droppable), sound, rules.DROP_SMALL_TOP
+        (third | fourth) & involved, code.marked, sound & (third | droppable), sound, rules.DROP_IF_SMALL
     )
 
 

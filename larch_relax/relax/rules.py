@@ -122,8 +122,9 @@ TP_ACCESS_RULES = (
 # lu12i.w + ori -> ori or addi.w from $zero, or lu12i.w alone.
 _IS_SMALL, _IS_SMALL_NEGATIVE = _between(0, 0xFFF), _between(-0x800, -1)
 _SMALL = "build a number of 12 bits with one instruction"
-DROP_SMALL_HIGH = Rule("small-constant", _SMALL, (DELETE,), lambda f: _IS_SMALL(f) | _IS_SMALL_NEGATIVE(f))
-DROP_SMALL_TOP = Rule("small-constant", _SMALL, (DELETE,), _IS_SMALL)
+DROP_IF_SMALL = Rule("small-constant", _SMALL, (DELETE,), _IS_SMALL)
+# The same conditions as the low half's, in the same order, so that the solver treats the halves alike.
+CONSTANT_HIGH_RULES = (DROP_IF_SMALL, DROP_IF_SMALL._replace(applies=_IS_SMALL_NEGATIVE))
 
 
 def constant_low_rules(low: Reloc) -> tuple[Rule, ...]:

@@ -10,13 +10,13 @@ So no choice is final until a layout confirms them all:
 """
 
 from collections.abc import Callable
-from itertools import count
+from itertools import count, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Bytes, Column, Mask, join
+from larch_relax.columns import Bytes, Column, Mask, column, join, running_total
 from larch_relax.relax.code import DELETE, Code
 from larch_relax.relax.patterns import Sites
 from larch_relax.relax.reasons import Reason
@@ -48,10 +48,10 @@ def solve(
     measure: Callable[[Layout, Column], tuple[Column, Column]],
 ) -> Solution[Layout]:
     """`lay_out` takes the positions of the deleted instructions. `measure` gives rows' targets and places."""
-    searches = [_Search(_without_obstacles(sites)) for sites in found]
-    searches = [search for search in searches if len(search.choice)]
+    free = [_without_obstacles(sites) for sites in found]
+    searches = [_Search(sites) for sites in free if len(sites.rows)]
     rows = join(search.sites.rows for search in searches)
-    bounds = np.cumsum([len(search.choice) for search in searches])[:-1]
+    bounds = running_total(column([len(search.choice) for search in searches])).tolist()
     for round_number in count():
         decisions = [Decisions(search.sites, search.choice) for search in searches]
         layout = lay_out(deleted_positions(code, decisions))
@@ -59,28 +59,26 @@ def solve(
         distances = targets - places
         if bits == 32:
             targets, distances = sign_extend(targets, 32), sign_extend(distances, 32)
-        facts = [
-            Facts(target, distance, search.sites.flexible, margin=0)
-            for search, target, distance in zip(
-                searches, np.split(targets, bounds), np.split(distances, bounds), strict=False
-            )
-        ]
-        if not _revise(searches, facts, round_number):
+        facts = {
+            search: Facts(targets[start:end], distances[start:end], search.sites.flexible, margin=0)
+            for search, (start, end) in zip(searches, pairwise(bounds), strict=True)
+        }
+        if not _revise(facts, round_number):
             break
     return Solution(layout, decisions)
 
 
-def _revise(searches: list["_Search"], facts: list[Facts], round_number: int) -> bool:
-    pairs = list(zip(searches, facts, strict=True))
+def _revise(facts: dict["_Search", Facts], round_number: int) -> bool:
+    """Says whether a choice changed."""
     if round_number < FREE_ROUNDS:
-        return sum(search.choose_best(known, is_guess=round_number == 0) for search, known in pairs) > 0
-    if not any(search.failing(known).any() for search, known in pairs):
+        changes = [search.choose_best(known, is_guess=round_number == 0) for search, known in facts.items()]
+        return any(changes)
+    if not any(search.failing(known).any() for search, known in facts.items()):
         return False
-    margin = 4 ** (round_number - FREE_ROUNDS) & ~3
-    for search, known in pairs:
-        search.choice = np.where(
-            search.failing(known._replace(margin=margin)) | (margin > WIDEST_MARGIN), LONG, search.choice
-        )
+    margin = 4 ** (round_number - FREE_ROUNDS + 1)
+    for search, known in facts.items():
+        gives_up = search.failing(known._replace(margin=margin)) | (margin > WIDEST_MARGIN)
+        search.choice = np.where(gives_up, LONG, search.choice)
     return True
 
 

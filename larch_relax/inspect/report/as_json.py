@@ -1,6 +1,7 @@
 """The report as JSON."""
 
 import json
+from collections.abc import Iterator
 
 from larch_relax.columns import rows_of
 from larch_relax.inspect.report.model import Report
@@ -22,27 +23,29 @@ def totals_as_dict(report: Report) -> dict[str, object]:
     } | {name: [total._asdict() for total in rows] for name, rows in lists.items()}
 
 
-def to_json(report: Report) -> str:
-    stretches, paddings = report.stretches, report.paddings
+def _sections(report: Report) -> list[dict[str, object]]:
     maps: list[list[list[int]]] = [[] for _ in report.sections]
-    for section, *stretch in rows_of(*stretches._replace(address=unsigned(stretches.address))):
+    for section, *stretch in rows_of(*report.stretches._replace(address=unsigned(report.stretches.address))):
         maps[section].append(stretch)
-    alignments = [
-        {"object": report.sections[section].object, "section": report.sections[section].name}
-        | dict(zip(paddings._fields[1:], (offset, address, report.names[function], *amounts), strict=True))
-        for section, offset, address, function, *amounts in rows_of(
-            *paddings._replace(address=unsigned(paddings.address))
-        )
-    ]
+    return [section._asdict() | {"map": rows} for section, rows in zip(report.sections, maps, strict=True)]
+
+
+def _alignments(report: Report) -> Iterator[dict[str, object]]:
+    table = report.paddings._replace(address=unsigned(report.paddings.address))
+    for row in rows_of(*table):
+        members = dict(zip(table._fields, row, strict=True))
+        section, function = report.sections[members["section"]], report.names[members["function"]]
+        yield {"object": section.object} | members | {"section": section.name, "function": function}
+
+
+def to_json(report: Report) -> str:
     document = {
         "version": VERSION,
         "totals": totals_as_dict(report),
         "descriptions": report.descriptions,
         "outputs": [output._asdict() for output in report.outputs],
-        "sections": [
-            section._asdict() | {"map": rows} for section, rows in zip(report.sections, maps, strict=True)
-        ],
+        "sections": _sections(report),
         "sites": [site._asdict() | {"saved": site.saved._asdict()} for site in report.sites()],
-        "alignments": alignments,
+        "alignments": list(_alignments(report)),
     }
     return json.dumps(document, separators=(",", ":"), check_circular=False) + "\n"

@@ -1,9 +1,10 @@
-"""What the loader reads: the dynamic section, and the packing of relative relocations."""
+"""The dynamic section, which leads the loader to all else."""
 
 import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS, ENUM_DT_FLAGS_1
 
 from larch_relax.arch import relocations as r
@@ -19,6 +20,7 @@ from larch_relax.linker.resolve.linkage import Linkage
 from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.synthetic import Made
 from larch_relax.linker.shrink.prepare import Prepared
+from larch_relax.relax.types import is_one_of
 
 Entry = tuple[str, int | Callable[[Layout], int]]
 """A tag without its DT_, and its value."""
@@ -55,12 +57,9 @@ class Dynamic(NamedTuple):
 
 
 def plan_dynamic(prepared: Prepared, pointers: Pointers, tables: LoaderTables) -> Dynamic:
-    program = prepared.program
-    linkage = prepared.linkage
-    stubs = prepared.stubs
-    options = prepared.program.options
-    used = pointers.symbol[(pointers.symbol != NO_SYMBOL)]
-    symbols = plan_dynamic_symbols(program, linkage, stubs, used, has_relr=len(tables.packed) > 0)
+    program, linkage, options = prepared.program, prepared.linkage, prepared.program.options
+    used = pointers.symbol[pointers.symbol != NO_SYMBOL]
+    symbols = plan_dynamic_symbols(program, linkage, prepared.stubs, used, has_relr=len(tables.packed) > 0)
     entries = _name_entries(program, linkage, symbols)
     entries += _start_up_entries(program, prepared.filled_outputs)
     entries += _symbol_entries(program, symbols) + _relocation_entries(program, pointers, tables)
@@ -89,12 +88,8 @@ def _name_entries(program: Program, linkage: Linkage, symbols: DynamicSymbols) -
     if options.soname:
         entries.append(("SONAME", add(os.fsencode(options.soname))))
     if options.run_paths:
-        entries.append(
-            (
-                "RUNPATH" if options.new_dtags else "RPATH",
-                add(os.fsencode(":".join(dict.fromkeys(options.run_paths)))),
-            )
-        )
+        paths = os.fsencode(":".join(dict.fromkeys(options.run_paths)))
+        entries.append(("RUNPATH" if options.new_dtags else "RPATH", add(paths)))
     return entries
 
 
@@ -134,9 +129,7 @@ def _relocation_entries(program: Program, pointers: Pointers, tables: LoaderTabl
             ("RELASZ", _size(Made.RELA_DYN)),
             ("RELAENT", layouts.rela.size),
         ]
-        entries += (
-            [("RELACOUNT", count)] if (count := int((pointers.type[rows] == r.RELATIVE.number).sum())) else []
-        )
+        entries.append(("RELACOUNT", int(np.count_nonzero(pointers.type[rows] == r.RELATIVE.number))))
     if len(tables.rows[Made.RELA_PLT]):
         entries += [("PLTGOT", _address(Made.GOT_PLT)), ("PLTRELSZ", _size(Made.RELA_PLT))]
         entries += [("PLTREL", ENUM_D_TAG_COMMON["DT_RELA"]), ("JMPREL", _address(Made.RELA_PLT))]
@@ -152,9 +145,7 @@ def _relocation_entries(program: Program, pointers: Pointers, tables: LoaderTabl
 def _flag_entries(program: Program, pointers: Pointers) -> list[Entry]:
     options = program.options
     writes_to_text = not program.sections.flagged(elf.SHF_WRITE)[pointers.section[pointers.type != 0]].all()
-    uses_initial_exec = (
-        (pointers.type == r.TLS_TPREL32.number) | (pointers.type == r.TLS_TPREL64.number)
-    ).any()
+    uses_initial_exec = is_one_of(pointers.type.astype(np.uint8), r.TLS_TPREL32, r.TLS_TPREL64).any()
     conditions = {
         "DF_ORIGIN": "ORIGIN" in options.dynamic_flags,
         "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.dynamic_lists,

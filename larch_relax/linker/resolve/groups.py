@@ -20,6 +20,12 @@ class Groups(NamedTuple):
     discarded: Mask
     """For each section."""
 
+    def covering(self, section_count: int) -> "Groups":
+        """For a section table that has grown."""
+        added = section_count - len(self.group_of)
+        group_of = np.append(self.group_of, np.full(added, -1))
+        return self._replace(group_of=group_of, discarded=np.append(self.discarded, np.zeros(added, bool)))
+
 
 def choose_groups(sections: Sections) -> Groups:
     headers = np.flatnonzero(sections.type == elf.SHT_GROUP)

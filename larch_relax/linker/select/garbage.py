@@ -1,5 +1,6 @@
 """--gc-sections: keeping the sections that can be reached."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, column, distinct, join, running_total
 from larch_relax.elf import constants as elf
-from larch_relax.linker.resolve.program import BOUNDARY_SYMBOL, Program
+from larch_relax.linker.resolve.assigned import BOUNDARY_SYMBOL
+from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.sections import NO_FILE
 from larch_relax.linker.script.names import assignments_in, names_in
 from larch_relax.linker.select.relocs import Relocs
@@ -58,7 +60,7 @@ def _roots(program: Program, kept: Mask, exported: Mask) -> Column:
     always |= ~loaded & ~groups_with_code[program.groups.group_of] & ~sections.flagged(elf.SHF_LINK_ORDER)
     always &= sections.has_contents
     named = symbols.find(
-        [program.inputs.entry, *program.inputs.roots, options.init.encode(), options.fini.encode()]
+        [program.inputs.entry, *program.inputs.roots, *map(os.fsencode, (options.init, options.fini))]
     )
     roots = join([np.flatnonzero(always & program.wanted), symbols.section[named], symbols.section[exported]])
     return roots[roots >= 0]
@@ -72,10 +74,7 @@ def _references(
     yield relocs.section[real & ~in_frames], relocs.target[real & ~in_frames]
     # A function keeps its FDE, which keeps its exception table and its CIE's personality routine.
     rows = np.flatnonzero(real & in_frames & (stage.size[relocs.section] > 0))
-    yield (
-        first_record + frames.owners(stage.relocated[rows]),
-        relocs.target[rows],
-    )
+    yield first_record + frames.owners(stage.relocated[rows]), relocs.target[rows]
     descriptions = np.flatnonzero(frames.function > 0)
     yield frames.function[descriptions], first_record + descriptions
     yield first_record + descriptions, first_record + frames.cie[descriptions]
@@ -96,6 +95,8 @@ def _script_edges(program: Program) -> Iterator[Edges]:
     for assignment in assignments_in(program.statements):
         if assignment.name in program.assigned:
             used = symbols.section[symbols.find(list(names_in(assignment.value)))]
+            if assignment.name in symbols.shadowed:
+                used = np.append(used, symbols.shadowed[assignment.name][0])
             if boundary := BOUNDARY_SYMBOL.fullmatch(assignment.name):
                 used = join([used, column(program.sections.by_name.get(boundary[2], []))])
             yield np.full(len(used), program.assigned[assignment.name]), np.maximum(used, 0)

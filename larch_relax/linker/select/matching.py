@@ -63,7 +63,6 @@ class _Matcher:
     def __init__(self, program: Program) -> None:
         self.sections = program.sections
         self.options = program.options
-        self.names = self.sections.name_index
         self.file_of: list[int] = self.sections.file.tolist()
         # Under -r a group stays whole, so that the final link can still drop it.
         grouped = (program.groups.group_of >= 0) & program.options.relocatable
@@ -77,10 +76,9 @@ class _Matcher:
             found = sorted({index for pattern in patterns for index in self._candidates(rule, pattern)})
             # A file's common symbols go with its sections, though their rows come last.
             found.sort(key=self.file_of.__getitem__)
-            for key in reversed(
-                [key for key in keys if key in self._sorters] or ["input"] * ("reverse" in keys)
-            ):
-                found.sort(key=self._sorters[key], reverse="reverse" in keys)
+            for key in reversed(("name",) if keys == ("reverse",) else keys):
+                if key in self._sorters:
+                    found.sort(key=self._sorters[key], reverse="reverse" in keys)
             for index in found:
                 self.free[index] = False
             taken += found
@@ -110,7 +108,6 @@ class _Matcher:
         names = self.sections.names
         return {
             "name": names.__getitem__,
-            "input": names.__getitem__,
             "alignment": lambda index: -int(self.sections.align[index]),
             "priority": lambda index: _priority(names[index]),
         }
@@ -124,15 +121,11 @@ class _Matcher:
     def _candidates(self, rule: InputRule, pattern: SectionPattern) -> list[int]:
         free, sections = self.free, self.sections
         if rule.files.glob == b"*":
-            found = [
-                i for name in self.names.matching(pattern.glob) for i in sections.by_name[name] if free[i]
-            ]
+            names = sections.name_index.matching(pattern.glob)
+            found = [index for name in names for index in sections.by_name[name] if free[index]]
         else:
-            owned = (
-                index
-                for file in self.files_matching(rule.files.glob)
-                for index in self._sections_of_file[file]
-            )
+            files = self.files_matching(rule.files.glob)
+            owned = (index for file in files for index in self._sections_of_file[file])
             found = [index for index in owned if free[index] and matches(sections.names[index], pattern.glob)]
         for glob in (*rule.files.excluded_files, *pattern.excluded_files) if found else ():
             excluded = self.files_matching(glob, or_archive=True)

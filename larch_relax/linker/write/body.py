@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.columns import Bytes, Column, column, join, rows_of, running_total
-from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.place.layout import Layout
@@ -15,7 +14,7 @@ from larch_relax.linker.resolve.program import Program
 from larch_relax.linker.resolve.sections import NO_FILE
 
 MAX_PADDING = 1 << 30
-"""How many more bytes an output may have than its inputs."""
+"""How many more bytes an output may have than twice its inputs."""
 NOWHERE = -1
 
 
@@ -39,8 +38,7 @@ class Body(NamedTuple):
 
 
 def refuse_huge(program: Program, size: int) -> None:
-    stored = program.sections.size[program.sections.type != elf.SHT_NOBITS].sum()
-    if size > MAX_PADDING + 2 * int(stored):
+    if size > MAX_PADDING + 2 * int(program.sections.stored_size.sum()):
         raise error(
             "",
             f"the output would have {size} bytes, most of them padding; the limit for that is 1 GiB",
@@ -50,36 +48,32 @@ def refuse_huge(program: Program, size: int) -> None:
 
 def build_body(program: Program, layout: Layout, made: Mapping[int, bytes]) -> Body:
     """The stage must be patched already. Sections that are not loaded are copied as they came."""
-    sections, addresses, plan = program.sections, layout.addresses, layout.plan
-    sizes = [
-        placed.size * (output.type != elf.SHT_NOBITS)
-        for output, placed in zip(plan.outputs, layout.placed, strict=True)
-    ]
-    refuse_huge(program, sum(sizes))
-    bounds = running_total(column(sizes))
-    shifts = bounds[:-1] - layout.output_starts
-    members = join(plan.runs)
-    members = members[column(sizes)[plan.output_of[members]] > 0]
-    position = np.full(len(sections), NOWHERE)
-    position[members] = addresses.start[members] + shifts[plan.output_of[members]]
-    body = Body(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
-
-    replaced = {**made, **addresses.merged.contents}
-    for section, contents in replaced.items():
+    sections, addresses = program.sections, layout.addresses
+    body = _empty_body(program, layout)
+    for section, contents in {**made, **addresses.merged.contents}.items():
         body.put(section, contents)
-    copied = members[(addresses.merged.base[members] < 0) & (sections.file[members] != NO_FILE)]
-    copied = copied[(sections.type[copied] != elf.SHT_NOBITS) & (addresses.size[copied] > 0)]
-    is_staged = addresses.stage.size[copied] > 0
-    _copy_from_stage(body, layout, copied[is_staged])
-    view = body.view
-    for start, piece in zip(
-        position[copied[~is_staged]].tolist(), sections.contents(copied[~is_staged]), strict=True
-    ):
+    is_copied = (body.position != NOWHERE) & (addresses.merged.base < 0) & (sections.file != NO_FILE)
+    is_copied &= (sections.stored_size > 0) & (addresses.size > 0)
+    _copy_from_stage(body, layout, np.flatnonzero(is_copied & (addresses.stage.size > 0)))
+    unloaded, view = np.flatnonzero(is_copied & (addresses.stage.size == 0)), body.view
+    for start, piece in zip(body.position[unloaded].tolist(), sections.contents(unloaded), strict=True):
         view[start : start + len(piece)] = piece
     for number, placed in enumerate(layout.placed):
-        if sizes[number] and (placed.data or placed.fills):
+        if (placed.data or placed.fills) and body.of_output(number):
             _write_script_bytes(body, layout, number)
     return body
+
+
+def _empty_body(program: Program, layout: Layout) -> Body:
+    sizes = [placed.size * output.is_stored for output, placed in layout.outputs]
+    refuse_huge(program, sum(sizes))
+    bounds, output_of, members = running_total(column(sizes)), layout.plan.output_of, join(layout.plan.runs)
+    members = members[column(sizes)[output_of[members]] > 0]
+    position = np.full(len(program.sections), NOWHERE)
+    position[members] = (
+        layout.addresses.start[members] + (bounds[:-1] - layout.output_starts)[output_of[members]]
+    )
+    return Body(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
 
 
 def _copy_from_stage(body: Body, layout: Layout, members: Column) -> None:
@@ -91,28 +85,20 @@ def _copy_from_stage(body: Body, layout: Layout, members: Column) -> None:
 
 
 def _write_script_bytes(body: Body, layout: Layout, number: int) -> None:
-    placed, output, view = layout.placed[number], layout.plan.outputs[number], body.of_output(number)
+    placed, view = layout.placed[number], body.of_output(number)
     for offset, data in placed.data:
         view[offset : offset + len(data)] = data
-    members = layout.plan.members_of(output)
-    changes = [offset for offset, _ in placed.fills]
-    starts = join(
-        [
-            body.position[members] - body.bounds[number],
-            column([offset for offset, _ in placed.data] + changes + [placed.size]),
-        ]
+    members, changes = (
+        layout.plan.members_of(layout.plan.outputs[number]),
+        [offset for offset, _ in placed.fills],
     )
-    lengths = join(
-        [
-            layout.addresses.size[members],
-            column([len(data) for _, data in placed.data] + [0] * (len(changes) + 1)),
-        ]
-    )
-    order = np.lexsort((lengths, starts))
-    gap_ends = starts[order]
-    gap_starts = join([column([0]), np.maximum.accumulate(gap_ends + lengths[order])[:-1]])
-    real = gap_ends > gap_starts
-    for start, end in rows_of(gap_starts[real], gap_ends[real]):
-        if in_force := bisect_right(changes, start):
+    taken = [*rows_of(body.position[members] - body.bounds[number], layout.addresses.size[members])]
+    taken += [(offset, len(data)) for offset, data in placed.data]
+    # A change of pattern and the end both close a gap.
+    taken += [(offset, 0) for offset in (*changes, placed.size)]
+    start = 0
+    for end, length in sorted(taken):
+        if end > start and (in_force := bisect_right(changes, start)):
             pattern = placed.fills[in_force - 1][1]
             view[start:end] = (pattern * ((end - start) // len(pattern) + 1))[: end - start]
+        start = end + length

@@ -1,0 +1,1 @@
+"""Turning a finished link into the tables of its report."""

@@ -98,6 +98,7 @@ a: beqz $a0, c; b: .if b - a; .endif; .space 1 << 22; c: => a far branch changes
 .section .a, "q"                        => unknown section flag
 .section .a, "1z"                       => not a number
 .section .a, "a", @progbit              => did you mean 'progbits'?
+.section .a, "a", @4                    => needs links
 .section .a, "aM", @progbits            => the flag M needs
 .section .a, "a", @progbits, comdat     => behind a group
 .section .a, "a"; .section .a, "aw"     => other flags

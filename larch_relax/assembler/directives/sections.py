@@ -44,6 +44,11 @@ _TYPES: Final = {
 }
 _ACCESS: Final = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS
 _ARRAYS: Final = (elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY, elf.SHT_PREINIT_ARRAY)
+_LINKED_TABLES: Final = (
+    *(elf.SHT_SYMTAB, elf.SHT_DYNSYM, elf.SHT_SYMTAB_SHNDX, elf.SHT_REL, elf.SHT_RELA, elf.SHT_GROUP),
+    *(elf.SHT_HASH, elf.SHT_GNU_HASH, elf.SHT_DYNAMIC),
+    *(elf.SHT_GNU_VERDEF, elf.SHT_GNU_VERNEED, elf.SHT_GNU_VERSYM),
+)
 
 
 class _Request:
@@ -195,7 +200,10 @@ class Sections:
         if scanner.char != QUOTE:
             scanner.expect(scanner.char)
         if is_digit(scanner.char):
-            return self.expressions.ranged("a section's type", 1, 0xFFFFFFFF)
+            type = self.expressions.ranged("a section's type", 1, 0xFFFFFFFF)
+            if type in _LINKED_TABLES:
+                raise Problem(f"a section of type {type} needs links that source cannot give")
+            return type
         name = scanner.name()
         if name not in _TYPES:
             raise Problem(f"unknown section type {quoted(name)}{suggestion(name, _TYPES)}")

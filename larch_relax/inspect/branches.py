@@ -35,7 +35,8 @@ def fixed_branches(objects: Objects, sites: Sites) -> Branches:
     position = 4 * spans(objects.bases[sections] // 4, counts)
     word = objects.words(position)
     is_relocated = np.zeros(len(objects.data) // 4, bool)
-    is_relocated[objects.relocations.position >> 2] = True
+    # An R_LARCH_NONE may be in a section that has no bytes.
+    is_relocated[objects.relocations.position[objects.has_bytes[objects.relocations.section]] >> 2] = True
     rows = np.flatnonzero(op.is_branch_or_jump(word) & ~is_relocated[position >> 2])
     rows = rows[op.branch_offset_bits(word[rows]) > 0]
     branches = Branches(

@@ -119,11 +119,12 @@ class Objects:
             symbol, table = symbol + (symbol > 0) * self.first_symbol[file], table + self.first_section[file]
         section = (self.sections.info + self.first_section[self.file_of_section])[table]
         position, width = self.bases[section] + rows.offset, _width_of(rows.type)
-        room = (self.sections.size * self.has_bytes)[section] - rows.offset
+        room = self._sizes[section] - rows.offset
         inside = (rows.offset >= 0) & (room >= width)
+        inside &= self.has_bytes[section] | (rows.type == r.NONE.number)
         numbers = np.flatnonzero(inside & (_is_uleb128(rows.type) > 0))
         width[numbers] = read_uleb128(self.data, position[numbers])[1]
-        inside &= (room >= width) & (self.has_bytes[section] | (rows.type == r.NONE.number))
+        inside &= room >= width
         patches = Patches(rows.offset, rows.type, symbol, rows.addend, table, section, position, width)
         strays = patches.take(~inside)
         patches = patches.take(inside) if len(strays) else patches

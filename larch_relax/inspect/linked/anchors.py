@@ -83,17 +83,17 @@ def _gather_clues(walker: Walker, matches: Matches, placeable: Mask) -> dict[int
             symbol for symbol in matches.candidates[row][: MAX_TRIES + 1] if can_match[ifunc][symbol]
         ]
         if candidates:
-            strength = _strength(matches, binding, bool(is_shared), candidates[0])
+            strength = _strength(binding, is_shared, row in matches.unmistakable)
             clues[index].append(Clue(strength, len(candidates), at, candidates))
     return clues
 
 
-def _strength(matches: Matches, binding: int, in_group: bool, linked: int) -> Strength:
+def _strength(binding: int, in_group: bool, is_unmistakable: bool) -> Strength:
     if binding == elf.STB_LOCAL:
         return Strength.LOCAL
     if binding != elf.STB_GLOBAL or in_group:
         return Strength.WEAK
-    return Strength.GLOBAL if matches.was_global[linked] else Strength.HIDDEN
+    return Strength.GLOBAL if is_unmistakable else Strength.HIDDEN
 
 
 def _follow_clues(walker: Walker, matches: Matches, section: int, clues: list[Clue]) -> Find | None:

@@ -19,19 +19,16 @@ def _named(symbols: Symbols) -> Column:
     return np.flatnonzero((has_name & ~symbols.is_temporary) | (symbols.type == elf.STT_FILE))
 
 
-def _were_global(symbols: Symbols, dynamic_symbols: Symbols) -> Mask:
-    """Linkers turn some globals local, and each leaves another sign of it."""
-    is_global, is_source = symbols.binding != elf.STB_LOCAL, symbols.type == elf.STT_FILE
-    source = np.maximum.accumulate(np.arange(len(symbols)) * is_source)
-    # lld keeps their visibility. GNU ld lists them under a source file with no name.
-    was_global: Mask = (
-        is_global | (symbols.other & 3 != 0) | ((source > 0) & symbols.name_starts_with(b"\0")[source])
-    )
-    # mold turns local all that it does not export, and lists those last.
-    is_exported = (dynamic_symbols.binding != elf.STB_LOCAL) & (dynamic_symbols.section != 0)
-    if np.count_nonzero(is_global & (symbols.section != 0)) <= np.count_nonzero(is_exported):
-        was_global |= source == source[-1]
+def _were_global(symbols: Symbols) -> Mask:
+    """Hidden symbols turn local. lld keeps their visibility; GNU ld lists them under no source file."""
+    source = np.maximum.accumulate(np.arange(len(symbols)) * (symbols.type == elf.STT_FILE))
+    has_no_source = (source > 0) & symbols.name_starts_with(b"\0")[source]
+    was_global: Mask = (symbols.binding != elf.STB_LOCAL) | (symbols.other & 3 != 0) | has_no_source
     return was_global
+
+
+def _count_global_definitions(symbols: Symbols) -> int:
+    return int(np.count_nonzero((symbols.binding != elf.STB_LOCAL) & (symbols.section != 0)))
 
 
 class Matches:
@@ -46,12 +43,16 @@ class Matches:
         self._globals: dict[bytes, list[int]] = defaultdict(list)
         self._locals: dict[bytes, list[int]] = defaultdict(list)
         self._by_source: dict[bytes, dict[bytes, list[int]]] = {}
-        self.was_global = _were_global(symbols, image.file.dynamic_symbols)
+        exported = _count_global_definitions(image.file.dynamic_symbols)
+        self._keeps_only_exports = _count_global_definitions(symbols) <= exported
+        """mold turns every other global local, and lists it with the statics of its source file."""
         self._cxx_sources: Counter[bytes] = Counter()
         self._index_image()
         self.candidates: dict[int, list[int]] = {}
         self.scoped: set[int] = set()
         """Local symbols whose candidates come from a source file of the same name."""
+        self.unmistakable: set[int] = set()
+        """Global symbols whose candidates are not statics that happen to have the same name."""
         self._match(objects)
 
     def named(self, name: bytes) -> list[int]:
@@ -66,7 +67,7 @@ class Matches:
     def _index_image(self) -> None:
         symbols, rows = self.symbols, _named(self.symbols)
         scope: dict[bytes, list[int]] = {}
-        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], self.was_global[rows])
+        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], _were_global(symbols)[rows])
         for name, (row, kind, binding, was_global) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
                 scope = self._by_source.setdefault(name, {})
@@ -89,10 +90,14 @@ class Matches:
             if kind == elf.STT_FILE:
                 scope, scope_file = self._by_source.get(name) if name else None, file
                 continue
+            own_scope = scope if file == scope_file else None
             if binding != elf.STB_LOCAL:
-                found = self.named(name) or self.named(name.partition(b"@")[0])
-            elif scope and file == scope_file:
-                found = scope.get(name, [])
+                found = self._globals.get(name) or (own_scope or {}).get(name)
+                if found or (own_scope is None and self._keeps_only_exports):
+                    self.unmistakable.add(row)
+                found = found or self.named(name) or self.named(name.partition(b"@")[0])
+            elif own_scope:
+                found = own_scope.get(name, [])
                 self.scoped.add(row)
             else:
                 found = self._locals.get(name, [])

@@ -226,7 +226,9 @@ class _Stretch:
             # A linker that cannot delete may leave dead instructions in front of the live ones.
             restarted |= started and is_fresh
             started = True
-            if restarted:
+            # What takes an offset straight from $zero or $tp stands for a low part, if one follows.
+            is_early = site.opens and not site.closes and is_fresh and word & 0xFE000000 not in _FRESH_OPCODES
+            if restarted or is_early:
                 unlikely.append(4 * kept)
             else:
                 likely.append(4 * kept)

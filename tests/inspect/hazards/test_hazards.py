@@ -109,6 +109,7 @@ def test_each_hazard_is_found_alone(source, kind, offset, words):
         ".data; .word x; .reloc ., R_LARCH_ADD8, x; .reloc ., R_LARCH_SUB8, y; .byte 0",
         f".globl f; f: ret; table: {SKIP_16_BYTES}; la.pcrel $t0, x; nop; ret",
         f".globl f; f: {SKIP_16_BYTES}; {NOPS}; la.pcrel $t0, x",
+        "la.pcrel $t0, x; .bss; .zero 64; .reloc ., R_LARCH_NONE, x; .zero 4",
         (FIXTURES / "hazards/biased-addend.s").read_text(),
     ],
 )

@@ -160,6 +160,21 @@ def test_jump_between_the_halves_of_a_thread_offset(tmp_path, linker):
     assert verified(link_with(linker, tmp_path / "a", source), source).verified.references == 2
 
 
+@pytest.mark.parametrize("linker", ["gnu", "ours"])
+def test_labels_between_interleaved_sequences(tmp_path, linker):
+    mark = ".reloc ., R_LARCH_RELAX"
+    high, other = (
+        f".reloc ., R_LARCH_TLS_LE_HI20, {name}; {mark}; lu12i.w $t{n}, 0" for n, name in enumerate("xy")
+    )
+    low, last = (
+        f".reloc ., R_LARCH_TLS_LE_LO12, {name}; {mark}; ori $t{n}, $t{n}, 0" for n, name in enumerate("xy")
+    )
+    data = '.data; .dword .Lhere; .section .tbss, "awT", @nobits; .globl x, y; x: .zero 4; y: .zero 4'
+    code = f".globl _start; _start: {high}; .Lhere: {other}; {low}; {last}; ret"
+    source = save(tmp_path / "a.o", text(f"{code}; {data}"))
+    assert verified(link_with(linker, tmp_path / "a", source), source).verified.references == 3
+
+
 def test_what_cannot_be_verified_is_not_counted():
     source = text(
         ".globl _start; _start: pcalau12i $t0, %pc_hi20(_start); la.pcrel $t0, .Lonce; .bss; .Lonce: .zero 8"

@@ -112,6 +112,18 @@ def test_any_changed_bit_of_the_code(tmp_path, linker):
         assert findings(flipped(program, offset, 1 << bit), source), f"{offset - start:#x}, bit {bit}"
 
 
+@pytest.mark.parametrize("linker", ["gnu", "lld", "mold", "ours"])
+@pytest.mark.parametrize("visibility", ["", ".hidden f"])
+def test_small_function_whose_symbol_turned_local(tmp_path, linker, visibility):
+    sources = [
+        f'.file "a.c"; .globl f; {visibility}; f: break 1; ret',
+        '.file "b.c"; .globl _start; _start: bl f',
+    ]
+    objects = [save(tmp_path / f"{number}.o", text(source)) for number, source in enumerate(sources)]
+    program = link_with(linker, tmp_path / "a", *objects).read_bytes()
+    assert kinds(flipped(program, file_offset(program, "f"), 2), objects[0]) == {"changed-code"}
+
+
 def test_lost_instruction():
     program = linked_sample()
     start, end = file_offset(program, "plain"), file_offset(program, "call")

@@ -14,8 +14,9 @@ from larch_relax.assembler.options import Options
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.cli import assemble_options
 from larch_relax.cli.assemble_options import Request
+from larch_relax.cli.passthrough import PassThrough
 from larch_relax.errors import Diagnostic, LarchError, error, printable
-from larch_relax.files import map_file, refuse_overwrite, write_file
+from larch_relax.files import make_rule, map_file, refuse_overwrite, write_file
 
 # Build systems look for "GNU assembler", and take the last word for its version.
 VERSION_LINE = f"GNU assembler (larch-relax {__version__}, compatible with GNU Binutils) 2.44"
@@ -30,21 +31,7 @@ class Job(NamedTuple):
     dependency_file: str | None = None
 
 
-class GnuCommand(click.Command):
-    """Leaves the arguments to the table of GNU options."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, ["--", *args])
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Options"):
-            formatter.write_dl(assemble_options.help_rows())
-
-
-@click.command(cls=GnuCommand, add_help_option=False)
-@click.argument("arguments", nargs=-1, type=click.Path(readable=False), metavar="[SOURCE]...")
-@click.pass_context
-def command(context: click.Context, arguments: tuple[str, ...]) -> None:
+def assemble(arguments: tuple[str, ...]) -> None:
     """Assemble LoongArch source into an object.
 
     Takes GNU as's options. Several sources are read as one, unless --out-dir is given; with none, or
@@ -52,14 +39,23 @@ def command(context: click.Context, arguments: tuple[str, ...]) -> None:
     """
     request = assemble_options.parse(response_files.expand(arguments))
     if request.show == "help":
-        click.echo(context.get_help())
+        click.echo(_help_text(click.get_current_context()))
     elif request.show == "version":
         click.echo(f"{VERSION_LINE}\nThis assembler was configured for a target of `loongarch64-linux-gnu'.")
     else:
         if request.show == "banner":
             click.echo(VERSION_LINE, err=True)
         if not _run_all(_jobs(request), request):
-            context.exit(1)
+            raise click.exceptions.Exit(1)
+
+
+def _help_text(context: click.Context) -> str:
+    formatter = context.make_formatter()
+    formatter.write_usage(context.command_path, "[OPTIONS] [SOURCE]...")
+    context.command.format_help_text(context, formatter)
+    with formatter.section("Options"):
+        formatter.write_dl(assemble_options.help_rows())
+    return formatter.getvalue().rstrip()
 
 
 def _jobs(request: Request) -> list[Job]:
@@ -153,7 +149,7 @@ def _run(job: Job) -> list[Diagnostic]:
         else:
             write_file(job.output, assembly.chunks)
         if job.dependency_file:
-            write_file(job.dependency_file, [_make_rule(job.output, paths + assembly.included)])
+            write_file(job.dependency_file, [make_rule(job.output, paths + assembly.included)])
     except LarchError as failure:
         return failure.diagnostics
     return assembly.messages
@@ -163,6 +159,4 @@ def _is_text(path: str) -> bool:
     return os.path.isfile(path) and b"\0" not in map_file(path)[:16] and os.path.getsize(path) > 0
 
 
-def _make_rule(target: str, inputs: list[str]) -> bytes:
-    words = [path.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#") for path in (target, *inputs)]
-    return os.fsencode(f"{words[0]}: {' '.join(words[1:])}\n")
+command = PassThrough(assemble, assemble_options.spellings)

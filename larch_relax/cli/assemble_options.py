@@ -223,6 +223,10 @@ def _spelling(name: str) -> str:
     return ("-" if len(name) == 1 or name.startswith("m") else "--") + name
 
 
+def spellings() -> list[str]:
+    return [_spelling(name) for option in OPTIONS if option.help for name in option.names.split()]
+
+
 def help_rows() -> list[tuple[str, str]]:
     rows = []
     for option in OPTIONS:

@@ -18,9 +18,11 @@ class PassThrough(click.Command):
         arguments = click.Argument(
             ["arguments"], nargs=-1, type=click.UNPROCESSED, shell_complete=_complete_file
         )
-        settings = {"ignore_unknown_options": True, "help_option_names": []}
-        super().__init__(None, settings, callback, [arguments], help=callback.__doc__)
+        super().__init__(None, None, callback, [arguments], help=callback.__doc__, add_help_option=False)
         self.spellings = spellings
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, ["--", *args])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem

@@ -144,7 +144,7 @@ def test_what_build_systems_probe(folder):
 def test_a_make_rule(folder):
     (folder / "b.s").write_text('.include "a.s"')
     invoke("b.s -o b.o --MD b.d")
-    assert (folder / "b.d").read_text() == "b.o: b.s a.s\n"
+    assert (folder / "b.d").read_text().split() == ["b.o:", "\\", "b.s", "\\", "a.s", "b.s:", "a.s:"]
 
 
 PREPROCESSED = """#include "values.h"

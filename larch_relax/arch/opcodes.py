@@ -1,4 +1,4 @@
-"""The few instructions that the linker reads and writes. A test holds them against the full table."""
+"""The few instructions that relaxation reads and writes. A test holds them against the full table."""
 
 from typing import NamedTuple
 

@@ -82,10 +82,9 @@ class ObjectWriter:
         flags, alignment = section.flags, max(section.alignment, 4 if section.is_code and data else 1)
         method = self.options.compress_debug_sections
         if method != "none" and section.name.startswith(".debug_") and not flags & elf.SHF_ALLOC:
-            from larch_relax.elf.compression import ZLIB, ZSTD, recompress
+            from larch_relax.elf.compression import METHODS, compress
 
-            header = self.layouts.record("Chdr").pack(ch_type=ZSTD if method == "zstd" else ZLIB)
-            packed = recompress(self.layouts, header, data, alignment)
+            packed = compress(self.layouts, METHODS[method], data, alignment)
             if len(packed) < len(data):
                 data, flags, alignment = packed, flags | elf.SHF_COMPRESSED, self.word_size
         return writer.Section(

@@ -1,6 +1,7 @@
 """Reading `ar` archives in the GNU format, thin ones included."""
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +15,8 @@ THIN_MAGIC = b"!<thin>\n"
 MEMBER_HEADER = struct.Struct("16s32x10s2s")
 _INDEX_WORDS = {b"/": "I", b"/SYM64/": "Q"}
 _LONG_NAMES = b"//"
+_LONG_NAME = re.compile(rb"/(?P<start>\d+)(?::(?P<inner_offset>\d+))?")
+"""GNU ar may leave the end of a short name behind this."""
 
 
 class Member(NamedTuple):
@@ -47,8 +50,7 @@ class Archive:
         name = os.fsdecode(self._full_name(raw_name))
         label = f"{self.path}({name})"
         if self.thin:
-            data = map_file(os.path.join(os.path.dirname(self.path), name))
-            return Member(name, label, data, 0, len(data))
+            return self._outside_member(raw_name, name, label)
         start = offset + MEMBER_HEADER.size
         return Member(name, label, self.data, start, start + size)
 
@@ -63,6 +65,16 @@ class Archive:
                     raise error(self.path, "the archive's symbol index is damaged; run ranlib on it")
                 return names[:count], struct.unpack_from(f">{count}{code}", table, width) if count else ()
         return None
+
+    def _outside_member(self, raw_name: bytes, name: str, label: str) -> Member:
+        """A thin archive names a file, or a member of an ordinary archive."""
+        path = os.path.join(os.path.dirname(self.path), name)
+        data, reference = map_file(path), _LONG_NAME.match(raw_name)
+        if not (reference and reference["inner_offset"]):
+            return Member(name, label, data, 0, len(data))
+        if data[:8] != MAGIC:
+            raise error(label, "this is no longer an ordinary archive; rebuild the thin one")
+        return Archive(path, data).member_at(int(reference["inner_offset"]))
 
     @cached_property
     def _tables(self) -> dict[bytes, bytes]:
@@ -99,9 +111,10 @@ class Archive:
     def _full_name(self, name: bytes) -> bytes:
         if name.startswith(b"#1/"):
             raise error(self.path, "this is a BSD archive; rebuild it with `ar --format=gnu`")
-        if not (name.startswith(b"/") and name[1:].isdigit()):
+        reference = _LONG_NAME.match(name)
+        if not reference:
             return name.removesuffix(b"/")
-        long_names, start = self._tables.get(_LONG_NAMES, b""), int(name[1:])
+        long_names, start = self._tables.get(_LONG_NAMES, b""), int(reference["start"])
         end = long_names.find(b"/\n", start)
         if end < 0:
             raise error(self.path, "a member's name is missing from the archive's table of long names")

@@ -9,14 +9,27 @@ from larch_relax.errors import error
 from larch_relax.files import Buffer
 
 MAX_INFLATED_SIZE = 1 << 31
+MAX_INFLATION = 256
 ZLIB = ENUM_ELFCOMPRESS_TYPE["ELFCOMPRESS_ZLIB"]
 ZSTD = 2
+METHODS = {"zlib": ZLIB, "zlib-gabi": ZLIB, "zstd": ZSTD}
 _ZSTD_STEP = 1 << 22
 
 
-def decompress(
-    place: str, layouts: Layouts, data: Buffer, limit: int = MAX_INFLATED_SIZE
-) -> tuple[bytes, int]:
+class Inflater:
+    """Bounds what the sections of one file inflate to, all together."""
+
+    def __init__(self, layouts: Layouts, file_size: int) -> None:
+        self.layouts = layouts
+        self.room = MAX_INFLATION * max(file_size, 1 << 18)
+
+    def inflate(self, place: str, data: Buffer) -> tuple[bytes, int]:
+        contents, align = _decompress(place, self.layouts, data, min(self.room, MAX_INFLATED_SIZE))
+        self.room -= len(contents)
+        return contents, align
+
+
+def _decompress(place: str, layouts: Layouts, data: Buffer, limit: int) -> tuple[bytes, int]:
     """Gives the contents and their alignment. Memory follows the real size, not the claimed one."""
     record = layouts.record("Chdr")
     if len(data) < record.size:
@@ -39,16 +52,17 @@ def decompress(
     return contents, align or 1
 
 
-def recompress(layouts: Layouts, original: Buffer, contents: Buffer, align: int) -> bytes:
-    """New contents for a compressed section, by the method that it had."""
-    record = layouts.record("Chdr")
-    method = record.unpack(original)["ch_type"]
-    header = record.pack(ch_type=method, ch_size=len(contents), ch_addralign=align)
+def method_of(layouts: Layouts, data: Buffer) -> int:
+    return int(layouts.record("Chdr").unpack(data)["ch_type"])
+
+
+def compress(layouts: Layouts, method: int, contents: Buffer, align: int) -> bytes:
+    header = layouts.record("Chdr").pack(ch_type=method, ch_size=len(contents), ch_addralign=align)
     if method == ZLIB:
-        return header + zlib.compress(contents)
+        return header + zlib.compress(contents, level=1)
     import zstandard
 
-    return header + zstandard.compress(bytes(contents))
+    return header + zstandard.ZstdCompressor().compress(contents)
 
 
 def _inflate_zlib(stream: Buffer, limit: int) -> bytes:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
-from larch_relax.elf.compression import MAX_INFLATED_SIZE, decompress
+from larch_relax.elf.compression import Inflater
 from larch_relax.elf.header import read_header
 from larch_relax.elf.layouts import Record
 from larch_relax.elf.tables import (
@@ -34,7 +34,6 @@ from larch_relax.files import Buffer, FileData, Source, open_source
 
 MAX_SECTION_SIZE = 1 << 48
 MAX_ALIGNMENT = 1 << 40
-MAX_INFLATION = 256
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
@@ -56,7 +55,7 @@ class ElfFile:
         self.sections = self._read_sections()
         self._symbol_tables: dict[int, Symbols] = {}
         self._inflated: dict[int, tuple[bytes, int]] = {}
-        self._room_to_inflate = MAX_INFLATION * max(len(self.view), 1 << 18)
+        self._inflater = Inflater(self.layouts, len(self.view))
 
     @property
     def is_object(self) -> bool:
@@ -94,11 +93,7 @@ class ElfFile:
     def inflated(self, index: int) -> tuple[bytes, int]:
         """The contents and alignment of a compressed section."""
         if index not in self._inflated:
-            limit = min(self._room_to_inflate, MAX_INFLATED_SIZE)
-            self._inflated[index] = decompress(
-                self.place(index), self.layouts, self.stored_bytes(index), limit
-            )
-            self._room_to_inflate -= len(self._inflated[index][0])
+            self._inflated[index] = self._inflater.inflate(self.place(index), self.stored_bytes(index))
         return self._inflated[index]
 
     def records(self, index: int, record: Record) -> NDArray[Any]:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, distinct, spans
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Table, is_any
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import part_of
 from larch_relax.inspect.sites import Sites
@@ -37,10 +38,12 @@ def fixed_branches(objects: Objects, sites: Sites) -> Branches:
     is_relocated = np.zeros(len(objects.data) // 4, bool)
     # An R_LARCH_NONE may be in a section that has no bytes.
     is_relocated[objects.relocations.position[objects.has_bytes[objects.relocations.section]] >> 2] = True
-    rows = np.flatnonzero(op.is_branch_or_jump(word) & ~is_relocated[position >> 2])
-    rows = rows[op.branch_offset_bits(word[rows]) > 0]
+    rows = np.flatnonzero(decode.is_branch_or_jump(word) & ~is_relocated[position >> 2])
+    rows = rows[decode.branch_offset_bits(word[rows]) > 0]
     branches = Branches(
-        objects.sections_at(position[rows]), position[rows], position[rows] + op.branch_distance(word[rows])
+        objects.sections_at(position[rows]),
+        position[rows],
+        position[rows] + decode.branch_distance(word[rows]),
     )
     offset = branches.target - objects.bases[branches.section]
     is_inside = (offset >= 0) & (offset <= objects.sections.size[branches.section])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from larch_relax.columns import Column, rows_of
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 
 
 def spell_word(word: int) -> str:
@@ -18,7 +18,7 @@ def spell_word(word: int) -> str:
 def spell_words(words: Column) -> Iterator[tuple[str, str]]:
     """A branch's last operand is its distance, as an assembler would take it."""
     decoded = _disassembler().disasm_lite(words.astype("<u4").tobytes(), 0) if len(words) else ()
-    details = rows_of(words, op.branch_offset_bits(words), op.branch_distance(words))
+    details = rows_of(words, decode.branch_offset_bits(words), decode.branch_distance(words))
     for (_, _, mnemonic, operands), (word, is_branch, distance) in zip(decoded, details, strict=True):
         if mnemonic == ".byte":
             yield ".word", f"{word:#010x}"

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import fields
+from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
 from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf.tables import is_any
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.objects import Objects, per_type
 
 
@@ -90,7 +91,7 @@ def closed_pairs(objects: Objects, rows: Column) -> Mask:
     """Which rows are the low part of a pair in one register, whose high part nothing else can use."""
     word, part = objects.words(objects.relocations.position[rows]), part_of(objects.relocations.type[rows])
     one_register = (op.rd(word) == op.rj(word)) & (op.rd(word) == np.roll(op.rd(word), 1))
-    overwrites = op.is_addi(word) | op.is_word_load(word) | op.ORI.matches(word)
+    overwrites = decode.is_addi(word) | decode.is_word_load(word) | op.ORI.matches(word)
     is_pair = same_sequence(objects, rows) & (part == Part.LOW) & (np.roll(part, 1) == Part.HIGH)
     closed: Mask = is_pair & one_register & overwrites
     return closed

@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.columns import Column, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.compression import recompress
+from larch_relax.elf.compression import compress, method_of
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations
 from larch_relax.elf.writer import MAX_FILE_ALIGNMENT
@@ -73,7 +73,8 @@ def _patched_sections(
         contents[index] = settlement.data[start : start + settlement.sizes[first + index]].data
         if file.compressed[index]:
             align = int(settlement.aligns[first + index])
-            contents[index] = recompress(file.layouts, file.stored_bytes(index), contents[index], align)
+            method = method_of(file.layouts, file.stored_bytes(index))
+            contents[index] = compress(file.layouts, method, contents[index], align)
     return contents
 
 

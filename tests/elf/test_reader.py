@@ -6,7 +6,7 @@ import zstandard
 
 from larch_relax import LarchError
 from larch_relax.elf import constants as elf
-from larch_relax.elf.compression import ZLIB, ZSTD, decompress, recompress
+from larch_relax.elf.compression import ZLIB, ZSTD, Inflater, compress, method_of
 from larch_relax.elf.layouts import layouts_for
 from larch_relax.elf.reader import ElfFile, open_files
 from larch_relax.elf.tables import ABSOLUTE, COMMON, Relocations
@@ -124,6 +124,10 @@ def test_open_files_notes_failures(tmp_path):
     assert "cannot read" in str(failures[0])
 
 
+def inflate(data):
+    return Inflater(layouts_for(64), 1 << 30).inflate("a", data)
+
+
 def compressed(method, size, stream, align=8):
     return layouts_for(64).record("Chdr").pack(ch_type=method, ch_size=size, ch_addralign=align) + stream
 
@@ -131,15 +135,15 @@ def compressed(method, size, stream, align=8):
 @pytest.mark.parametrize("method, pack", [(ZLIB, zlib.compress), (ZSTD, zstandard.compress)])
 def test_compression(method, pack):
     layouts, data = layouts_for(64), compressed(method, 3000, pack(b"abc" * 1000))
-    assert decompress("a", layouts, data) == (b"abc" * 1000, 8)
-    again = recompress(layouts, data, b"other", 4)
+    assert inflate(data) == (b"abc" * 1000, 8)
+    again = compress(layouts, method_of(layouts, data), b"other", 4)
     assert again[0] == method
-    assert decompress("a", layouts, again) == (b"other", 4)
+    assert inflate(again) == (b"other", 4)
     for wrong_size in (2999, 3001, 1 << 30):
         with pytest.raises(LarchError, match="does not hold"):
-            decompress("a", layouts, compressed(method, wrong_size, pack(b"abc" * 1000)))
+            inflate(compressed(method, wrong_size, pack(b"abc" * 1000)))
     with pytest.raises(LarchError, match="is damaged"):
-        decompress("a", layouts, compressed(method, 5, b"not a stream"))
+        inflate(compressed(method, 5, b"not a stream"))
 
 
 def test_a_small_file_cannot_inflate_without_end():
@@ -157,7 +161,7 @@ def test_a_small_file_cannot_inflate_without_end():
 
 def test_zstd_in_several_frames():
     data = compressed(ZSTD, 6, zstandard.compress(b"one") + zstandard.compress(b"two"))
-    assert decompress("a", layouts_for(64), data)[0] == b"onetwo"
+    assert inflate(data)[0] == b"onetwo"
 
 
 @pytest.mark.parametrize(
@@ -171,4 +175,4 @@ def test_zstd_in_several_frames():
 )
 def test_bad_compression_headers(data, cause):
     with pytest.raises(LarchError, match=cause):
-        decompress("a", layouts_for(64), data)
+        inflate(data)

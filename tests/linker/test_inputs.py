@@ -42,6 +42,13 @@ def test_members_are_taken_in_gnus_order(flags, tmp_path):
     assert functions(link_paths(START + "b first", library)) == ["first", "second", "third"]
 
 
+def test_thin_archive_of_an_archive_and_of_names_that_fill_the_header(tmp_path):
+    archive(tmp_path, "inner.a", ["second", "third"])
+    (tmp_path / "fifteen-chars.o").write_bytes(obj(MEMBERS["first"]))
+    run(f"{TRIPLE}-ar", "rcsT", "thin.a", "fifteen-chars.o", "inner.a", cwd=tmp_path)
+    assert functions(link_paths(START + "b first", tmp_path / "thin.a")) == ["first", "second", "third"]
+
+
 def test_whole_archive_and_undefined(tmp_path):
     library = archive(tmp_path, "lib.a", MEMBERS)
     assert functions(link_paths(START + "nop", library, options=["--whole-archive"])) == list(MEMBERS)[:-1]

@@ -121,6 +121,15 @@ def test_page_sizes_and_unpaged_output():
     assert link(PROGRAM, options="-Ttext-segment=0x400000").segments()[0]["p_vaddr"] == 0x400000
 
 
+@pytest.mark.parametrize("addresses", [(0x100000, 0x200800, 0x1000), (0x100000, 0x8800, 0x100010)])
+def test_headers_are_not_loaded_over_other_sections(addresses, tmp_path):
+    text = "SECTIONS {{ .text {} : {{ *(.text) }} .data {} : AT({}) {{ *(.data) }} }}".format(*addresses)
+    loads = link(PROGRAM, options=script(tmp_path, text)).segments()
+    assert sorted((load["p_vaddr"], load["p_paddr"]) for load in loads) == sorted(
+        [(addresses[0], addresses[0]), addresses[1:]]
+    )
+
+
 def test_flat_formats(tmp_path):
     options = script(tmp_path, PLAIN)
     binary, hexadecimal, coe = (

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
 from larch_relax.columns import Column, spans
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Table, is_any
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_words
 from larch_relax.inspect.dump.listing import Listing, Rows
 from larch_relax.relax.padding import decode_alignments
@@ -82,10 +83,10 @@ def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> In
 
     padding = (word == NOP) & ((size > 4) | np.isin(position, patched[aligns]))
     is_pcaddi = op.PCADDI.matches(word)
-    relative = (is_pcaddi | (op.branch_offset_bits(word) > 0)) & (size == 4)
+    relative = (is_pcaddi | (decode.branch_offset_bits(word) > 0)) & (size == 4)
     if listing.file.is_object:
         relative &= ~np.isin(position, patched)
-    target = offset + np.where(is_pcaddi, op.si20(word) << 2, op.branch_distance(word))
+    target = offset + np.where(is_pcaddi, decode.si20(word) << 2, decode.branch_distance(word))
     return Instructions(position, section, offset, word, size, padding * 1, relative * 1, target)
 
 

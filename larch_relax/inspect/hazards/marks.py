@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number
 from larch_relax.columns import Column
 from larch_relax.elf.tables import each_row, is_any
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
@@ -40,9 +41,9 @@ _PAGES = (
 )
 _FITS = (
     Fit(_PAGES, "pcalau12i", op.PCALAU12I.matches),
-    Fit((r.PCALA_LO12, r.TLS_DESC_PC_LO12), "addi", op.is_addi),
-    Fit((r.GOT_PC_LO12,), "ld or addi", lambda word: op.is_word_load(word) | op.is_addi(word)),
-    Fit((r.TLS_IE_PC_LO12, r.TLS_DESC_LD), "ld", op.is_word_load),
+    Fit((r.PCALA_LO12, r.TLS_DESC_PC_LO12), "addi", decode.is_addi),
+    Fit((r.GOT_PC_LO12,), "ld or addi", lambda word: decode.is_word_load(word) | decode.is_addi(word)),
+    Fit((r.TLS_IE_PC_LO12, r.TLS_DESC_LD), "ld", decode.is_word_load),
     Fit((r.TLS_DESC_CALL,), "jirl", op.JIRL.matches),
     Fit((r.TLS_LE_HI20, r.TLS_LE_HI20_R), "lu12i.w", op.LU12I_W.matches),
     Fit((r.TLS_LE_LO12,), "ori", op.ORI.matches),
@@ -50,7 +51,7 @@ _FITS = (
     Fit(
         (r.TLS_LE_LO12_R,),
         "addi, a load or a store",
-        lambda word: op.is_addi(word) | op.is_memory_access(word),
+        lambda word: decode.is_addi(word) | decode.is_memory_access(word),
     ),
     Fit((r.CALL36,), "pcaddu18i", op.PCADDU18I.matches),
     Fit((r.CALL30,), "pcaddu12i", op.PCADDU12I.matches),

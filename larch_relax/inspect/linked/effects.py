@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Reloc, Target, absolute
-from larch_relax.inspect import instructions as op
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.machine import JUMP, NO_EFFECT, NOTHING, SET, Effect, Machine

@@ -3,9 +3,10 @@
 import struct
 from typing import NamedTuple
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, Value
 
@@ -81,14 +82,16 @@ class Machine:
         if word < op.LDPTR_W.bits:
             return None
         register, base = op.rd(word), self.read(op.rj(word))
-        if op.is_memory_access(word):
-            return Effect(word & 0xFFC00000, register, self._plus(base, op.si12(word)))
+        if decode.is_memory_access(word):
+            return Effect(word & 0xFFC00000, register, self._plus(base, decode.si12(word)))
         if word & 0xFF000000 in _SAME_ACCESS:
-            return Effect(_SAME_ACCESS[word & 0xFF000000], register, self._plus(base, op.offs14(word)))
+            return Effect(_SAME_ACCESS[word & 0xFF000000], register, self._plus(base, decode.offs14(word)))
         if op.JIRL.matches(word):
-            return Effect(JUMP, register, self._plus(base, op.offs16(word)) if op.offs16(word) else base)
+            return Effect(
+                JUMP, register, self._plus(base, decode.offs16(word)) if decode.offs16(word) else base
+            )
         if op.B.matches(word) or op.BL.matches(word):
-            target = self._plus(Value(Kind.ADDRESS, address), op.branch_distance(word))
+            target = self._plus(Value(Kind.ADDRESS, address), decode.branch_distance(word))
             return Effect(JUMP, op.RA if op.BL.matches(word) else op.ZERO, target)
         return None
 
@@ -97,7 +100,7 @@ class Machine:
         return None if value is None else Effect(SET, op.rd(word), value)
 
     def _from_upper_bits(self, word: int, address: int) -> Value | None:
-        opcode, bits = word & 0xFE000000, op.si20(word)
+        opcode, bits = word & 0xFE000000, decode.si20(word)
         if opcode == op.PCALAU12I.bits:
             return self._plus(Value(Kind.ADDRESS, address & ~0xFFF), bits << 12)
         if opcode in _PC_SHIFTS:
@@ -111,13 +114,13 @@ class Machine:
     def _from_register(self, word: int) -> Value | None:
         opcode, source = word & 0xFFC00000, self.read(op.rj(word))
         if opcode == op.ADDI_D.bits:
-            return self._plus(source, op.si12(word))
+            return self._plus(source, decode.si12(word))
         if opcode == op.ADDI_W.bits:
-            return self._narrowed(self._plus(source, op.si12(word)))
+            return self._narrowed(self._plus(source, decode.si12(word)))
         if opcode == op.ORI.bits:
             return self._combined(source, -1, word >> 10 & 0xFFF)
         if opcode == op.LU52I_D.bits:
-            return self._combined(source, (1 << 52) - 1, op.si12(word) << 52)
+            return self._combined(source, (1 << 52) - 1, decode.si12(word) << 52)
         if op.ADD_D.matches(word):
             return self.add(source, self.read(op.rk(word)))
         if op.ADD_W.matches(word):
@@ -144,7 +147,7 @@ def follow_stub(image: Image, entry: Value) -> Value:
     machine = Machine(image)
     for step, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
         effect = machine.run(word, entry.number + 4 * step)
-        if effect is None or not machine.written <= op.TEMPORARIES:
+        if effect is None or not machine.written <= decode.TEMPORARIES:
             break
         if effect.action == JUMP and op.JIRL.matches(word) and effect.value != UNKNOWN:
             return effect.value

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
 from larch_relax.columns import Column, rows_of, spans
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import Table, is_any
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.branches import BRANCHES
 from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
 from larch_relax.inspect.linked.image import Image
@@ -104,13 +105,13 @@ class Decoder:
     def decode(self, references: References, locations: Locations) -> Reached:
         """Distances are left out, since they have no one target."""
         reached = Reached(np.zeros_like(references.row), np.zeros_like(references.row), {}, {})
-        for form, decode in (
+        for form, read in (
             (Form.WORD, self._decode_words),
             (Form.BRANCH, self._decode_branches),
             (Form.SEQUENCE, self._decode_sequences),
         ):
             if len(indices := np.flatnonzero(references.form == form)):
-                decode(references.take(indices), indices, locations, reached)
+                read(references.take(indices), indices, locations, reached)
         return reached
 
     def _decode_words(
@@ -147,11 +148,11 @@ class Decoder:
         positions = objects.relocations.position[references.row]
         place = locations.of(positions, 4)
         word, wanted = read_words(image.data, place.byte), objects.words(positions)
-        reached.number[indices] = image.wrap(place.address + op.branch_distance(word))
-        reached.kind[indices] = Kind.NUMBER * (place.stored & (op.branch_offset_bits(wanted) > 0))
+        reached.number[indices] = image.wrap(place.address + decode.branch_distance(word))
+        reached.kind[indices] = Kind.NUMBER * (place.stored & (decode.branch_offset_bits(wanted) > 0))
         # The walk has compared the other bits of every branch but these.
         for row in np.flatnonzero(place.stored & calls_nothing(objects, references.row)).tolist():
-            if not op.is_same_branch(int(word[row]), int(wanted[row])):
+            if not decode.is_same_branch(int(word[row]), int(wanted[row])):
                 effect = Machine(image).run(int(word[row]), int(place.address[row]))
                 keeps_link = effect and effect[:2] == (JUMP, op.RA * bool(op.BL.matches(wanted[row])))
                 reached.record(int(indices[row]), effect.value if effect and keeps_link else UNKNOWN)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP, NOP_BYTES
 from larch_relax.arch.relocations import Target
 from larch_relax.columns import distinct, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.inspect import instructions as op
+from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.masks import fixed_bits
@@ -232,7 +233,7 @@ class _Stretch:
                 unlikely.append(4 * kept)
             else:
                 likely.append(4 * kept)
-            if op.is_jump(word):
+            if decode.is_jump(word):
                 break
         return likely[::-1] + unlikely
 

@@ -95,7 +95,9 @@ def default_groups(run: Pass, members: list[Member]) -> list[Group]:
     leading = [Group(elf.PT_PHDR, []), Group(elf.PT_INTERP, interpreter)] if interpreter else []
     others = [group for group in _other_groups(run, members) if group.members] + [Group(elf.PT_GNU_STACK, [])]
     size = headers_size(run, len(leading) + len(loads) + len(others))
-    if loads and (interpreter or _should_load_headers(run, members, loads[0].members[0].address, size)):
+    if interpreter:
+        loads.sort(key=lambda load: load.members[0].address)
+    if loads and (interpreter or _should_load_headers(run, members, loads[0].members[0], size)):
         loads[0] = loads[0]._replace(holds_headers=True)
     return [*leading, *loads, *others]
 
@@ -130,12 +132,14 @@ def _other_groups(run: Pass, members: list[Member]) -> Iterator[Group]:
     )
 
 
-def _should_load_headers(run: Pass, members: list[Member], address: int, size: int) -> bool:
+def _should_load_headers(run: Pass, members: list[Member], first: Member, size: int) -> bool:
     """Where they fit in the first page, or where the program is likely to read them."""
-    if not run.options.paged or address < size:
+    in_page = first.address % run.options.page_size
+    is_lowest = all(member.address >= first.address or member.output.takes_no_room for member in members)
+    if not (run.options.paged and is_lowest) or min(first.address, first.load_address) < max(size, in_page):
         return False
     return (
-        address % run.options.page_size >= size
+        in_page >= size
         or run.program.is_dynamic
         or any(question.kind == "SIZEOF_HEADERS" for question in run.asked)
         or any(name in run.program.symbols.ids for name in _READERS_OF_HEADERS)

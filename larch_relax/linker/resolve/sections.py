@@ -95,10 +95,14 @@ class Sections:
 
     def inflate(self, wanted: Mask) -> None:
         """From here on, these sections are as if they had never been compressed."""
-        for index in np.flatnonzero(wanted & self.flagged(elf.SHF_COMPRESSED)).tolist():
-            from larch_relax.elf.compression import decompress
+        indices = np.flatnonzero(wanted & self.flagged(elf.SHF_COMPRESSED))
+        if not len(indices):
+            return
+        from larch_relax.elf.compression import Inflater
 
-            data, align = decompress(self.place(index), self.layouts, self.contents(column([index]))[0])
+        inflaters = [Inflater(self.layouts, len(file.view)) for file in self.objects]
+        for index, stored in zip(indices.tolist(), self.contents(indices), strict=True):
+            data, align = inflaters[self.file[index]].inflate(self.place(index), stored)
             self._inflated[index] = data
             self.size[index], self.align[index] = len(data), min(align, MAX_ALIGNMENT)
             self.flags[index] &= ~elf.SHF_COMPRESSED

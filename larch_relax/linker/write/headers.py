@@ -1,6 +1,5 @@
 """The section headers of the output sections."""
 
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -73,19 +72,11 @@ def output_sections(
 
 
 def _compressed(section: Section, method: str, layouts: Layouts) -> Section:
-    from larch_relax.elf.compression import ZLIB, ZSTD
+    from larch_relax.elf.compression import METHODS, compress
 
     if section.flags & elf.SHF_ALLOC or not section.name.startswith(b".debug_"):
         return section
-    if method == "zstd":
-        import zstandard
-
-        kind, stream = ZSTD, zstandard.ZstdCompressor().compress(section.data)
-    else:
-        kind, stream = ZLIB, zlib.compress(section.data, level=1)
-    data = (
-        layouts.record("Chdr").pack(ch_type=kind, ch_size=section.size, ch_addralign=section.align) + stream
-    )
+    data = compress(layouts, METHODS[method], section.data, section.align)
     if len(data) >= section.size:
         return section
     return section._replace(data=data, flags=section.flags | elf.SHF_COMPRESSED, align=layouts.word_size)

@@ -1,48 +1,13 @@
-"""Decoding the few instructions that form addresses and jump.
+"""Decoding the immediates and kinds of the instructions that form addresses and jump.
 
-These are stated apart from the assembler's table and the linker's rules on purpose: a check that shared
-their mistakes could not find them. Each function serves an `int` and an `int64` column alike.
+The linker uses none of this: a check that shared its mistakes could not find them. Each function serves an
+`int` and an `int64` column alike.
 """
 
-from typing import NamedTuple
-
 from larch_relax.arch.fields import Number, sign_extend
+from larch_relax.arch.opcodes import ADDI_D, ADDI_W, BL, JIRL, LD_D, LD_W, B
 
-ZERO, RA, TP, A0 = 0, 1, 2, 4
 TEMPORARIES = frozenset(range(12, 21))
-
-
-class Opcode(NamedTuple):
-    bits: int
-    width: int
-
-    def matches(self, word: Number) -> Number:
-        return (word ^ self.bits) >> (32 - self.width) == 0
-
-
-ADD_W, ADD_D = Opcode(0x00100000, 17), Opcode(0x00108000, 17)
-ADDI_W, ADDI_D = Opcode(0x02800000, 10), Opcode(0x02C00000, 10)
-LU52I_D, ORI = Opcode(0x03000000, 10), Opcode(0x03800000, 10)
-LU12I_W, LU32I_D = Opcode(0x14000000, 7), Opcode(0x16000000, 7)
-PCADDI, PCALAU12I = Opcode(0x18000000, 7), Opcode(0x1A000000, 7)
-PCADDU12I, PCADDU18I = Opcode(0x1C000000, 7), Opcode(0x1E000000, 7)
-LD_W, LD_D = Opcode(0x28800000, 10), Opcode(0x28C00000, 10)
-ST_W, ST_D = Opcode(0x29800000, 10), Opcode(0x29C00000, 10)
-LDPTR_W, STPTR_W = Opcode(0x24000000, 8), Opcode(0x25000000, 8)
-LDPTR_D, STPTR_D = Opcode(0x26000000, 8), Opcode(0x27000000, 8)
-JIRL, B, BL = Opcode(0x4C000000, 6), Opcode(0x50000000, 6), Opcode(0x54000000, 6)
-
-
-def rd(word: Number) -> Number:
-    return word & 31
-
-
-def rj(word: Number) -> Number:
-    return word >> 5 & 31
-
-
-def rk(word: Number) -> Number:
-    return word >> 10 & 31
 
 
 def si12(word: Number) -> Number:

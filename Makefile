@@ -4,6 +4,9 @@ VENV := .venv/installed
 SOURCES := pyproject.toml README.md $(wildcard setup.py MANIFEST.in) \
            $(shell find larch_relax -type f -not -path '*/__pycache__/*')
 
+# Without cached bytecode, each of the many processes in the tests would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint coverage test-compiled bench clean
 
 demo: $(VENV)

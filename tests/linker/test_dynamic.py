@@ -5,6 +5,7 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 
 from larch_relax.linker.indirect.hashes import gnu_hashes, sysv_hashes
 from tests.linker.linking import START, failure, link, obj
+from tests.tools import TRIPLE, run
 
 LIBRARY = """
 .globl function, variable, alias, guarded
@@ -49,6 +50,30 @@ def test_every_export_can_be_looked_up(table):
     )
     assert [section.get_symbol(name).name for name in names] == names
     assert section.get_symbol("absent") is None
+
+
+@pytest.mark.parametrize(
+    ("outer_options", "options"),
+    [("-rpath $ORIGIN/deep", ""), ("", "-rpath-link /none:deep"), ("", "-L deep")],
+)
+def test_program_exports_for_a_library_that_it_does_not_name(outer_options, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "deep/libx.so").write_bytes(library(".globl inner\ninner: bl callback").image)
+    outer = link("nop", options=f"-shared deep/libx.so {outer_options}", verify=False)
+    (tmp_path / "outer.so").write_bytes(outer.image)
+    source = START + ".globl callback, private\ncallback: private: ret"
+    exports = link(source, options=f"outer.so {options}", verify=False).symbols(".dynsym")
+    assert ("callback" in exports, "private" in exports) == (True, False)
+
+
+def test_filters_and_auditors_are_recorded(tmp_path):
+    options = "--filter f.so --auxiliary x.so --audit a.so --audit b.so --depaudit d.so -z loadfltr"
+    (tmp_path / "libx.so").write_bytes(library(options=options).image)
+    listing = run(f"{TRIPLE}-readelf", "-d", tmp_path / "libx.so").stdout
+    for line in ("Filter library: [f.so]", "Auxiliary library: [x.so]", "Audit library: [a.so:b.so]"):
+        assert line in listing
+    assert "Dependency audit library: [d.so]" in listing and "LOADFLTR" in listing
 
 
 def test_variable_is_copied_with_its_aliases():

@@ -9,8 +9,8 @@ from larch_relax.linker.command.options import InputFile, Options
 
 _BY_NAME = {name: option for rows in OPTIONS.values() for option in rows for name in option.names.split()}
 _UNSUPPORTED = (
-    "EB audit auxiliary copy-dt-needed-entries dT default-script default-symver depaudit embedded-relocs "
-    "error-handling-script export-dynamic-symbol-list filter gdb-index icf mri-script noinhibit-exec "
+    "EB copy-dt-needed-entries dT default-script default-symver embedded-relocs "
+    "error-handling-script export-dynamic-symbol-list gdb-index icf mri-script noinhibit-exec "
     "out-implib retain-symbols-file split-by-file split-by-reloc unique"
 )
 _HELP_COLUMN = 34

@@ -87,9 +87,15 @@ def _name_entries(program: Program, linkage: Linkage, symbols: DynamicSymbols) -
     ]
     if options.soname:
         entries.append(("SONAME", add(os.fsencode(options.soname))))
-    if options.run_paths:
-        paths = os.fsencode(":".join(dict.fromkeys(options.run_paths)))
-        entries.append(("RUNPATH" if options.new_dtags else "RPATH", add(paths)))
+    for tag, names in (("FILTER", options.filtees), ("AUXILIARY", options.auxiliaries)):
+        entries += [(tag, add(os.fsencode(name))) for name in names]
+    lists = {
+        "RUNPATH" if options.new_dtags else "RPATH": options.run_paths,
+        "AUDIT": options.auditors,
+        "DEPAUDIT": options.dependency_auditors,
+    }
+    for tag, names in lists.items():
+        entries += [(tag, add(os.fsencode(":".join(dict.fromkeys(names)))))] if names else []
     return entries
 
 

@@ -25,6 +25,7 @@ class SharedLibrary:
         self.symbols = self.file.dynamic_symbols
         self.soname = next(iter(self._dynamic_strings(elf.DT_SONAME)), fallback_soname)
         self.dependencies = self._dynamic_strings(elf.DT_NEEDED)
+        self.run_paths = self._dynamic_strings(elf.DT_RUNPATH) or self._dynamic_strings(elf.DT_RPATH)
         if any(flags & elf.DF_1_PIE for flags in self._dynamic_values(elf.DT_FLAGS_1)):
             raise error(path, "this is a linked program, not an object or a library")
         self.names = strings_at(self.symbols.strings, self.symbols.name)

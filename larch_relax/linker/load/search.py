@@ -49,6 +49,16 @@ class FileSearch:
             paths = self._named_by_script(file)
         return filter(os.path.isfile, paths)
 
+    def dependency_candidates(self, name: str, user: str, own_paths: list[str]) -> Iterator[str]:
+        """Where the library `user` may find `name`, best first."""
+        origin = os.path.dirname(os.path.abspath(user))
+        folders = [folder for paths in self.options.link_paths for folder in paths.split(os.pathsep)]
+        for folder in ":".join([*self.options.run_paths, *own_paths]).split(":"):
+            rooted = self.in_sysroot("=" + folder) if os.path.isabs(folder) else folder
+            folders.append(rooted.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
+        paths = [*(os.path.join(folder, name) for folder in folders), *self._in_folders(name)]
+        return filter(os.path.isfile, [name] if "/" in name else paths)
+
     def not_found(self, file: InputFile, skipped: list[str]) -> Exception:
         name = f"-l{file.name}" if file.is_library else file.name
         given = [*self.options.library_paths, *self.script_paths]

@@ -40,9 +40,7 @@ def bind(program: Program) -> Linkage:
     exported = symbols.defined & ~symbols.hidden & (versioning.number != LOCAL_VERSION) & program.is_dynamic
     exported[symbols.local] = False
     if not (options.shared or options.export_dynamic):
-        libraries = [program.inputs.libraries[index] for index in needed]
-        mentioned = symbols.find([name for other in libraries for name in (*other.imports, *other.exports)])
-        exported &= versioning.listed | mask_of(len(symbols), mentioned)
+        exported &= versioning.listed | mask_of(len(symbols), symbols.find(_library_names(program, needed)))
     return Linkage(
         library=library,
         library_symbol=library_symbol,
@@ -53,6 +51,16 @@ def bind(program: Program) -> Linkage:
         needed=needed,
         diagnostics=versioning.diagnostics + _missing_for_libraries(program, needed, exported),
     )
+
+
+def _library_names(program: Program, needed: list[int]) -> list[bytes]:
+    """What any library in the running program might look up in it."""
+    if not needed:
+        return []
+    from larch_relax.linker.load.dependencies import with_dependencies
+
+    libraries = with_dependencies(program.inputs, needed)
+    return [name for library in libraries for name in (*library.imports, *library.exports)]
 
 
 def _preemptible(program: Program, exported: Mask, listed: Mask) -> Mask:

@@ -130,6 +130,16 @@ def test_headers_are_not_loaded_over_other_sections(addresses, tmp_path):
     )
 
 
+def test_orphans_stay_out_of_the_dynamic_segment(tmp_path):
+    text = """
+    PHDRS { all PT_LOAD FILEHDR PHDRS; dynamic PT_DYNAMIC; }
+    SECTIONS { . = SIZEOF_HEADERS; .dynamic : { *(.dynamic) } :all :dynamic }
+    """
+    library = link(PROGRAM, options=["-shared", "--build-id", *script(tmp_path, text)])
+    [segment], section = library.segments("PT_DYNAMIC"), library.section(".dynamic")
+    assert (segment["p_vaddr"], segment["p_memsz"]) == (section["sh_addr"], section["sh_size"])
+
+
 def test_flat_formats(tmp_path):
     options = script(tmp_path, PLAIN)
     binary, hexadecimal, coe = (

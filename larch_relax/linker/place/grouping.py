@@ -61,7 +61,8 @@ def groups_as_described(run: Pass, members: list[Member], described: list[Segmen
     """A section that names no segment is in those of the section before it, but for PT_INTERP."""
     held: dict[bytes, list[Member]] = {name: [] for name in (b"NONE", *(item.name for item in described))}
     by_number = {member.number: member for member in members}
-    not_inherited = {item.name for item in described if item.type == elf.PT_INTERP}
+    types = {item.name: item.type for item in described}
+    not_inherited = {name for name in types if types[name] == elf.PT_INTERP}
     first_load = tuple(item.name for item in described if item.type == elf.PT_LOAD)[:1]
     current = next(filter(None, (output.description.segments for output in run.plan.outputs)), first_load)
     for number, output in enumerate(run.plan.outputs):
@@ -69,8 +70,18 @@ def groups_as_described(run: Pass, members: list[Member], described: list[Segmen
         for name in current:
             if name not in held:
                 raise error(output.description.place, f"PHDRS has no segment {os.fsdecode(name)}")
-            held[name] += [by_number[number]] if number in by_number else []
+            if number in by_number and (not output.description.is_orphan or _suits(output, types.get(name))):
+                held[name].append(by_number[number])
     return [_described_group(run, item, held[item.name]) for item in described]
+
+
+def _suits(orphan: Output, segment_type: int | None) -> bool:
+    """Most types of segment say what their bytes are, and a stranger in one would be misread."""
+    if segment_type == elf.PT_NOTE:
+        return bool(orphan.type == elf.SHT_NOTE)
+    if segment_type == elf.PT_TLS:
+        return orphan.is_thread_local
+    return segment_type in (elf.PT_LOAD, elf.PT_GNU_RELRO)
 
 
 def _described_group(run: Pass, segment: SegmentDescription, members: list[Member]) -> Group:

@@ -121,7 +121,9 @@ class _Homes:
         # With an address of its own, it must not drag the sections behind it there.
         is_last = kind == "unloaded" or os.fsdecode(name) in self.program.options.section_starts
         anchor = len(self.statements) if is_last else self._anchor(kind)
-        description = SectionDescription(self.program.sections.place(members[0]), name, (_ORPHAN_RULE,))
+        description = SectionDescription(
+            self.program.sections.place(members[0]), name, (_ORPHAN_RULE,), is_orphan=True
+        )
         if neighbour := self._section_at(anchor):
             model = neighbour.description
             description = description._replace(region=model.region, load_region=model.load_region)

@@ -83,6 +83,7 @@ class SectionDescription(NamedTuple):
     segments: tuple[bytes, ...] = ()
     fill: Fill | None = None
     overlaid: bool = False
+    is_orphan: bool = False
     inserted: bool = False
     """What INSERT adds takes its sections before the script that it is added to."""
 

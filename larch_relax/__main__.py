@@ -1,10 +1,14 @@
 """The process entry point."""
 
-from larch_relax.cli.process import exit_at_once, start_lean
+from larch_relax.cli.process import call_with_room, exit_at_once, start_lean
 
 
 def run() -> None:
     start_lean()
+    call_with_room(_run_command)
+
+
+def _run_command() -> None:
     from larch_relax.cli.main import main
 
     try:

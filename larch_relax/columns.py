@@ -1,7 +1,7 @@
 """Small operations on NumPy columns. Addresses are wrapping `int64`, never `uint64`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,31 @@ def spans(starts: Column, counts: Column) -> Column:
     """The ranges `start .. start + count`, one behind the other."""
     totals = running_total(counts)
     return np.arange(totals[-1]) + np.repeat(starts - totals[:-1], counts)
+
+
+class Runs(NamedTuple):
+    """A column in which each value repeats, so that a table is consulted once for each run."""
+
+    value: Column
+    length: Column
+
+    @classmethod
+    def of(cls, values: Column) -> "Runs":
+        return cls(values, np.ones_like(values)).joined()
+
+    def joined(self) -> "Runs":
+        """Neighbours of one value become one run."""
+        starts = np.flatnonzero(np.diff(self.value, prepend=self.value[:1] - 1))
+        return Runs(self.value[starts], np.add.reduceat(self.length, starts))
+
+    def spread(self, of_each_run: Column) -> Column:
+        """For reading only: a single run takes no memory."""
+        if len(self.value) == 1:
+            return np.broadcast_to(of_each_run, int(self.length[0]))
+        return np.repeat(of_each_run, self.length)
+
+    def look_up(self, table: Column) -> Column:
+        return self.spread(table[self.value])
 
 
 def mask_of(size: int, rows: Column | Sequence[int]) -> Mask:

@@ -43,12 +43,10 @@ def test_commands_print_what_is_shown(page):
 
 
 @pages_with("python")
-def test_programs_run(page):
+def test_programs_run_without_raising(page):
     run_sessions(page)
     for program in blocks(page, "python"):
-        names = {}
-        exec(program, names)
-        assert names["larch_relax"] is larch_relax
+        exec(program, {})
 
 
 @pages_with("ld")

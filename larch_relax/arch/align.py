@@ -39,9 +39,3 @@ def decode_align(symbol_index: int, addend: int) -> Alignment:
     if not 4 <= boundary <= 1 << MAX_ALIGN_POWER or boundary & (boundary - 1):
         raise ValueError(f"addend {addend:#x} is not a power of two less 4")
     return Alignment(boundary)
-
-
-def padding_kept(address: int, boundary: int, max_bytes: int) -> int:
-    """The bytes to keep when the first NOP lands at `address`."""
-    needed = -address & (boundary - 1)
-    return 0 if 0 < max_bytes < needed else needed

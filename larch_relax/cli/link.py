@@ -1,16 +1,20 @@
 """`larch-relax link`."""
 
+import os
+from itertools import accumulate
+
 import click
 
 from larch_relax import __version__
 from larch_relax.cli.passthrough import PassThrough
 from larch_relax.cli.process import pool_array_memory
 from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments, spellings
-from larch_relax.linker.command.options import Options
+from larch_relax.linker.command.options import InputFile, Options
 from larch_relax.response_files import expand
 
 # Build systems learn which options a linker takes from the first words and the last.
 _VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"
+_LARGE = 8 << 20
 
 
 def link(arguments: tuple[str, ...]) -> None:
@@ -25,15 +29,22 @@ def link(arguments: tuple[str, ...]) -> None:
     except UsageError as failure:
         click.echo(f"{failure}\nTry `larch-relax link --help`.", err=True)
         raise click.exceptions.Exit(2) from None
+    pool_array_memory(is_large_job=_is_large(options))
     from larch_relax.linker.api import LinkResult
 
-    pool_array_memory()
     options.output = "a.out" if options.output is None else options.output
     result = LinkResult(options)
     for warning in result.warnings:
         click.echo(warning, err=True)
     result.save()
     click.echo(result.listing, nl=False)
+
+
+def _is_large(options: Options) -> bool:
+    """A static library is taken to be, since it has not been found yet."""
+    files = [item for item in options.inputs if isinstance(item, InputFile)]
+    sizes = accumulate(os.path.getsize(file.name) for file in files if os.path.isfile(file.name))
+    return any(file.is_library and file.mode.static for file in files) or any(size > _LARGE for size in sizes)
 
 
 def _answer_questions(options: Options) -> None:

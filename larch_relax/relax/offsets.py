@@ -1,8 +1,13 @@
 """The map between offsets before and after bytes are deleted. `link`, `settle` and the report share it."""
 
+from functools import cached_property
+
 import numpy as np
+from numpy.typing import NDArray
 
 from larch_relax.columns import Bytes, Column, Mask
+
+_ENTRIES_PER_SEARCH = 8
 
 
 class OffsetMap:
@@ -15,9 +20,22 @@ class OffsetMap:
         self.removed = np.concatenate(([0], np.cumsum(self.lengths)))
         """`removed[n]`: the bytes lost to the first n cuts."""
         self._ends = np.concatenate(([np.iinfo(np.int64).min >> 1], self.starts + self.lengths))
+        self._shift = 0 if (self.starts & 3).any() else 2
+        self._table_size = (max(int(self._ends[-1]), 0) >> self._shift) + 1
+        self._questions = 0
 
     def _cuts_up_to(self, offsets: Column) -> Column:
-        return np.searchsorted(self.starts, offsets, side="right")
+        self._questions += len(offsets)
+        if self._questions * _ENTRIES_PER_SEARCH < self._table_size:
+            return np.searchsorted(self.starts, offsets, side="right")
+        # Entry 0 serves negative offsets.
+        return self._table.take((offsets >> self._shift) + 1, mode="clip").astype(np.int64)
+
+    @cached_property
+    def _table(self) -> NDArray[np.int32]:
+        """Stands in for the binary search, once that has cost as much as building this."""
+        widths = np.diff(self.starts >> self._shift, prepend=-1, append=self._table_size)
+        return np.repeat(np.arange(len(widths), dtype=np.int32), widths)
 
     def moved(self, offsets: Column) -> Column:
         """Where each offset went. A deleted byte goes to the next one that is kept."""
@@ -36,18 +54,3 @@ class OffsetMap:
         edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, self.starts, self._ends[1:], len(data)
         kept: Bytes = data[np.repeat(np.arange(len(edges) - 1) & 1 == 0, np.diff(edges))]
         return kept
-
-
-class IndexedOffsetMap(OffsetMap):
-    """For millions of questions about one buffer: a table stands in for the binary search."""
-
-    def __init__(self, starts: Column, lengths: Column) -> None:
-        super().__init__(starts, lengths)
-        self._shift = 0 if (self.starts & 3).any() else 2
-        widths = np.diff(
-            self.starts >> self._shift, prepend=0, append=(self._ends[-1:].clip(0) >> self._shift) + 1
-        )
-        self._table = np.repeat(np.arange(len(widths), dtype=np.int32), widths)
-
-    def _cuts_up_to(self, offsets: Column) -> Column:
-        return self._table.take(offsets >> self._shift, mode="clip").astype(np.int64)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.arch.align import decode_align, padding_kept
-from larch_relax.columns import Column, Mask
+from larch_relax.arch.align import decode_align
+from larch_relax.columns import Column, Mask, rows_of
 
 
 class Alignments(NamedTuple):
@@ -39,10 +39,15 @@ def plan_padding(address: int, gaps: Column, alignments: Alignments) -> Column:
     `gaps[n]` counts the bytes, other than padding, between alignment n and the one before it.
     """
     kept = []
-    boundaries, limits = alignments.boundary.tolist(), alignments.max_bytes.tolist()
-    for gap, boundary, max_bytes in zip(gaps.tolist(), boundaries, limits, strict=True):
-        padding = padding_kept(address + gap, boundary, max_bytes)
-        # Only the low bits matter, and small integers are quicker.
-        address = (address + gap + padding) & 0xFFFFFFFFFF
-        kept.append(padding)
+    masks = alignments.boundary - 1
+    limits = np.where(alignments.max_bytes > 0, alignments.max_bytes, masks)
+    # Only the low bits matter, and small integers are quicker.
+    address &= int(masks.max(initial=0))
+    for gap, mask, limit in rows_of(gaps, masks, limits):
+        address += gap
+        needed = -address & mask
+        if needed > limit:
+            needed = 0
+        address += needed
+        kept.append(needed)
     return np.array(kept, np.int64)

@@ -13,6 +13,8 @@ from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import FileHeader, Section, StringTable, write_elf
 from larch_relax.errors import error
 
+_NAME = re.compile(b"[^\0]*")
+
 
 class Origin(NamedTuple):
     """`label` is for messages. Scripts match `name`, which is a path or an archive member's name."""
@@ -54,7 +56,7 @@ class ObjectFile:
             raise error(self.label, f"this object {LTO_ADVICE}")
 
     def name_at(self, offset: int) -> bytes:
-        match = re.compile(b"[^\0]*").match(self.strings, offset)
+        match = _NAME.match(self.strings, offset)
         return match[0] if match else b""
 
     def _section(self, index: int) -> tuple[int, memoryview, int, int]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, join, mask_of, split_by
+from larch_relax.columns import Column, Mask, Runs, column, join, mask_of, split_by
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import FileHeader, Section, write_elf
 from larch_relax.files import Buffer
@@ -77,8 +77,8 @@ class _Groups:
         self.outputs: list[list[int]] = [outputs[group].tolist() for group in surviving.tolist()]
         self.flags: list[int] = groups.flags[surviving].tolist()
         files, indices = sections.file[groups.headers[surviving]], sections.info[groups.headers[surviving]]
-        self.entries = read_entries(sections, files, indices)
-        _, self.signatures, _ = program.symbols.keys_of(files, indices)
+        self.entries = read_entries(sections, Runs.of(files), indices)
+        _, self.signatures, _ = program.symbols.keys_of(Runs.of(files), indices)
 
     def __len__(self) -> int:
         return len(self.outputs)

@@ -14,7 +14,7 @@ from larch_relax.columns import Column, column, join, running_total
 from larch_relax.linker.select.merging import Merged
 from larch_relax.linker.select.paddings import Paddings
 from larch_relax.linker.select.stage import Cuts, Stage
-from larch_relax.relax.offsets import IndexedOffsetMap, OffsetMap
+from larch_relax.relax.offsets import OffsetMap
 from larch_relax.relax.padding import Alignments, plan_padding
 
 
@@ -176,4 +176,4 @@ class Packing:
         surplus = Cuts(paddings.position + np.minimum(kept, paddings.reserved), paddings.reserved - kept)
         positions, lengths = map(join, zip(self.deleted, surplus, dropped, strict=True))
         by_position = np.argsort(positions, kind="stable")
-        return IndexedOffsetMap(positions[by_position], lengths[by_position])
+        return OffsetMap(positions[by_position], lengths[by_position])

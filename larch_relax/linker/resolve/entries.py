@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import NO_ROWS, Column, column, rows_of
+from larch_relax.columns import Column, Runs, column, rows_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.resolve.sections import Sections
@@ -23,13 +23,12 @@ class Entries(NamedTuple):
     """A row of the section table. An undefined entry has its file's null section."""
 
 
-def read_entries(sections: Sections, files: Column, indices: Column) -> Entries:
-    """Quick when the rows of each file are together."""
-    opaque = np.empty(len(files), f"V{sections.layouts.symbol.size}")
-    bounds = np.append(np.flatnonzero(files[1:] != files[:-1]) + 1, len(files)) if len(files) else NO_ROWS
-    starts = np.append(0, bounds)[:-1]
-    highest = np.maximum.reduceat(indices, starts)
-    for file, start, end, top in rows_of(files[starts], starts, bounds, highest):
+def read_entries(sections: Sections, files: Runs, indices: Column) -> Entries:
+    opaque = np.empty(len(indices), f"V{sections.layouts.symbol.size}")
+    used = take(files, files.length > 0)
+    bounds = running_total(used.length)
+    highest = np.maximum.reduceat(indices, bounds[:-1])
+    for file, start, end, top in rows_of(used.value, bounds[:-1], bounds[1:], highest):
         table = sections.objects[file].symbols
         if top >= len(table):
             raise error(sections.objects[file].label, f"symbol {top} is used, but does not exist")
@@ -37,14 +36,13 @@ def read_entries(sections: Sections, files: Column, indices: Column) -> Entries:
     return with_sections(sections, files, indices, opaque.view(sections.layouts.symbol.dtype))
 
 
-def with_sections(sections: Sections, files: Column, indices: Column, records: NDArray[Any]) -> Entries:
-    numbers = column(records["st_shndx"])
-    rows = sections.first_of_file.take(files)
-    rows += numbers
-    special = np.flatnonzero(numbers >= np.minimum(sections.counts, elf.SHN_LORESERVE).take(files))
-    if len(special):
-        rows[special] = _special_sections(sections, files[special], indices[special], numbers[special])
-    return Entries(files, indices, records, rows)
+def with_sections(sections: Sections, files: Runs, indices: Column, records: NDArray[Any]) -> Entries:
+    numbers, file = column(records["st_shndx"]), files.spread(files.value)
+    rows = numbers + files.look_up(sections.first_of_file)
+    limits = np.minimum(sections.counts[files.value], elf.SHN_LORESERVE)
+    if len(special := np.flatnonzero(numbers >= files.spread(limits))):
+        rows[special] = _special_sections(sections, file[special], indices[special], numbers[special])
+    return Entries(file, indices, records, rows)
 
 
 def _special_sections(sections: Sections, files: Column, indices: Column, numbers: Column) -> Column:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, mask_of, rows_of, running_total, take
+from larch_relax.columns import Column, Mask, Runs, column, mask_of, rows_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.resolve.entries import entry_names, read_entries
 from larch_relax.linker.resolve.sections import Sections
@@ -51,7 +51,7 @@ def choose_groups(sections: Sections) -> Groups:
 
 
 def _signatures(sections: Sections, headers: Column) -> list[bytes]:
-    entries = read_entries(sections, sections.file[headers], sections.info[headers])
+    entries = read_entries(sections, Runs.of(sections.file[headers]), sections.info[headers])
     first_globals = column([file.first_global for file in sections.objects])
     positions = entries.index - first_globals[entries.file]
     local_names = iter(entry_names(sections, take(entries, positions < 0)))

@@ -5,7 +5,7 @@ from itertools import chain, count
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, mask_of, rows_of, running_total, spans
+from larch_relax.columns import Column, Mask, Runs, column, join, mask_of, rows_of, running_total, spans
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.resolve.entries import COMMON, Entries, entry_names, read_entries, with_sections
@@ -56,7 +56,7 @@ class Symbols:
         records = np.frombuffer(
             b"".join(file.global_table for file in objects), sections.layouts.symbol.dtype
         )
-        files = np.repeat(np.arange(len(objects)), counts)
+        files = Runs(np.arange(len(objects)), counts)
         self.entries = with_sections(sections, files, spans(self.first_global, counts), records)
         self.rank = _ranks(self.entries, discarded)
         """How strongly each entry defines its name."""
@@ -88,18 +88,18 @@ class Symbols:
         """The rows of those names that have one."""
         return column([self.ids[name] for name in names if name in self.ids])
 
-    def keys_of(self, files: Column, indices: Column) -> tuple[Column, Column, Column]:
+    def keys_of(self, files: Runs, indices: Column) -> tuple[Column, Column, Column]:
         """For each entry a number of its own and its key, and then which rows are global."""
-        numbers = self.first_local_key.take(files) + indices
+        numbers = files.look_up(self.first_local_key) + indices
         keys = numbers.copy()
-        global_rows = np.flatnonzero(indices >= self.first_global.take(files))
-        first_entries = (self.first_entry[:-1] - self.first_global)[files[global_rows]]
+        global_rows = np.flatnonzero(indices >= files.look_up(self.first_global))
+        first_entries = files.look_up(self.first_entry[:-1] - self.first_global)[global_rows]
         keys[global_rows] = self.of_entry[first_entries + indices[global_rows]]
         return numbers, keys, global_rows
 
     def local_entries(self, sections: Sections, keys: Column) -> Entries:
         files = np.searchsorted(self.first_local_key, keys, "right") - 1
-        return read_entries(sections, files, keys - self.first_local_key[files])
+        return read_entries(sections, Runs.of(files), keys - self.first_local_key[files])
 
     def names_of(self, sections: Sections, keys: Column) -> list[bytes]:
         local_names = iter(entry_names(sections, self.local_entries(sections, keys[keys >= self.local])))

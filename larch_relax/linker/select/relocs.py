@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target, Use
-from larch_relax.columns import Bytes, Column, Mask, column, rows_of, running_total
+from larch_relax.columns import Bytes, Column, Mask, Runs, column, rows_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.linker.resolve.entries import COMMON, read_entries
@@ -78,9 +78,10 @@ def read_relocs(program: Program, batch: Batch) -> Relocs:
     ]
     records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), layouts.rela.dtype)
     info, offset = column(records["r_info"]), column(records["r_offset"])
-    section = np.repeat(sections.in_same_file(batch.tables, sections.info[batch.tables]), batch.count)
-    files, indices = np.repeat(table_files, batch.count), info >> layouts.symbol_shift & 0xFFFFFFFF
-    types = _checked_types(sections, section, offset, info & ((1 << layouts.symbol_shift) - 1))
+    patched = Runs(sections.in_same_file(batch.tables, sections.info[batch.tables]), batch.count)
+    section = np.repeat(*patched)
+    files, indices = Runs(table_files, batch.count).joined(), info >> layouts.symbol_shift & 0xFFFFFFFF
+    types = _checked_types(sections, patched, offset, info & ((1 << layouts.symbol_shift) - 1))
 
     entries = read_entries(sections, files, indices)
     numbers, keys, global_rows = symbols.keys_of(files, indices)
@@ -136,13 +137,13 @@ def diagnose(
     return diagnostics
 
 
-def _checked_types(sections: Sections, section: Column, offset: Column, numbers: Column) -> Bytes:
+def _checked_types(sections: Sections, patched: Runs, offset: Column, numbers: Column) -> Bytes:
     types = np.minimum(numbers, 255)
-    room = sections.stored_size.take(section) - _WIDTH_OF_INPUT_TYPE.take(types)
+    room = patched.look_up(sections.stored_size) - _WIDTH_OF_INPUT_TYPE.take(types)
     if len(types) and (offset.min() < 0 or (offset > room).any()):
         rows = np.flatnonzero((offset < 0) | (offset > room))
         causes: dict[tuple[int, str], Diagnostic] = {}
-        for index, at, number in rows_of(section[rows], offset[rows], numbers[rows]):
+        for index, at, number in rows_of(np.repeat(*patched)[rows], offset[rows], numbers[rows]):
             cause = _fault(number)
             causes.setdefault((sections.file[index], cause), Diagnostic(sections.place(index, at), cause))
         raise_any(list(causes.values())[:MAX_DIAGNOSTICS])

@@ -32,7 +32,7 @@ from larch_relax.linker.shrink.relocate import (
 from larch_relax.linker.workers import map_on_all_cores
 from larch_relax.linker.write.body import NOWHERE, Body
 
-BATCH_SIZE = 1 << 15
+BATCH_SIZE = 1 << 16
 
 
 def unloaded_tables(program: Program, body: Body) -> Batch:

@@ -30,21 +30,21 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_sessions(page):
-    for session in blocks(page, "console"):
-        for step in session.split("$ larch-relax ")[1:]:
+def run_commands(page):
+    for transcript in blocks(page, "console"):
+        for step in transcript.split("$ larch-relax ")[1:]:
             command, _, shown = step.partition("\n")
             assert CliRunner().invoke(main, shlex.split(command), catch_exceptions=False).output == shown
 
 
 @pages_with("console")
 def test_commands_print_what_is_shown(page):
-    run_sessions(page)
+    run_commands(page)
 
 
 @pages_with("python")
 def test_programs_run_without_raising(page):
-    run_sessions(page)
+    run_commands(page)
     for program in blocks(page, "python"):
         exec(program, {})
 

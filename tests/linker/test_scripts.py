@@ -22,6 +22,7 @@ def test_syntax_error_has_line_column_and_caret(tmp_path):
     "saved",
     [
         PLAIN.replace("\n", "\r\n").encode(),
+        PLAIN.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         b"\xef\xbb\xbf" + PLAIN.encode(),
         b'# 1 "x"\n/* \xff */' + PLAIN.encode(),
     ],

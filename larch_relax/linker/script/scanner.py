@@ -19,7 +19,8 @@ class Scanner:
         if b"\0" in text:
             raise error(name, "a script must be plain text, but this is UTF-16 or binary")
         self.name = name
-        self.text = text.removeprefix(codecs.BOM_UTF8)
+        # A script that was pasted from a web page has no-break spaces.
+        self.text = text.removeprefix(codecs.BOM_UTF8).replace("\N{NO-BREAK SPACE}".encode(), b" ")
         self.depth = depth
         self._counted_to, self._line = 0, 1
         self.advance_to(0)

@@ -9,12 +9,15 @@ def run() -> None:
 
 
 def _run_command() -> None:
-    from larch_relax.cli.main import main
-
     try:
+        from larch_relax.cli.main import main
+
         main(prog_name="larch-relax")
     except SystemExit as ending:
         exit_at_once(int(ending.code or 0))
+    except KeyboardInterrupt:
+        # It came before click was there to handle it.
+        exit_at_once(1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The ABI that an object's class and `e_flags` declare."""
 
 OBJECT_ABI_V1 = 0x40
-OBJECT_ABI_MASK = 0xC0
 FLOAT_ABI_MASK = 0x07
 FLOAT_ABI_SUFFIXES = {1: "s", 2: "f", 3: "d"}
 

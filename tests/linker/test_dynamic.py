@@ -80,7 +80,7 @@ def test_variable_is_copied_with_its_aliases():
     program = with_library("la.pcrel $a0, variable")
     [(address, kind, name, _)] = program.relocations(".rela.dyn")
     assert (kind, name, address % 16) == ("COPY", "variable", 0)
-    assert program.symbols(".dynsym")["alias"]["st_value"] == address
+    assert program.symbols(".dynsym")["alias"]["st_value"] == address == program.address("variable")
     assert program.mnemonics() == ["pcaddi"]
 
 

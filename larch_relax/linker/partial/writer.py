@@ -15,7 +15,7 @@ from larch_relax.linker.select.relocs import Relocs
 from larch_relax.linker.write.body import Body
 from larch_relax.linker.write.headers import order_outputs, os_abi, output_sections
 from larch_relax.linker.write.kept_relocs import Kept, carry_over, relocation_sections
-from larch_relax.linker.write.symbol_records import Encoder
+from larch_relax.linker.write.symbol_records import Encoder, global_symbols
 from larch_relax.linker.write.symtab import Extras, Globals, SymbolTable, build_symbol_table
 
 
@@ -43,7 +43,8 @@ def write_object(
 def _globals(program: Program) -> Globals:
     symbols = program.symbols
     asked_for = mask_of(len(symbols), symbols.find(program.inputs.roots))
-    return Globals(symbols.referenced | symbols.defined | asked_for, made_local=np.zeros(len(symbols), bool))
+    listed = symbols.referenced | symbols.defined | asked_for
+    return Globals(global_symbols(program), listed, made_local=np.zeros(len(symbols), bool))
 
 
 def _kept(

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from larch_relax.columns import Column
+from larch_relax.columns import Column, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import FileHeader, Section, write_elf
@@ -25,7 +25,7 @@ from larch_relax.linker.shrink.prepare import Prepared
 from larch_relax.linker.shrink.relocate import patch_all
 from larch_relax.linker.write.body import Body, build_body, refuse_huge
 from larch_relax.linker.write.headers import Order, order_outputs, os_abi, output_sections
-from larch_relax.linker.write.symbol_records import Encoder, global_symbols
+from larch_relax.linker.write.symbol_records import Described, Encoder, global_symbols
 from larch_relax.linker.write.symtab import Globals, build_symbol_table
 from larch_relax.relax.patching import write_words
 
@@ -111,21 +111,30 @@ def _file_offsets(layout: Layout, order: Order) -> list[int]:
 
 
 def _dynamic_symbols(prepared: Prepared, encoder: Encoder, rows: Column, name_offsets: Column) -> bytes:
-    program, linkage, stubs = prepared.program, prepared.linkage, prepared.stubs
-    symbols = global_symbols(program, rows)
+    stubs = prepared.stubs
+    symbols = take(_globals_and_copies(prepared), rows)
     moved = np.flatnonzero(stubs.stand_in[rows])
     symbols.section[moved] = stubs.stand_in[rows[moved]]
     symbols.value[moved] = stubs.stand_in_offset[rows[moved]]
     symbols.type[symbols.section == Made.IPLT] = elf.STT_FUNC
-    is_copy = (symbols.section == Made.COPIED_CONSTANTS) | (symbols.section == Made.COPIED_VARIABLES)
-    for index in np.flatnonzero(is_copy).tolist():
-        originals = program.inputs.libraries[linkage.library[rows[index]]].symbols
-        original = linkage.library_symbol[rows[index]]
-        symbols.size[index], symbols.binding[index] = originals.size[original], originals.binding[original]
     records, _ = encoder.records(symbols, name_offsets)
     # Undefined, yet with a value: the address that every module must use for the function.
     records["st_shndx"][symbols.section == Made.PLT] = elf.SHN_UNDEF
     return bytes(records.itemsize) + records.tobytes()
+
+
+def _globals_and_copies(prepared: Prepared) -> Described:
+    """A library's variable that the program copies is defined by the program."""
+    program, linkage, copies = prepared.program, prepared.linkage, prepared.stubs.copies
+    symbols = global_symbols(program)
+    for row in np.flatnonzero(copies.section).tolist():
+        originals, original = (
+            program.inputs.libraries[linkage.library[row]].symbols,
+            linkage.library_symbol[row],
+        )
+        symbols.section[row], symbols.value[row] = copies.section[row], copies.offset[row]
+        symbols.size[row], symbols.binding[row] = originals.size[original], originals.binding[original]
+    return symbols
 
 
 def _symbol_sections(
@@ -136,9 +145,8 @@ def _symbol_sections(
     # An undefined symbol is worth listing only if something still uses it.
     listed = symbols.defined & ~gone[symbols.section]
     listed[symbols.rows(prepared.references.relocs.symbol)] = True
-    globals_ = Globals(
-        listed, symbols.defined & (symbols.hidden | (prepared.linkage.version == LOCAL_VERSION))
-    )
+    made_local = symbols.defined & (symbols.hidden | (prepared.linkage.version == LOCAL_VERSION))
+    globals_ = Globals(_globals_and_copies(prepared), listed, made_local)
     if program.options.emit_relocs:
         from larch_relax.linker.write.emitted import relocations_and_symbols
 

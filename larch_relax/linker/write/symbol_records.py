@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Column, column, take
+from larch_relax.columns import Column, column
 from larch_relax.elf import constants as elf
 from larch_relax.linker.place.layout import Layout
 from larch_relax.linker.resolve.entries import COMMON
@@ -30,11 +30,10 @@ def described(count: int, **members: Column | int) -> Described:
     return Described._make(np.zeros(count, np.int64) + members.get(name, 0) for name in Described._fields)
 
 
-def global_symbols(program: Program, rows: Column) -> Described:
+def global_symbols(program: Program) -> Described:
     table = program.symbols
-    return take(
-        Described(table.section, table.value, table.size, table.type, table.binding, table.visibility), rows
-    )
+    members = table.section, table.value, table.size, table.type, table.binding, table.visibility
+    return Described._make(member.copy() for member in members)
 
 
 class Encoder:

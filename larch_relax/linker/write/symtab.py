@@ -24,12 +24,13 @@ from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import Section
 from larch_relax.linker.resolve.entries import COMMON, entry_names
 from larch_relax.linker.resolve.program import Program
-from larch_relax.linker.write.symbol_records import Described, Encoder, described, global_symbols
+from larch_relax.linker.write.symbol_records import Described, Encoder, described
 
 
 class Globals(NamedTuple):
     """For each global symbol."""
 
+    symbols: Described
     listed: Mask
     made_local: Mask
 
@@ -114,7 +115,7 @@ def _globals(program: Program, gone: Mask, globals_: Globals) -> tuple[Column, D
     """Those that become local come first."""
     rows = np.flatnonzero(globals_.listed[: program.symbols.local])
     rows = rows[np.argsort(~globals_.made_local[rows], kind="stable")]
-    symbols = global_symbols(program, rows)
+    symbols = take(globals_.symbols, rows)
     symbols.binding[globals_.made_local[rows]] = elf.STB_LOCAL
     lost = gone[symbols.section] & (symbols.section != COMMON)
     symbols.section[lost] = symbols.value[lost] = symbols.size[lost] = 0

@@ -78,6 +78,14 @@ def mask_of(size: int, rows: Column | Sequence[int]) -> Mask:
     return mask
 
 
+def is_any(values: Column | Bytes, *wanted: int) -> Mask:
+    """As `np.isin`, but quick for a few numbers."""
+    found = np.zeros(len(values), bool)
+    for number in wanted:
+        found |= values == number
+    return found
+
+
 def number_distinct(keys: Column) -> tuple[Column, Column]:
     """Numbers the distinct keys in sorted order. Gives each one's first row, and each row's number."""
     _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Mask, rows_of
+from larch_relax.columns import Column, Mask, is_any, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import Inflater
@@ -26,7 +26,6 @@ from larch_relax.elf.tables import (
     Segments,
     Symbols,
     columns,
-    is_any,
     strings_at,
 )
 from larch_relax.errors import Diagnostic, LarchError, error, printable

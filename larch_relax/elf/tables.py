@@ -160,11 +160,3 @@ def each_row(*members: Column | Mask, where: Mask) -> Iterator[tuple[Any, ...]]:
 def starts_of(lengths: Column) -> Column:
     """Where each piece starts when they are laid end to end."""
     return running_total(lengths)[:-1]
-
-
-def is_any(values: Column, *wanted: int) -> Mask:
-    """As `np.isin`, but quick for a few numbers."""
-    found = np.zeros(len(values), bool)
-    for number in wanted:
-        found |= values == number
-    return found

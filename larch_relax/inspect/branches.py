@@ -6,9 +6,9 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, distinct, spans
+from larch_relax.columns import Column, Mask, distinct, is_any, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table, is_any
+from larch_relax.elf.tables import Table
 from larch_relax.inspect import decode
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import part_of

@@ -11,10 +11,10 @@ import numpy as np
 
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, Mask, join, rows_of
+from larch_relax.columns import Bytes, Column, Mask, is_any, join, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Relocations, Sections, Symbols, as_text, is_any, starts_of
+from larch_relax.elf.tables import Relocations, Sections, Symbols, as_text, starts_of
 from larch_relax.errors import error
 from larch_relax.inspect.findings import Finding
 from larch_relax.relax.padding import Alignments, decode_alignments

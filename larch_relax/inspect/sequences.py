@@ -12,8 +12,7 @@ from larch_relax.arch import fields
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask, rows_of
-from larch_relax.elf.tables import is_any
+from larch_relax.columns import Column, Mask, is_any, rows_of
 from larch_relax.inspect import decode
 from larch_relax.inspect.objects import Objects, per_type
 

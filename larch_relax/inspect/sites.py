@@ -6,8 +6,8 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask
-from larch_relax.elf.tables import Table, is_any
+from larch_relax.columns import Column, Mask, is_any
+from larch_relax.elf.tables import Table
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import Part, Style, part_of, same_sequence, style_of, target_of
 from larch_relax.relax.padding import Alignments

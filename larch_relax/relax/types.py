@@ -8,7 +8,7 @@ from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Field, Number, Slice, sign_extend
 from larch_relax.arch.relocations import Reach, Reloc, Target, Use
-from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.columns import Bytes, Column, Mask, is_any
 
 
 def _signed_page_offset(x: Number, place: Number) -> Number:
@@ -45,10 +45,7 @@ def where(test: Callable[[Reloc], bool]) -> Mask:
 
 
 def is_one_of(types: Bytes, *rows: Reloc) -> Mask:
-    found: Mask = types == rows[0].number
-    for row in rows[1:]:
-        found |= types == row.number
-    return found
+    return is_any(types, *(row.number for row in rows))
 
 
 def present(types: Bytes) -> list[Reloc]:

@@ -4,9 +4,8 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.columns import Bytes, Column, Mask, is_any
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import is_any
 from larch_relax.inspect.objects import Objects, sign_of, use_of
 from larch_relax.relax.patching import patch
 

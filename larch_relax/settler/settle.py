@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.columns import Bytes, Column, Mask, is_any
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.elf.tables import each_row
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.inspect.alignment import plan_sections
 from larch_relax.inspect.findings import Finding

@@ -7,9 +7,9 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, spans
+from larch_relax.columns import Column, is_any, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table, is_any
+from larch_relax.elf.tables import Table
 from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_words
 from larch_relax.inspect.dump.listing import Listing, Rows

@@ -8,8 +8,8 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number
-from larch_relax.columns import Column
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.columns import Column, is_any
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.findings import Finding

@@ -7,8 +7,9 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects
 from larch_relax.inspect.sequences import closed_pairs, part_of

@@ -6,9 +6,8 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import rows_of
+from larch_relax.columns import is_any, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import is_any
 from larch_relax.inspect.branches import fixed_branches, is_branch
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.objects import Objects

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.relocations import Target
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.linked.distances import measure_distances, name_distance
 from larch_relax.inspect.linked.effects import WrongEffect
 from larch_relax.inspect.linked.placing import Placement

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.columns import Mask, mask_of
+from larch_relax.columns import Mask, is_any, mask_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row, is_any
+from larch_relax.elf.tables import each_row
 from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, find_by_symbols
 from larch_relax.inspect.linked.certainty import certain_sections
 from larch_relax.inspect.linked.locations import Locations

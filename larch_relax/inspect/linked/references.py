@@ -11,9 +11,9 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Column, rows_of, spans
+from larch_relax.columns import Column, is_any, rows_of, spans
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table, is_any
+from larch_relax.elf.tables import Table
 from larch_relax.inspect import decode
 from larch_relax.inspect.branches import BRANCHES
 from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence

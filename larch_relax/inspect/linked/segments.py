@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Segments, as_text, each_row, is_any
+from larch_relax.elf.tables import Segments, as_text, each_row
 from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import hex_address

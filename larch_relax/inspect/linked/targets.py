@@ -8,9 +8,9 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, rows_of
+from larch_relax.columns import Column, Mask, is_any, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import ABSOLUTE, is_any
+from larch_relax.elf.tables import ABSOLUTE
 from larch_relax.inspect.branches import is_branch
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations

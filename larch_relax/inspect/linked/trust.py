@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, distinct, rows_of
+from larch_relax.columns import Column, Mask, distinct, is_any, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import is_any
 from larch_relax.inspect.linked.unwind import LinkedFrame
 from larch_relax.inspect.objects import Objects
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, rows_of
-from larch_relax.elf.tables import is_any
+from larch_relax.columns import Bytes, Column, is_any, rows_of
 from larch_relax.files import Buffer
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations

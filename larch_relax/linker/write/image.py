@@ -62,14 +62,15 @@ def write_image(prepared: Prepared, relaxed: Relaxed, body: Body, entry: int) ->
     program, layout = prepared.program, relaxed.layout
     options, layouts = program.options, program.sections.layouts
     order = order_outputs(layout, first_number=1)
-    encoder = Encoder(program, layout, order.numbers)
+    encoder, described = Encoder(program, layout, order.numbers), _globals_and_copies(prepared)
     infos = {}
     if dynamic := relaxed.tables.dynamic:
         table = dynamic.symbols
-        body.put(Made.DYNSYM, _dynamic_symbols(prepared, encoder, table.rows, table.name_offsets))
+        body.put(Made.DYNSYM, _dynamic_symbols(prepared, encoder, described, table.rows, table.name_offsets))
         infos = {Made.DYNSYM: 1, Made.VERDEF: table.definition_count, Made.VERNEED: table.need_count}
     sections = output_sections(program, layout, body, order, infos)
-    sections += [] if options.strip_all else _symbol_sections(prepared, relaxed, body, order, encoder)
+    if not options.strip_all:
+        sections += _symbol_sections(prepared, relaxed, body, order, encoder, described)
 
     offsets, segments = _file_offsets(layout, order), layout.segments.table
     refuse_huge(program, max(offsets, default=0))
@@ -110,9 +111,11 @@ def _file_offsets(layout: Layout, order: Order) -> list[int]:
     return offsets
 
 
-def _dynamic_symbols(prepared: Prepared, encoder: Encoder, rows: Column, name_offsets: Column) -> bytes:
+def _dynamic_symbols(
+    prepared: Prepared, encoder: Encoder, described: Described, rows: Column, name_offsets: Column
+) -> bytes:
     stubs = prepared.stubs
-    symbols = take(_globals_and_copies(prepared), rows)
+    symbols = take(described, rows)
     moved = np.flatnonzero(stubs.stand_in[rows])
     symbols.section[moved] = stubs.stand_in[rows[moved]]
     symbols.value[moved] = stubs.stand_in_offset[rows[moved]]
@@ -128,17 +131,15 @@ def _globals_and_copies(prepared: Prepared) -> Described:
     program, linkage, copies = prepared.program, prepared.linkage, prepared.stubs.copies
     symbols = global_symbols(program)
     for row in np.flatnonzero(copies.section).tolist():
-        originals, original = (
-            program.inputs.libraries[linkage.library[row]].symbols,
-            linkage.library_symbol[row],
-        )
+        originals = program.inputs.libraries[linkage.library[row]].symbols
+        original = linkage.library_symbol[row]
         symbols.section[row], symbols.value[row] = copies.section[row], copies.offset[row]
         symbols.size[row], symbols.binding[row] = originals.size[original], originals.binding[original]
     return symbols
 
 
 def _symbol_sections(
-    prepared: Prepared, relaxed: Relaxed, body: Body, order: Order, encoder: Encoder
+    prepared: Prepared, relaxed: Relaxed, body: Body, order: Order, encoder: Encoder, described: Described
 ) -> list[Section]:
     program, symbols = prepared.program, prepared.program.symbols
     gone = gone_sections(program, prepared.selection.live)
@@ -146,7 +147,7 @@ def _symbol_sections(
     listed = symbols.defined & ~gone[symbols.section]
     listed[symbols.rows(prepared.references.relocs.symbol)] = True
     made_local = symbols.defined & (symbols.hidden | (prepared.linkage.version == LOCAL_VERSION))
-    globals_ = Globals(_globals_and_copies(prepared), listed, made_local)
+    globals_ = Globals(described, listed, made_local)
     if program.options.emit_relocs:
         from larch_relax.linker.write.emitted import relocations_and_symbols
 

@@ -2,17 +2,21 @@
 
 import codecs
 import os
-import shlex
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 
 from larch_relax.errors import error
-from larch_relax.files import map_file
+from larch_relax.files import FileData, map_file
 
 MAX_NESTING = 32
 MAX_FILES = 10_000
 
+_QUOTED = r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.?)"""
+_WORD = rf"""(?:[^\s'"\\]++|{_QUOTED})++|['"]"""
 
-def expand(arguments: Iterable[str]) -> list[str]:
+
+def expand(arguments: Iterable[str], read: Callable[[str], FileData] = map_file) -> list[str]:
+    """`read` opens each response file, so that a caller can note which were read."""
     words: list[str] = []
     pending = [(word, 0) for word in reversed(list(arguments))]
     files_read = 0
@@ -24,15 +28,29 @@ def expand(arguments: Iterable[str]) -> list[str]:
         files_read += 1
         if depth == MAX_NESTING or files_read > MAX_FILES:
             raise error(word[1:], "response files nest too deep; does one name itself?")
-        pending += [(inner, depth + 1) for inner in reversed(_read_words(word[1:]))]
+        pending += [(inner, depth + 1) for inner in reversed(_split(word[1:], read(word[1:])[:]))]
     return words
 
 
-def _read_words(path: str) -> list[str]:
-    contents = map_file(path)[:].removeprefix(codecs.BOM_UTF8)
+def _split(path: str, contents: bytes) -> list[str]:
+    """Quotes and backslashes work as in a POSIX shell, which is how binutils 2.44 reads them."""
     if b"\0" in contents:
         raise error(path, "a response file must be plain text, but this is UTF-16 or binary")
-    try:
-        return shlex.split(os.fsdecode(contents))
-    except ValueError as cause:
-        raise error(path, f"cannot split into arguments: {str(cause).lower()}") from None
+    text = os.fsdecode(contents.removeprefix(codecs.BOM_UTF8)).replace("\r\n", "\n")
+    words = []
+    for match in re.finditer(_WORD, text, re.DOTALL | re.ASCII):
+        word = match[0]
+        if word in ("'", '"'):
+            line = text.count("\n", 0, match.start()) + 1
+            raise error(f"{path}:{line}", "cannot split into arguments: no closing quotation")
+        # A backslash that only continues the line is no argument.
+        if word.replace("\\\n", ""):
+            words.append(re.sub(_QUOTED, _unquote, word, flags=re.DOTALL))
+    return words
+
+
+def _unquote(match: re.Match[str]) -> str:
+    single, double, escaped = match.groups()
+    if double is not None:
+        return re.sub(r'\\(?:([$`"\\])|\n)', r"\1", double)
+    return single if single is not None else escaped.strip("\n")

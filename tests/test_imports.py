@@ -19,7 +19,7 @@ LAYERS = [
     {"relax"},
     {"elf"},
     {"arch"},
-    {"response_files"},
+    {"response_files", "gnu_options"},
     {"files", "columns"},
     {"errors"},
 ]

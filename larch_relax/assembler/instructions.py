@@ -14,10 +14,11 @@ from larch_relax.assembler.arithmetic import OPERANDS, wrap
 from larch_relax.assembler.encoding import check_range
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import FixupKind, Value
-from larch_relax.assembler.problems import Problem, quoted, suggestion
+from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import END, Scanner
 from larch_relax.assembler.statements import Statement
 from larch_relax.assembler.unit import Unit
+from larch_relax.gnu_options import suggestion
 
 MODIFIERS: Final = r.BY_MODIFIER | {"plt": r.B26}
 _MARKED: Final = (r.CALL36, r.CALL30, r.TLS_LE_HI20_R, r.TLS_LE_ADD_R, r.TLS_LE_LO12_R)

@@ -16,13 +16,14 @@ from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.instructions import Form, InstructionParser
 from larch_relax.assembler.macros import Macros
 from larch_relax.assembler.options import Options
-from larch_relax.assembler.problems import Problem, quoted, suggestion
+from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.pseudos import ALIASES, SEQUENCES, Sequences, form_of
 from larch_relax.assembler.reader import FileFrame, is_plain
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.assembler.statements import NOTHING, Handler, Statement
 from larch_relax.assembler.unit import Unit
+from larch_relax.gnu_options import suggestion
 
 _REMEMBERED_LINES: Final = 20_000
 """Enough for the lines that come back often, and few enough to stay in the processor's cache."""

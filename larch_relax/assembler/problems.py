@@ -1,6 +1,5 @@
 """Faults in the source, and the limits past which input is refused."""
 
-from collections.abc import Iterable
 from typing import Final
 
 MAX_ERRORS: Final = 100
@@ -35,11 +34,3 @@ class FatalProblem(Problem):
 
 def quoted(text: str) -> str:
     return f"'{text}'" if len(text) <= 200 else f"'{text[:200]}...'"
-
-
-def suggestion(typed: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(typed[:40].lower(), spellings, n=1)
-    return f"; did you mean '{spellings[matches[0]]}'?" if matches else ""

@@ -54,7 +54,7 @@ def _help_text(context: click.Context) -> str:
     formatter.write_usage(context.command_path, "[OPTIONS] [SOURCE]...")
     context.command.format_help_text(context, formatter)
     with formatter.section("Options"):
-        formatter.write_dl(assemble_options.help_rows())
+        formatter.write_dl([*assemble_options.TABLE.help_rows(), ("@FILE", "Read more arguments from FILE")])
     return formatter.getvalue().rstrip()
 
 
@@ -159,4 +159,4 @@ def _is_text(path: str) -> bool:
     return os.path.isfile(path) and b"\0" not in map_file(path)[:16] and os.path.getsize(path) > 0
 
 
-command = PassThrough(assemble, assemble_options.spellings)
+command = PassThrough(assemble, assemble_options.TABLE.spellings)

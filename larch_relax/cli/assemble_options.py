@@ -1,12 +1,14 @@
 """GNU as's command line, as one table that also prints the help."""
 
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import click
 
 from larch_relax.assembler.options import ABI_FLAGS, ALIGN_ENCODINGS, COMPRESSIONS, Options
+from larch_relax.errors import printable
+from larch_relax.gnu_options import Option, OptionError, OptionTable
 
 _MACHINES = {
     **dict.fromkeys(
@@ -43,15 +45,6 @@ class Request:
 
 
 Action = Callable[[Request, str], object]
-
-
-class Option(NamedTuple):
-    """`value` names the argument, if one is needed. Hidden options have no `help`."""
-
-    names: str
-    action: Action
-    help: str = ""
-    value: str = ""
 
 
 def _set(name: str, fixed: object) -> Action:
@@ -111,132 +104,84 @@ def _nothing(request: Request, value: str) -> None:
     """The option cannot change what this assembler writes."""
 
 
-OPTIONS = (
-    Option("o", _store("output"), "Write the object here (default: a.out)", "FILE"),
-    Option("out-dir", _store("out_dir"), "Assemble each source on its own, to DIR/NAME.o", "DIR"),
-    Option("jobs j", _set_jobs, "With --out-dir: processes to use (default: one a core)", "N"),
-    Option("mrelax", _set("relax", True), "Mark code for linker relaxation (default)"),
-    Option("mno-relax", _set("relax", False), "Leave it unmarked"),
+OPTIONS: tuple[Option[Request], ...] = (
+    Option("o", "FILE", _store("output"), "Write the object here (default: a.out)"),
+    Option("out-dir", "DIR", _store("out_dir"), "Assemble each source on its own, to DIR/NAME.o"),
+    Option("j jobs", "N", _set_jobs, "With --out-dir: processes to use (default: one a core)"),
+    Option("mrelax", "", _set("relax", True), "Mark code for linker relaxation (default)"),
+    Option("mno-relax", "", _set("relax", False), "Leave it unmarked"),
     Option(
         "mabi",
+        "ABI",
         _choose("abi", _same(*ABI_FLAGS) | {"lp64": "lp64d"}),
         "lp64d (default), lp64f, lp64s, ilp32d, ilp32f or ilp32s",
-        "ABI",
     ),
     Option(
-        "march", _choose("machine", _MACHINES), "Refuse what this machine lacks: la64, la32 or la32r", "NAME"
+        "march", "NAME", _choose("machine", _MACHINES), "Refuse what this machine lacks: la64, la32 or la32r"
     ),
     Option(
         "align-encoding",
+        "FORM",
         _choose("align_encoding", _same(*ALIGN_ENCODINGS)),
         "plain (default), or packed to give every R_LARCH_ALIGN a symbol",
-        "FORM",
     ),
-    Option("mla-global-with-pcrel", _set("la_global", "pcrel"), "Make la.global and la mean la.pcrel"),
-    Option("mla-global-with-abs", _set("la_global", "abs"), "Make them mean la.abs"),
-    Option("mla-local-with-abs", _set("la_local", "abs"), "Make la.local mean la.abs"),
+    Option("mla-global-with-pcrel", "", _set("la_global", "pcrel"), "Make la.global and la mean la.pcrel"),
+    Option("mla-global-with-abs", "", _set("la_global", "abs"), "Make them mean la.abs"),
+    Option("mla-local-with-abs", "", _set("la_local", "abs"), "Make la.local mean la.abs"),
     Option(
         "I",
+        "DIR",
         lambda request, folder: request.settings["include_dirs"].append(folder),
         "Search here for .include, .incbin and #include",
-        "DIR",
     ),
-    Option("defsym", _define_symbol, "Define a symbol", "NAME=NUMBER"),
-    Option("D", _for_preprocessor("-D"), "Define a preprocessor macro for .S files", "NAME[=TEXT]"),
-    Option("U", _for_preprocessor("-U"), "Undefine one", "NAME"),
-    Option("g gen-debug", _set("debug", True), "Describe the source's lines, unless it has .loc directives"),
-    Option("gdwarf-5", _dwarf(5), "The same, in DWARF 5; also --gdwarf-2, -3 and -4"),
-    Option("gdwarf-4", _dwarf(4)),
-    Option("gdwarf-3", _dwarf(3)),
-    Option("gdwarf-2 gdwarf2", _dwarf(2)),
-    Option("debug-prefix-map fdebug-prefix-map", _map_prefix, "Rewrite paths in debug data", "OLD=NEW"),
+    Option("defsym", "NAME=NUMBER", _define_symbol, "Define a symbol"),
+    Option("D", "NAME[=TEXT]", _for_preprocessor("-D"), "Define a preprocessor macro for .S files"),
+    Option("U", "NAME", _for_preprocessor("-U"), "Undefine one"),
+    Option(
+        "g gen-debug", "", _set("debug", True), "Describe the source's lines, unless it has .loc directives"
+    ),
+    Option("gdwarf-5", "", _dwarf(5), "The same, in DWARF 5; also --gdwarf-2, -3 and -4"),
+    Option("gdwarf-4", "", _dwarf(4)),
+    Option("gdwarf-3", "", _dwarf(3)),
+    Option("gdwarf-2 gdwarf2", "", _dwarf(2)),
+    Option("fdebug-prefix-map", "OLD=NEW", _map_prefix),
+    Option("debug-prefix-map", "OLD=NEW", _map_prefix, "Rewrite paths in debug data"),
     Option(
         "compress-debug-sections",
+        "[METHOD]",
         _choose("compress_debug_sections", _same(*COMPRESSIONS) | {"": "zlib", "zlib-gabi": "zlib"}),
         "none (default), zlib or zstd",
-        "[METHOD]",
     ),
-    Option("nocompress-debug-sections", _set("compress_debug_sections", "none")),
-    Option("noexecstack", _set("executable_stack", False), "Note that the stack need not be executable"),
-    Option("execstack", _set("executable_stack", True), "Note that it must be"),
-    Option("keep-locals L", _set("keep_locals", True), "List .L labels in the symbol table"),
-    Option("MD", _store("dependency_file"), "Write a make rule that names the files read", "FILE"),
-    Option("fatal-warnings", _set("fatal_warnings", True), "Treat warnings as errors"),
-    Option("no-fatal-warnings", _set("fatal_warnings", False)),
-    Option("no-warn W", _store("show_warnings", False), "Show no warnings"),
-    Option("warn", _store("show_warnings", True)),
-    Option("v", _store("show", "banner"), "Print the version, and go on"),
-    Option("version", _store("show", "version"), "Print the version"),
-    Option("help h", _store("show", "help"), "Show this message"),
-    Option("target-help", _store("show", "help")),
+    Option("nocompress-debug-sections", "", _set("compress_debug_sections", "none")),
+    Option("noexecstack", "", _set("executable_stack", False), "Note that the stack need not be executable"),
+    Option("execstack", "", _set("executable_stack", True), "Note that it must be"),
+    Option("L keep-locals", "", _set("keep_locals", True), "List .L labels in the symbol table"),
+    Option("MD", "FILE", _store("dependency_file"), "Write a make rule that names the files read"),
+    Option("fatal-warnings", "", _set("fatal_warnings", True), "Treat warnings as errors"),
+    Option("no-fatal-warnings", "", _set("fatal_warnings", False)),
+    Option("W no-warn", "", _store("show_warnings", False), "Show no warnings"),
+    Option("warn", "", _store("show_warnings", True)),
+    Option("v", "", _store("show", "banner"), "Print the version, and go on"),
+    Option("version", "", _store("show", "version"), "Print the version"),
+    Option("h help", "", _store("show", "help"), "Show this message"),
+    Option("target-help", "", _store("show", "help")),
     # Every extension is always accepted, since code often chooses among them at run time.
-    Option("mfpu msimd mtune mcmodel size-check", _nothing, value="VALUE"),
-    Option("mlsx mlasx mlvz mlbt mthin-add-sub mignore-start-align", _nothing),
-    Option("traditional-format no-pad-sections reduce-memory-overheads w X Qy Qn", _nothing),
+    Option("mfpu msimd mtune mcmodel size-check", "VALUE", _nothing),
+    Option("mlsx mlasx mlvz mlbt mthin-add-sub mignore-start-align", "", _nothing),
+    Option("traditional-format no-pad-sections reduce-memory-overheads w X Qy Qn", "", _nothing),
 )
-_BY_NAME = {name: option for option in OPTIONS for name in option.names.split()}
+TABLE = OptionTable(
+    OPTIONS, short_first="o", one_dash=lambda name: name.startswith(("m", "Q")), clusters=True
+)
 
 
 def parse(arguments: list[str]) -> Request:
-    request, words = Request(), iter(arguments)
-    for word in words:
-        if word == "--":
-            request.sources += list(words) or ["-"]
-        elif word == "-" or not word.startswith("-"):
-            request.sources.append(word)
-        else:
-            option, value = _read_option(word, words)
-            try:
-                option.action(request, value)
-            except ValueError as cause:
-                raise click.UsageError(f"bad value {value!r} for {word.partition('=')[0]}: {cause}") from None
+    request = Request()
+    try:
+        TABLE.parse(request, arguments, request.sources.append)
+    except OptionError as cause:
+        raise click.UsageError(printable(str(cause))) from None
     return request
-
-
-def _read_option(word: str, following: Iterator[str]) -> tuple[Option, str]:
-    """As in GNU as, a long option takes one dash or two, and a short one's value may be joined to it."""
-    name, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
-    if (
-        (name not in _BY_NAME or len(name) == 1)
-        and len(word) > 2
-        and word[1] in _BY_NAME
-        and _BY_NAME[word[1]].value
-    ):
-        return _BY_NAME[word[1]], word[2:]
-    option = _BY_NAME.get(name)
-    if option is None:
-        from larch_relax.assembler.problems import suggestion
-
-        hint = suggestion(word.partition("=")[0], map(_spelling, _BY_NAME))
-        raise click.UsageError(f"unknown option {word!r}{hint}")
-    if equals and not option.value:
-        raise click.UsageError(f"{_spelling(name)} takes no value")
-    if option.value and not equals and not option.value.startswith("["):
-        given = next(following, None)
-        if given is None:
-            raise click.UsageError(f"{word} needs a value: {option.value}")
-        return option, given
-    return option, value
-
-
-def _spelling(name: str) -> str:
-    return ("-" if len(name) == 1 or name.startswith("m") else "--") + name
-
-
-def spellings() -> list[str]:
-    return [_spelling(name) for option in OPTIONS if option.help for name in option.names.split()]
-
-
-def help_rows() -> list[tuple[str, str]]:
-    rows = []
-    for option in OPTIONS:
-        if option.help:
-            names = ", ".join(
-                _spelling(name) for name in option.names.split() if not name.startswith("fdebug")
-            )
-            joint = " " if len(option.names.split()[-1]) == 1 else "="
-            rows.append((names + (joint + option.value if option.value else ""), option.help))
-    return [*rows, ("@FILE", "Read more arguments from FILE")]
 
 
 def object_names(sources: list[str], folder: str) -> list[str]:

@@ -94,7 +94,9 @@ def test_many_sources_at_once(folder, jobs):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("--fatal-warning", "did you mean '--fatal-warnings'?"),
+        ("--warn-fatal", "unknown option"),
+        ("--gdwarf", "could be --gdwarf-2, --gdwarf-3"),
+        ("--fatal-warings", "did you mean '--fatal-warnings'?"),
         ("-mabi=n64", "choose from"),
         ("-mabi=lp64d -march=la32r", "the machine for lp64d"),
         ("--defsym n", "expected NAME=NUMBER"),
@@ -135,7 +137,7 @@ def test_warnings_and_prints(folder):
 def test_what_build_systems_probe(folder):
     first = invoke("--version").stdout.splitlines()[0]
     assert first.startswith("GNU assembler (larch-relax") and first.endswith(" 2.44")
-    assert "--out-dir=DIR" in invoke("--help").stdout
+    assert "--out-dir DIR" in invoke("--help").stdout
     assert not (folder / "a.out").exists()
     assert invoke("-v", input="").stderr == first + "\n"
     assert (folder / "a.out").exists()

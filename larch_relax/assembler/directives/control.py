@@ -7,11 +7,12 @@ from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import ZERO, Fixup, Value
-from larch_relax.assembler.problems import FatalProblem, Problem, quoted, suggestion
+from larch_relax.assembler.problems import FatalProblem, Problem, quoted
 from larch_relax.assembler.scanner import END, Scanner
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
+from larch_relax.gnu_options import suggestion
 
 _WITHOUT_EFFECT: Final = (
     # Every undefined symbol is external.

@@ -5,11 +5,12 @@ from typing import Final
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import Part, Section
-from larch_relax.assembler.problems import MAX_SUBSECTION, Problem, quoted, suggestion
+from larch_relax.assembler.problems import MAX_SUBSECTION, Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, is_digit
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.unit import Unit, conventional_kind
 from larch_relax.elf import constants as elf
+from larch_relax.gnu_options import suggestion
 
 _FLAGS: Final = {
     "a": elf.SHF_ALLOC,

@@ -5,11 +5,12 @@ from typing import Final
 from larch_relax.assembler.directives.padding import AlignTo, Padding, add_space
 from larch_relax.assembler.evaluator import linear
 from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Symbol, Traits, Value, number
-from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted, suggestion
+from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, is_digit
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.symbols import Version
 from larch_relax.elf import constants as elf
+from larch_relax.gnu_options import suggestion
 
 _TYPES: Final = {
     "function": elf.STT_FUNC,

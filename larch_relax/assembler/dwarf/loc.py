@@ -7,10 +7,11 @@ from mypy_extensions import mypyc_attr
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import PLACEHOLDER, ZERO, Align, Formula, Part, number
-from larch_relax.assembler.problems import MAX_FILE_NUMBER, Problem, quoted, suggestion
+from larch_relax.assembler.problems import MAX_FILE_NUMBER, Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, is_digit
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.unit import Unit
+from larch_relax.gnu_options import suggestion
 
 IS_STATEMENT: Final = 1
 BASIC_BLOCK: Final = 2

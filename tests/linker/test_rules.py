@@ -156,11 +156,19 @@ def test_strings_that_pairs_name_are_put_on_a_word_boundary():
     assert link(source, options="--no-relax").section(".rodata").data() == b"a\0bc\0d\0"
 
 
-def test_addressed_data_is_drawn_near_the_code():
-    bulk = "\n.bss\n.space 3 << 20\n.section .rodata.z\n.space 3 << 20"
-    used = "\n.bss\n.p2align 2\nflag: .word 0\n.section .rodata\n.p2align 2\ntext: .word 1"
-    program = link(bulk, START + "la.pcrel $a0, flag\nla.pcrel $a1, text" + used, bulk)
-    assert program.mnemonics() == ["pcaddi", "pcaddi"]
+@pytest.mark.parametrize("section", [".rodata", ".data", ".bss"])
+def test_input_order_holds_however_large_the_program_is(section):
+    sizes = {"first": 8, "large": 8192, "last": 8, "heap": 4 << 20}
+    parts = [f".section {section}\n.globl {name}\n{name}: .space {size}" for name, size in sizes.items()]
+    program = link(START + "la.pcrel $a0, first\nla.pcrel $a0, last", *parts)
+    assert sorted(sizes, key=program.address) == list(sizes)
+
+
+def test_sort_section_holds_however_large_the_program_is():
+    sizes = {"c": 8, "b": 8192, "a": 8, "d": 4 << 20}
+    parts = "".join(f".section .rodata.{name}\n{name}: .space {size}\n" for name, size in sizes.items())
+    program = link(START + "ret\n" + parts, options="--sort-section=name")
+    assert sorted(sizes, key=program.address) == sorted(sizes)
 
 
 def test_shrinking_is_held_back_where_it_would_strand_a_branch():

@@ -74,7 +74,7 @@ def _attempt(prepared: Prepared, allowance: Allowance, packed_size: int) -> Rela
     relocs = indirections.relocs
     raise_any(stubs.diagnostics + check_independence(program, relocs, prepared.constant, stubs.preemptible))
     tables = plan_tables(prepared, indirections, packed_size)
-    layouter, warnings = arrange(prepared, tables, code)
+    layouter, warnings = arrange(prepared, tables)
 
     def measure(layout: Layout, code_rows: Column) -> tuple[Column, Column]:
         chosen = take(relocs, rows[code_rows])

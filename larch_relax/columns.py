@@ -23,14 +23,34 @@ def join(columns: Iterable[Column]) -> Column:
     return np.concatenate([NO_ROWS, *columns])
 
 
-def take(table: Table, rows: Column | Mask) -> Table:
+def columns_of(records: NDArray[Any], *members: str) -> list[Column]:
+    """Some members of a NumPy record array, each as a column."""
+    return [records[member].astype(np.int64) for member in members]
+
+
+def row_count(table: tuple[Any, ...]) -> int:
+    """`len` of a table would count its columns."""
+    return len(table[0])
+
+
+def join_tables(kind: type[Table], tables: Sequence[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    return kind(*(join(table[member] for table in tables) for member in range(len(kind.__annotations__))))
+
+
+def take(table: Table, rows: Column | Mask | slice) -> Table:
+    if isinstance(rows, slice):
+        return type(table)(*(member[rows] for member in table))
     if rows.dtype == bool:
         rows = np.flatnonzero(rows)
     return type(table)(*(member.take(rows, axis=0) for member in table))
 
 
-def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+def rows_of(*columns: NDArray[Any], where: Mask | None = None) -> Iterator[tuple[Any, ...]]:
     """Walks columns side by side, as Python values."""
+    if where is not None:
+        columns = tuple(member[where] for member in columns)
     return zip(*(member.tolist() for member in columns), strict=True)
 
 
@@ -39,6 +59,11 @@ def running_total(sizes: NDArray[Any]) -> Column:
     totals = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=totals[1:])
     return totals
+
+
+def starts_of(sizes: Column) -> Column:
+    """Where each item starts when they are laid end to end."""
+    return running_total(sizes)[:-1]
 
 
 def spans(starts: Column, counts: Column) -> Column:

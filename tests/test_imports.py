@@ -2,6 +2,8 @@
 
 import ast
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ LAYERS = [
     {"__init__"},
     {"assembler", "linker", "settler"},
     {"inspect"},
+    {"objects"},
     {"relax"},
     {"elf"},
     {"arch"},
@@ -24,6 +27,7 @@ LAYERS = [
     {"errors"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+CYCLES_ALLOWED = {("linker",)}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
 
@@ -49,6 +53,35 @@ def test_imports_point_down(module):
     own = module.parts[0].removesuffix(".py")
     assert own in DEPTH, f"give {own} a place in LAYERS"
     assert {part for part in imported_parts(module) if part != own and DEPTH[part] <= DEPTH[own]} == set()
+
+
+@pytest.mark.parametrize(
+    "module", [path for path in MODULES if path.parts[0] == "settler"], ids=Path.as_posix
+)
+def test_the_settler_does_not_import_inspect(module):
+    assert "inspect" not in imported_parts(module)
+
+
+def imported_modules(module):
+    """As tuples of names below the package. What `from x import y` names is a module or is in one."""
+    for name in imported_names(module):
+        package, *parts = name.split(".")
+        while parts and not any(PACKAGE.joinpath(*parts).with_suffix(end).exists() for end in ("", ".py")):
+            parts.pop()
+        if package == "larch_relax" and parts:
+            yield tuple(parts)
+
+
+def test_no_modules_or_packages_import_each_other_in_a_cycle():
+    """An import counts between the two children of the nearest folder that holds both modules."""
+    graph = defaultdict(set)
+    for module in MODULES:
+        source = module.with_suffix("").parts
+        for target in imported_modules(module):
+            depth = next((n for n, (a, b) in enumerate(zip(source, target, strict=False)) if a != b), None)
+            if depth is not None and source[:depth][:1] not in CYCLES_ALLOWED:
+                graph[".".join(source[: depth + 1])].add(".".join(target[: depth + 1]))
+    TopologicalSorter(graph).prepare()
 
 
 def test_assembling_loads_neither_numpy_nor_capstone():

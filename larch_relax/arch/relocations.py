@@ -91,9 +91,16 @@ class Reloc(NamedTuple):
         return self.value in (pc_relative, page_delta, far_delta_third, far_delta_fourth)
 
     @property
+    def is_pcadd(self) -> bool:
+        """Whether it is either half of a pair that starts with `pcaddu12i`."""
+        return self.target is Target.PARTNER or (self.value is pc_relative and self.field is f.HI20_ROUNDED)
+
+    @property
     def modifier(self) -> str | None:
         """The name that asks for this type in assembly, after the `%`."""
-        if not (64 <= self.number <= 98 or self.number == 103 or self.number >= 110):
+        is_operand = self.use is Use.REPLACE and bool(self.field.slices)
+        is_tls_marker = self.field is f.NO_FIELD and self.target is not Target.SYMBOL
+        if not (is_operand or is_tls_marker):
             return None
         short = self.name.removeprefix("R_LARCH_").removeprefix("TLS_").lower()
         return short.replace("pcala", "pc").replace("pcrel20_s2", "pcrel_20")

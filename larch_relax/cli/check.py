@@ -9,7 +9,7 @@ import click
 
 from larch_relax.cli.output import counted, emit_lines
 from larch_relax.errors import printable
-from larch_relax.inspect.findings import Finding
+from larch_relax.objects.findings import Finding
 
 if TYPE_CHECKING:
     from larch_relax.inspect.linked.results import LinkCheck

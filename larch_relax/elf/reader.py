@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Mask, is_any, rows_of
+from larch_relax.columns import Column, Mask, columns_of, is_any, row_count, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import Inflater
@@ -21,11 +21,10 @@ from larch_relax.elf.layouts import Record
 from larch_relax.elf.tables import (
     ABSOLUTE,
     COMMON,
+    ProgramHeaders,
     Relocations,
-    Sections,
-    Segments,
-    Symbols,
-    columns,
+    SectionHeaders,
+    SymbolTable,
     strings_at,
 )
 from larch_relax.errors import Diagnostic, LarchError, error, printable
@@ -52,7 +51,7 @@ class ElfFile:
         self.header = read_header(name, self.view)
         self.layouts = self.header.layouts
         self.sections = self._read_sections()
-        self._symbol_tables: dict[int, Symbols] = {}
+        self._symbol_tables: dict[int, SymbolTable] = {}
         self._inflated: dict[int, tuple[bytes, int]] = {}
         self._inflater = Inflater(self.layouts, len(self.view))
 
@@ -63,7 +62,7 @@ class ElfFile:
     @cached_property
     def section_names(self) -> list[bytes]:
         if not self.header.names_index:
-            return [b""] * len(self.sections)
+            return [b""] * row_count(self.sections)
         return strings_at(self._strings(self.header.names_index, self.sections.name), self.sections.name)
 
     def place(self, section: int, offset: int | None = None) -> str:
@@ -73,7 +72,7 @@ class ElfFile:
 
     def find_section(self, section_type: int) -> int:
         """The first section of that type, or 0."""
-        return int(np.argmax(self.sections.type == section_type)) if len(self.sections) else 0
+        return int(np.argmax(self.sections.type == section_type)) if row_count(self.sections) else 0
 
     def stored_bytes(self, index: int) -> memoryview:
         if self.sections.type[index] in (elf.SHT_NOBITS, elf.SHT_NULL):
@@ -104,22 +103,22 @@ class ElfFile:
         return records
 
     @cached_property
-    def segments(self) -> Segments:
+    def segments(self) -> ProgramHeaders:
         record, start, count = self.layouts.segment, self.header.segment_offset, self.header.segment_count
         if count and start + count * record.size > len(self.view):
             raise error(self.name, "the segment table lies past the end of the file; is the file cut short?")
         records = np.frombuffer(self.view[start : start + count * record.size], record.dtype)
-        segments = Segments(*columns(records, *(f"p_{member}" for member in _SEGMENT_MEMBERS)))
+        segments = ProgramHeaders(*columns_of(records, *(f"p_{member}" for member in _SEGMENT_MEMBERS)))
         if (self._outside(segments.offset, segments.file_size) & (segments.file_size != 0)).any():
             raise error(self.name, "a segment lies past the end of the file; is the file cut short?")
         return segments
 
     @property
-    def symbols(self) -> Symbols:
+    def symbols(self) -> SymbolTable:
         return self.symbol_table(self.find_section(elf.SHT_SYMTAB))
 
     @property
-    def dynamic_symbols(self) -> Symbols:
+    def dynamic_symbols(self) -> SymbolTable:
         return self.symbol_table(self.find_section(elf.SHT_DYNSYM))
 
     @property
@@ -127,7 +126,7 @@ class ElfFile:
         """The sections of the dynamic symbols and of all symbols, where the file has them."""
         return [table for kind in (elf.SHT_DYNSYM, elf.SHT_SYMTAB) if (table := self.find_section(kind))]
 
-    def symbol_table(self, index: int) -> Symbols:
+    def symbol_table(self, index: int) -> SymbolTable:
         """Holds at least the null symbol. Index 0 gives just that."""
         if index not in self._symbol_tables:
             self._symbol_tables[index] = self._read_symbols(index)
@@ -136,7 +135,7 @@ class ElfFile:
     @cached_property
     def relocation_tables(self) -> Column:
         """The SHT_RELA sections. Their `link` is 0 or a symbol table, and their `info` is a section."""
-        sections, count = self.sections, len(self.sections)
+        sections, count = self.sections, row_count(self.sections)
         # LLVM lists the functions of a call graph profile in such a table, which patches nothing.
         is_profile = sections.type.take(sections.info, mode="clip") == _SHT_LLVM_CALL_GRAPH_PROFILE
         self._refuse(
@@ -177,7 +176,7 @@ class ElfFile:
         spans = rows_of(starts, sizes)
         pieces = [self.view[start : start + size] for start, size in spans]
         records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), record.dtype)
-        offset, info, addend = columns(records, "r_offset", "r_info", "r_addend")
+        offset, info, addend = columns_of(records, "r_offset", "r_info", "r_addend")
         shift, counts = self.layouts.symbol_shift, sizes // record.size
         symbol, table = info >> shift & 0xFFFFFFFF, np.repeat(tables, counts)
         limits = self.sections.size[self.sections.link[tables]] // self.layouts.symbol.size
@@ -191,7 +190,7 @@ class ElfFile:
         """The flags and the member sections of a SHT_GROUP section."""
         data = self.stored_bytes(index)
         words = np.frombuffer(data, "<u4", len(data) // 4).astype(np.int64)
-        if len(data) % 4 or not len(words) or words[1:].max(initial=0) >= len(self.sections):
+        if len(data) % 4 or not len(words) or words[1:].max(initial=0) >= row_count(self.sections):
             raise self._damaged(index, "it is not a list of sections")
         return int(words[0]), words[1:]
 
@@ -213,16 +212,16 @@ class ElfFile:
         places: Column = words[last_address[row]] + size * (earlier_bitmaps * (8 * size - 1) + bit)
         return places
 
-    def _read_sections(self) -> Sections:
+    def _read_sections(self) -> SectionHeaders:
         record, start = self.layouts.section, self.header.section_offset
         records = np.frombuffer(
             self.view[start : start + self.header.section_count * record.size], record.dtype
         )
-        members = columns(records, *(f"sh_{member}" for member in _SECTION_MEMBERS))
+        members = columns_of(records, *(f"sh_{member}" for member in _SECTION_MEMBERS))
         for member in members:
             # The null section's members hold overflow from the file header, which is read already.
             member[:1] = 0
-        sections = Sections(*members)
+        sections = SectionHeaders(*members)
         self._refuse(
             sections.stored & (sections.size != 0) & self._outside(sections.offset, sections.size),
             "it lies past the end of the file; is the file cut short?",
@@ -235,25 +234,25 @@ class ElfFile:
         sections.offset[sections.size == 0] = 0
         return sections
 
-    def _read_symbols(self, index: int) -> Symbols:
+    def _read_symbols(self, index: int) -> SymbolTable:
         records = self.records(index, self.layouts.symbol) if index else ()
         if not len(records):
             zero = np.zeros(1, np.int64)
-            return Symbols(zero, zero, zero, zero, zero, zero, zero, b"\0")
-        name, value, size, info, other, stored = columns(
+            return SymbolTable(zero, zero, zero, zero, zero, zero, zero, b"\0")
+        name, value, size, info, other, stored = columns_of(
             np.asarray(records), "st_name", "st_value", "st_size", "st_info", "st_other", "st_shndx"
         )
         section = stored
         if stored.max() >= elf.SHN_LORESERVE:
-            section = np.where(stored >= elf.SHN_LORESERVE, len(self.sections), stored)
+            section = np.where(stored >= elf.SHN_LORESERVE, row_count(self.sections), stored)
             section[stored == elf.SHN_ABS] = ABSOLUTE
             section[stored == elf.SHN_COMMON] = COMMON
             if (extended := stored == elf.SHN_XINDEX).any():
                 section[extended] = self._extended_indices(index, len(stored))[extended]
-        if section.max() >= len(self.sections):
+        if section.max() >= row_count(self.sections):
             raise self._damaged(index, f"symbol {section.argmax()} is in a section that does not exist")
         strings = self._strings(int(self.sections.link[index]), name)
-        return Symbols(name, value, size, info & 0xF, info >> 4, other, section, strings)
+        return SymbolTable(name, value, size, info & 0xF, info >> 4, other, section, strings)
 
     def _extended_indices(self, symbol_table: int, count: int) -> NDArray[np.uint32]:
         fits = (self.sections.link == symbol_table) & (self.sections.size == 4 * count)
@@ -264,7 +263,7 @@ class ElfFile:
 
     def _strings(self, index: int, offsets: Column) -> bytes:
         """A string table, in which each of `offsets` starts a terminated string."""
-        if index >= len(self.sections) or self.sections.type[index] != elf.SHT_STRTAB:
+        if index >= row_count(self.sections) or self.sections.type[index] != elf.SHT_STRTAB:
             raise error(self.name, f"section {index} should be a string table, but is not")
         strings = bytes(self.stored_bytes(index)) or b"\0"
         if strings[-1] or offsets.max() >= len(strings):

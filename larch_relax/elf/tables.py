@@ -1,13 +1,11 @@
-"""ELF tables as columns: one `int64` array a member, one row a record."""
+"""ELF tables as named tuples of columns, for the helpers in `columns.py`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Mask, join, rows_of, running_total
+from larch_relax.columns import Column, Mask
 from larch_relax.elf import constants as elf
 
 # A real section can have the number of SHN_ABS or SHN_COMMON, so the columns use these instead.
@@ -15,26 +13,7 @@ ABSOLUTE = -1
 COMMON = -2
 
 
-@dataclass(frozen=True)
-class Table:
-    def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
-
-    def take(self, rows: Column | Mask | slice) -> Self:
-        if not isinstance(rows, slice) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        return type(self)(*(member[rows] for member in vars(self).values()))
-
-    @classmethod
-    def joined(cls, tables: Sequence[Self]) -> Self:
-        if len(tables) == 1:
-            return tables[0]
-        members = ([getattr(table, member.name) for table in tables] for member in fields(cls))
-        return cls(*map(join, members))
-
-
-@dataclass(frozen=True)
-class Sections(Table):
+class SectionHeaders(NamedTuple):
     """As stored: `size` and `align` of a compressed section are those of its compressed form."""
 
     name: Column
@@ -77,8 +56,7 @@ class Sections(Table):
         return stored
 
 
-@dataclass(frozen=True)
-class Segments(Table):
+class ProgramHeaders(NamedTuple):
     type: Column
     flags: Column
     offset: Column
@@ -88,8 +66,7 @@ class Segments(Table):
     align: Column
 
 
-@dataclass(frozen=True)
-class Relocations(Table):
+class Relocations(NamedTuple):
     """`table` is the index of the section that each row was read from."""
 
     offset: Column
@@ -100,7 +77,7 @@ class Relocations(Table):
 
 
 @dataclass(frozen=True)
-class Symbols:
+class SymbolTable:
     """`section` is a real index, 0 for undefined, ABSOLUTE or COMMON. `name` points into `strings`."""
 
     name: Column
@@ -146,17 +123,3 @@ def string_at(strings: bytes, offset: int) -> bytes:
 def strings_at(strings: bytes, offsets: Column) -> list[bytes]:
     find_end = strings.index
     return [strings[offset : find_end(0, offset)] for offset in offsets.tolist()]
-
-
-def columns(records: NDArray[Any], *members: str) -> list[Column]:
-    return [records[member].astype(np.int64) for member in members]
-
-
-def each_row(*members: Column | Mask, where: Mask) -> Iterator[tuple[Any, ...]]:
-    """`rows_of`, for only some rows."""
-    return rows_of(*(member[where] for member in members))
-
-
-def starts_of(lengths: Column) -> Column:
-    """Where each piece starts when they are laid end to end."""
-    return running_total(lengths)[:-1]

@@ -8,12 +8,12 @@ from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.files import Source, open_source
 from larch_relax.inspect.dump.listing import Listing, Options
 from larch_relax.inspect.dump.records import Relocation, relocation_records
-from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.hazards.peers import PEERS
 from larch_relax.inspect.hazards.scan import find_hazards
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.results import LinkCheck
-from larch_relax.inspect.objects import Objects
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
 
 
 def read_relocations(source: Source) -> list[Relocation]:
@@ -34,7 +34,7 @@ def check_linked(executable: Source, sources: Source | Iterable[Source]) -> Link
 
     image = Image(ElfFile(*open_source(executable)))
     objects = Objects(list(_open_all(sources)))
-    objects.refuse_strays()
+    objects.refuse_out_of_bounds()
     return verify(image, objects)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from larch_relax.columns import Column, rows_of
-from larch_relax.inspect import decode
+from larch_relax.objects import decode
 
 
 def spell_word(word: int) -> str:

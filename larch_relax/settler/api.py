@@ -12,7 +12,7 @@ from larch_relax.elf.archive import Archive, is_archive
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from larch_relax.elf.reader import ElfFile, open_member
 from larch_relax.files import Source, open_source
-from larch_relax.inspect.objects import Objects
+from larch_relax.objects.model import Objects
 from larch_relax.settler.rewrite import rewrite_objects
 from larch_relax.settler.settle import settle_objects
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask, is_any
+from larch_relax.columns import Bytes, Column, Mask, is_any, row_count
 from larch_relax.elf import constants as elf
-from larch_relax.inspect.objects import Objects, sign_of, use_of
+from larch_relax.objects.model import Objects, sign_of, use_of
 from larch_relax.relax.patching import patch
 
 _PC_RELATIVE = (r.B16, r.B21, r.B26, r.CALL36, r.CALL30, r.PCREL20_S2, r.PCREL_32, r.PCREL_64)
@@ -16,7 +16,7 @@ _REARRANGED_NAMES = (b".eh_frame", b".ctors", b".dtors")
 def resolve_constants(objects: Objects, data: Bytes, positions: Column, targets: Column) -> Mask:
     """Patches `data`, and says which relocations it applied. Both columns are positions in `data`."""
     relocations, symbols = objects.relocations, objects.symbols
-    # A linker takes these apart, so even distances within them can change.
+    # A linker splits or reorders these, so even distances within them can change.
     is_rigid = ~objects.merged & ~np.array(
         [name in _REARRANGED_NAMES for name in objects.section_names], bool
     )
@@ -46,7 +46,7 @@ def resolve_constants(objects: Objects, data: Bytes, positions: Column, targets:
 def _constant_distances(objects: Objects, homes: Column) -> Mask:
     """The ADDs and SUBs at one position cancel out if they are as many, and all in one section."""
     relocations = objects.relocations
-    is_constant = np.zeros(len(relocations), bool)
+    is_constant = np.zeros(row_count(relocations), bool)
     terms = np.flatnonzero(use_of(relocations.type) == Use.ACCUMULATE)
     if len(terms):
         firsts = np.flatnonzero(np.diff(relocations.position[terms], prepend=-1))

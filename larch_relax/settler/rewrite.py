@@ -4,25 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.columns import Column, rows_of
+from larch_relax.columns import Column, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import compress, method_of
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations
 from larch_relax.elf.writer import MAX_FILE_ALIGNMENT
 from larch_relax.files import Buffer
-from larch_relax.inspect.objects import Objects
+from larch_relax.objects.model import Objects
 from larch_relax.settler.settle import Settlement
 
 
 def rewrite_objects(objects: Objects, settlement: Settlement) -> Iterator[bytes]:
     """An object with nothing to settle comes back byte for byte."""
     old = objects.relocations
-    kept = Relocations(settlement.offsets, old.type, old.symbol, settlement.addends, old.table).take(
-        settlement.is_kept
+    kept = take(
+        Relocations(settlement.offsets, old.type, old.symbol, settlement.addends, old.table),
+        settlement.is_kept,
     )
-    kept = kept.take(np.argsort(kept.table, kind="stable"))
-    is_changed = np.zeros(len(objects.sections), bool)
+    kept = take(kept, np.argsort(kept.table, kind="stable"))
+    is_changed = np.zeros(row_count(objects.sections), bool)
     is_changed[old.section[~settlement.is_kept]] = True
     changed_files = set(objects.file_of_section[is_changed].tolist())
     for number, file in enumerate(objects.files):
@@ -30,8 +31,8 @@ def rewrite_objects(objects: Objects, settlement: Settlement) -> Iterator[bytes]
             yield bytes(file.view)
             continue
         first, first_symbol = int(objects.first_section[number]), int(objects.first_symbol[number])
-        own = slice(first, first + len(file.sections))
-        rows = kept.take(slice(*np.searchsorted(kept.table, (own.start, own.stop))))
+        own = slice(first, first + row_count(file.sections))
+        rows = take(kept, slice(*np.searchsorted(kept.table, (own.start, own.stop))))
         contents = dict(_relocation_tables(file, rows, first, first_symbol))
         contents |= _symbol_table(file, settlement, first_symbol)
         contents |= _patched_sections(file, settlement, np.flatnonzero(is_changed[own]), first)
@@ -42,7 +43,7 @@ def _relocation_tables(
     file: ElfFile, rows: Relocations, first: int, first_symbol: int
 ) -> Iterator[tuple[int, Buffer]]:
     record, tables = file.layouts.rela, file.relocation_tables
-    records = np.empty(len(rows), record.dtype)
+    records = np.empty(row_count(rows), record.dtype)
     records["r_offset"], records["r_addend"] = rows.offset, rows.addend
     records["r_info"] = np.maximum(rows.symbol - first_symbol, 0) << file.layouts.symbol_shift | rows.type
     starts, ends = (
@@ -91,7 +92,9 @@ def _repack(file: ElfFile, contents: dict[int, Buffer], aligns: Column) -> bytes
             chunks += bytes(gap), data
         offsets[index] = position + gap
         position += (gap + sizes[index]) * is_stored
-    table = np.frombuffer(file.view, layouts.section.dtype, len(sections), file.header.section_offset).copy()
+    table = np.frombuffer(
+        file.view, layouts.section.dtype, row_count(sections), file.header.section_offset
+    ).copy()
     table["sh_offset"][1:], table["sh_size"][1:], table["sh_addralign"][1:] = (
         offsets[1:],
         sizes[1:],

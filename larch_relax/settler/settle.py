@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, Mask, is_any
+from larch_relax.columns import Bytes, Column, Mask, is_any, row_count, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row
 from larch_relax.errors import Diagnostic, LarchError
-from larch_relax.inspect.alignment import plan_sections
-from larch_relax.inspect.findings import Finding
-from larch_relax.inspect.hazards.padding import faulty_padding
-from larch_relax.inspect.hazards.tables import overlaps, unreadable_rows
-from larch_relax.inspect.hazards.targets import unrelocated_branches
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sites import Sites
+from larch_relax.objects.alignment import plan_sections
+from larch_relax.objects.branches import unrelocated_branches
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sites import Sites
+from larch_relax.objects.validation import faulty_padding, overlaps, unreadable_rows
 from larch_relax.relax.offsets import OffsetMap
 from larch_relax.settler.constants import resolve_constants
 
@@ -70,7 +68,7 @@ def settle_objects(objects: Objects) -> Settlement:
     aligns = sections.align.copy()
     rows, alignments = objects.aligns
     np.maximum.at(aligns, relocations.section[rows], alignments.boundary)
-    section_sizes = moved(np.arange(len(sections)), sections.size)
+    section_sizes = moved(np.arange(row_count(sections)), sections.size)
     offsets = positions - bases[relocations.section]
     return Settlement(data, bases, section_sizes, aligns, values, sizes, offsets, addends, is_kept)
 
@@ -78,17 +76,17 @@ def settle_objects(objects: Objects) -> Settlement:
 def _plan_cuts(objects: Objects) -> OffsetMap:
     """The first NOPs go, so that those that stay end on the boundary even behind an odd number of bytes."""
     rows, alignments = objects.aligns
-    aligns = objects.relocations.take(rows)
+    aligns = take(objects.relocations, rows)
     _, needed = plan_sections(aligns.section, aligns.offset, alignments)
     spare = alignments.boundary - 4 - needed
     message = (
         "the boundary is {} bytes away, more than the padding reserves; the code before it has an odd size"
     )
-    short = each_row(rows, needed, where=spare < 0)
+    short = rows_of(rows, needed, where=spare < 0)
     _refuse(
         objects, [objects.finding_at("align-misplaced", row, message.format(count)) for row, count in short]
     )
-    deletions = Sites.of_padding(aligns.position, aligns.position + spare, alignments).take(spare > 0)
+    deletions = take(Sites.of_padding(aligns.position, aligns.position + spare, alignments), spare > 0)
     _refuse(objects, list(unrelocated_branches(objects, deletions)))
     return OffsetMap(aligns.position, spare)
 

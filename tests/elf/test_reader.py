@@ -5,6 +5,7 @@ import pytest
 import zstandard
 
 from larch_relax import LarchError
+from larch_relax.columns import join_tables, row_count
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import ZLIB, ZSTD, Inflater, compress, method_of
 from larch_relax.elf.layouts import layouts_for
@@ -40,8 +41,8 @@ def test_agrees_with_pyelftools(name, abi):
 def test_batches_add_up_to_the_whole(size):
     file = ElfFile("a.o", sample(debug=True))
     batches = list(file.relocation_batches(file.relocation_tables, size))
-    assert max(map(len, batches)) <= size
-    for member, column in vars(Relocations.joined(batches)).items():
+    assert max(map(row_count, batches)) <= size
+    for member, column in join_tables(Relocations, batches)._asdict().items():
         assert column.tolist() == getattr(file.relocations(), member).tolist()
 
 

@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 
 from larch_relax import LarchError, check, check_linked, link, read_relocations, settle
+from larch_relax.columns import take
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from larch_relax.elf.reader import ElfFile, open_files
 from larch_relax.inspect.dump.as_json import json_document
@@ -49,8 +50,8 @@ def regions(data):
         members = [at - 60 for at in range(len(data)) if data.startswith(b"\x7fELF", at)]
         return [(0, len(data)), (0, 200), *((at, 124) for at in members)]
     file = ElfFile("seed", data)
-    table = (file.header.section_offset, len(file.sections) * file.layouts.section.size)
-    stored = file.sections.take(file.sections.stored & (file.sections.size > 0))
+    table = (file.header.section_offset, len(file.sections.type) * file.layouts.section.size)
+    stored = take(file.sections, file.sections.stored & (file.sections.size > 0))
     sections = list(zip(stored.offset.tolist(), stored.size.tolist(), strict=True))
     tables = [span for span, size in zip(sections, stored.entry_size, strict=True) if size > 8]
     return [(0, 64), (64, 400), *[table] * 8, *sections, *tables * 3]

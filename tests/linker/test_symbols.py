@@ -242,5 +242,5 @@ def test_more_sections_than_a_header_can_count(options):
     image = larch_relax.link([obj(source + ".globl last\nlast: .word 0x5a5a")], options=options.split()).image
     file = ElfFile("output", larch_relax.link([image]).image if options else image)
     last = file.symbols.names().index(b"last")
-    assert len(file.sections) > count
+    assert len(file.sections.type) > count
     assert bytes(file.contents(file.symbols.section[last]))[4:] == b"\x5a\x5a\0\0"

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.abi import abi_name
 from larch_relax.arch.align import Alignment
-from larch_relax.columns import Column
+from larch_relax.columns import Column, row_count, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import COMMON, as_text
 from larch_relax.files import Buffer
@@ -17,6 +19,9 @@ from larch_relax.inspect.dump.code import find_instructions, find_labels, spell
 from larch_relax.inspect.dump.formats import alignment_notes, by_value, with_special_sections
 from larch_relax.inspect.dump.listing import BATCH_ROWS, BINDINGS, SYMBOL_TYPES, VISIBILITIES, Listing, Rows
 from larch_relax.inspect.dump.names import Names
+
+if TYPE_CHECKING:
+    from larch_relax.inspect.dump.source_lines import SourceLines
 
 VERSION = 1
 _FILE_TYPES = {elf.ET_REL: "REL", elf.ET_EXEC: "EXEC", elf.ET_DYN: "DYN"}
@@ -60,6 +65,12 @@ class _JsonDump:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
         self.names = Names(listing.file, _escape)
+
+    @cached_property
+    def source_lines(self) -> "SourceLines":
+        from larch_relax.inspect.dump.source_lines import read_source_lines
+
+        return read_source_lines(self.listing)
 
     def chunks(self) -> Iterator[Buffer]:
         file, options = self.listing.file, self.listing.options
@@ -132,12 +143,12 @@ class _JsonDump:
                 decimal(np.maximum(preview.deleted, 0)),
                 "}",
             )
-            pieces.append(placed.spread(aligns, len(rows)))
+            pieces.append(placed.spread(aligns, row_count(rows)))
         return join(*pieces, *self._sources(rows.section, rows.offset), "}")
 
     def _sources(self, sections: Column, offsets: Column) -> Iterator[Cells]:
         if self.listing.options.source_lines:
-            lines = self.listing.source_lines
+            lines = self.source_lines
             found = lines.rows_at(self.listing.positions(sections, offsets))
             yield join(', "source": "', lines.spelled(found, _escape), '"').where(lines.line[found] > 0)
 
@@ -147,9 +158,9 @@ class _JsonDump:
         instructions = find_instructions(listing, relocations, find_labels(listing, relocations))
         spellings, which = spell(instructions)
         spelled = texts(f', "text": "{" ".join(spelling).rstrip()}"' for spelling in spellings)
-        for start in range(0, len(instructions), BATCH_ROWS):
+        for start in range(0, row_count(instructions), BATCH_ROWS):
             part = slice(start, start + BATCH_ROWS)
-            rows = instructions.take(part)
+            rows = take(instructions, part)
             yield join(
                 *self._place(rows.section, rows.offset),
                 ', "word": ',

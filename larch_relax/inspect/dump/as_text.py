@@ -1,14 +1,15 @@
 """A listing as text for people."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.abi import abi_name
 from larch_relax.arch.align import Alignment
-from larch_relax.columns import Column, distinct, rows_of
+from larch_relax.columns import Column, distinct, row_count, rows_of, take
 from larch_relax.elf.tables import COMMON
 from larch_relax.errors import printable
 from larch_relax.files import Buffer
@@ -25,6 +26,9 @@ from larch_relax.inspect.dump.listing import (
     Rows,
 )
 from larch_relax.inspect.dump.names import Names
+
+if TYPE_CHECKING:
+    from larch_relax.inspect.dump.source_lines import SourceLines
 
 _TYPE_WIDTH = 22
 
@@ -59,6 +63,12 @@ class _TextDump:
         self.listing = listing
         self.palette = palette
         self.names = Names(listing.file, printable)
+
+    @cached_property
+    def source_lines(self) -> "SourceLines":
+        from larch_relax.inspect.dump.source_lines import read_source_lines
+
+        return read_source_lines(self.listing)
 
     def chunks(self) -> Iterator[Buffer]:
         file, options = self.listing.file, self.listing.options
@@ -114,10 +124,10 @@ class _TextDump:
         listing, table = self.listing, 0
         for rows in listing.batches():
             if listing.options.disassemble:
-                rows = rows.take(~np.isin(rows.section, listing.code_sections))
-            if len(rows):
+                rows = take(rows, ~np.isin(rows.section, listing.code_sections))
+            if row_count(rows):
                 firsts = np.flatnonzero(np.diff(rows.table, prepend=table))
-                headings = self._table_headings(rows.table[firsts]).spread(firsts, len(rows))
+                headings = self._table_headings(rows.table[firsts]).spread(firsts, row_count(rows))
                 offsets = hexadecimal(rows.offset, 16 if (rows.offset >> 32).any() else listing.digits)
                 sources = [self._sources(rows)] if listing.options.source_lines else []
                 yield join(headings, offsets, *self._relocation_pieces(rows), *sources, "\n").pool.data
@@ -147,7 +157,9 @@ class _TextDump:
             # A lone addend is an address, even with its top bit set.
             signs = (symbols.lengths[shown] > 0) * (1 + (addends < 0))
             digits = hexadecimal(np.where(signs == 2, -addends, addends))
-            pieces.append(join(texts(["0x", "+0x", "-0x"]).take(signs), digits).spread(shown, len(rows)))
+            pieces.append(
+                join(texts(["0x", "+0x", "-0x"]).take(signs), digits).spread(shown, row_count(rows))
+            )
         if (rows.type == r.ALIGN.number).any():
             pieces += self._alignment_pieces(rows)
         return pieces
@@ -168,19 +180,19 @@ class _TextDump:
                 for kept, deleted in rows_of(preview.kept, preview.deleted)
             )
             notes = join(f"{palette.note}; at 0x", hexadecimal(preview.address), " ", outcomes, palette.plain)
-            yield notes.spread(aligns, len(rows))
+            yield notes.spread(aligns, row_count(rows))
 
     def _sources(self, rows: Rows) -> Cells:
-        lines = self.listing.source_lines
+        lines = self.source_lines
         found = lines.rows_at(self.listing.positions(rows.section, rows.offset))
         return join("  [", lines.spelled(found, printable), "]").where(lines.line[found] > 0)
 
     def _placements(self, address: int) -> Iterator[Buffer]:
         preview, sections = self.listing.preview, self.listing.file.sections
-        deleted = np.zeros(len(sections), np.int64)
+        deleted = np.zeros(row_count(sections), np.int64)
         np.add.at(deleted, preview.section, preview.deleted)
         yield self._heading(f"Each section placed at {address % (1 << 64):#x}")
-        if not len(preview):
+        if not row_count(preview):
             yield b"No section has an R_LARCH_ALIGN, so nothing would be deleted.\n"
         for index in distinct(preview.section).tolist():
             size, align = int(sections.size[index]), int(sections.align[index])
@@ -214,7 +226,7 @@ class _TextDump:
         yield from interleave(parts, BATCH_ROWS)
 
     def _source_rows(self, instructions: Instructions) -> tuple[Column, Cells]:
-        lines = self.listing.source_lines
+        lines = self.source_lines
         found = lines.rows_at(instructions.position)
         file, line = lines.file[found], lines.line[found]
         changes = (line > 0) & ((np.diff(line, prepend=0) != 0) | (np.diff(file, prepend=0) != 0))
@@ -230,15 +242,15 @@ class _TextDump:
         sizes = by_value(
             instructions.size[padding], lambda size: f" x {size // 4}{note}padding, {size} bytes{plain}"
         )
-        targets = join(note, *self._targets(instructions.take(relative), labels), plain)
+        targets = join(note, *self._targets(take(instructions, relative), labels), plain)
         return join(
             "  ",
             hexadecimal(instructions.offset, self.listing.digits),
             "  ",
             hexadecimal(instructions.word, 8),
             texts(f"  {mnemonic:11} {operands}".rstrip() for mnemonic, operands in spellings).take(which),
-            sizes.spread(padding, len(instructions)),
-            targets.spread(relative, len(instructions)),
+            sizes.spread(padding, row_count(instructions)),
+            targets.spread(relative, row_count(instructions)),
             "\n",
         )
 
@@ -249,8 +261,8 @@ class _TextDump:
         position = listing.positions(section, jumps.target)
         nearest = np.searchsorted(labels.position, position, "right") - 1
         named = np.flatnonzero((nearest >= 0) & (np.append(labels.section, 0)[nearest] == section))
-        label = labels.take(nearest[named])
+        label = take(labels, nearest[named])
         beyond = position[named] - label.position
         name = self.names.symbols(label.table, label.symbol)
         names = join(" <", name, join("+0x", hexadecimal(beyond)).where(beyond > 0), ">")
-        return ["0x", hexadecimal(jumps.target), names.spread(named, len(jumps))]
+        return ["0x", hexadecimal(jumps.target), names.spread(named, row_count(jumps))]

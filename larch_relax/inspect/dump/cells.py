@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Bytes, Column, Mask
-from larch_relax.elf.tables import starts_of
+from larch_relax.columns import Bytes, Column, Mask, starts_of
 
 _POWERS_OF_TEN = 10 ** np.arange(20, dtype=np.uint64)
 _POWERS_OF_SIXTEEN = 16 ** np.arange(16, dtype=np.uint64)

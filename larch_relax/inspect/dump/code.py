@@ -1,24 +1,22 @@
 """Disassembly: the words of the code sections, their labels, and runs of NOPs folded into one row."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, is_any, spans
+from larch_relax.columns import Column, is_any, spans, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table
-from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_words
 from larch_relax.inspect.dump.listing import Listing, Rows
+from larch_relax.objects import decode
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
 
 
-@dataclass(frozen=True)
-class Instructions(Table):
+class Instructions(NamedTuple):
     """`size` is 4, more for a run of NOPs, or less for the stray bytes at the end of a section.
 
     `padding` and `relative` are flags. A relative instruction has no relocation, and reaches `target`.
@@ -34,8 +32,7 @@ class Instructions(Table):
     target: Column
 
 
-@dataclass(frozen=True)
-class Labels(Table):
+class Labels(NamedTuple):
     """Sorted by position. `symbol` is an index into `table`."""
 
     position: Column
@@ -55,7 +52,7 @@ def find_labels(listing: Listing, relocations: Rows) -> Labels:
     indices = np.flatnonzero(shown & ~is_any(symbols.type, elf.STT_SECTION, elf.STT_FILE))
     section = symbols.section[indices]
     labels = Labels(listing.positions(section, symbols.value[indices]), section, indices, 0 * indices + table)
-    return labels.take(np.argsort(labels.position, kind="stable"))
+    return take(labels, np.argsort(labels.position, kind="stable"))
 
 
 def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> Instructions:

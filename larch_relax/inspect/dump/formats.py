@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import Alignment, decode_align
-from larch_relax.columns import Column
+from larch_relax.columns import Column, row_count
 from larch_relax.elf.tables import ABSOLUTE, COMMON
 from larch_relax.inspect.dump.cells import Cells, stack, texts
 from larch_relax.inspect.dump.listing import Rows
@@ -37,7 +37,7 @@ def alignment_notes(
         except ValueError as cause:
             return complain(str(cause))
 
-    return by_value(which << 1 | (rows.symbol[aligns] > 0), spell).spread(aligns, len(rows))
+    return by_value(which << 1 | (rows.symbol[aligns] > 0), spell).spread(aligns, row_count(rows))
 
 
 def with_special_sections(section_names: Cells) -> Cells:

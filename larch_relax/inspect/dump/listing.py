@@ -1,26 +1,22 @@
 """What `dump` shows of one file, chosen by its options and not yet formatted."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from elftools.elf import enums
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, mask_of
+from larch_relax.columns import Column, Mask, join_tables, mask_of, row_count, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Relocations, Table, starts_of
+from larch_relax.elf.tables import Relocations
 from larch_relax.errors import error, printable
-from larch_relax.inspect.alignment import plan_sections
+from larch_relax.objects.alignment import plan_sections
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
-
-if TYPE_CHECKING:
-    from larch_relax.inspect.dump.source_lines import SourceLines
 
 BATCH_ROWS = 1 << 14
 """Small enough for a batch's columns to stay in the processor's cache."""
@@ -55,15 +51,18 @@ class Options(NamedTuple):
     address: int | None = None
 
 
-@dataclass(frozen=True)
-class Rows(Relocations):
+class Rows(NamedTuple):
     """`section` is the one that is patched. In a linked file `offset` is an address."""
 
+    offset: Column
+    type: Column
+    symbol: Column
+    addend: Column
+    table: Column
     section: Column
 
 
-@dataclass(frozen=True)
-class Preview(Table):
+class Preview(NamedTuple):
     """Each well-formed ALIGN, by position, with the address that its first NOP would get."""
 
     position: Column
@@ -88,7 +87,7 @@ class Listing:
     def __init__(self, file: ElfFile, options: Options) -> None:
         self.file = file
         self.options = options
-        if not len(file.sections):
+        if not row_count(file.sections):
             raise error(file.name, "this file has no section table, so there is nothing to list")
         if options.address is not None and not file.is_object:
             raise error(file.name, "--at previews objects, but this file is linked already")
@@ -102,7 +101,7 @@ class Listing:
         """The sections that pass the filter."""
         patterns = self.options.section_patterns
         if not patterns:
-            return np.ones(len(self.file.sections), bool)
+            return np.ones(row_count(self.file.sections), bool)
         names = map(printable, self.section_names)
         return np.array([any(name == p or fnmatchcase(name, p) for p in patterns) for name in names], bool)
 
@@ -142,14 +141,14 @@ class Listing:
     def batches(self) -> Iterator[Rows]:
         """The relocations that pass the filters, in the order of the file."""
         for rows in self._unfiltered_batches(self.chosen):
-            if len(rows := self.filtered(rows)):
+            if row_count(rows := self.filtered(rows)):
                 yield rows
 
     def filtered(self, rows: Rows) -> Rows:
         if self.options.section_patterns:
-            rows = rows.take(self.chosen[rows.section] | self.chosen[rows.table])
+            rows = take(rows, self.chosen[rows.section] | self.chosen[rows.table])
         if self.options.types:
-            rows = rows.take(np.isin(rows.type, list(self.options.types)))
+            rows = take(rows, np.isin(rows.type, list(self.options.types)))
         return rows
 
     def _unfiltered_batches(self, chosen: Mask) -> Iterator[Rows]:
@@ -184,8 +183,10 @@ class Listing:
 
     def relocations_of(self, sections: Column) -> Rows:
         """All relocations of those sections, whatever the filters."""
-        wanted = mask_of(len(self.file.sections), sections)
-        return Rows.joined([rows.take(wanted[rows.section]) for rows in self._unfiltered_batches(wanted)])
+        wanted = mask_of(row_count(self.file.sections), sections)
+        return join_tables(
+            Rows, [take(rows, wanted[rows.section]) for rows in self._unfiltered_batches(wanted)]
+        )
 
     def symbol_tables_of(self, rows: Rows) -> Column:
         return self.file.sections.link[rows.table]
@@ -194,11 +195,11 @@ class Listing:
     def preview(self) -> Preview:
         """Each section on its own, placed at exactly the address given."""
         start = self.options.address or 0
-        rows = Rows.joined(
-            [rows.take(rows.type == r.ALIGN.number) for rows in self._unfiltered_batches(self.chosen)]
+        rows = join_tables(
+            Rows, [take(rows, rows.type == r.ALIGN.number) for rows in self._unfiltered_batches(self.chosen)]
         )
-        rows = rows.take(decode_alignments(rows.symbol > 0, rows.addend).boundary > 0)
-        rows = rows.take(np.lexsort((rows.offset, rows.section)))
+        rows = take(rows, decode_alignments(rows.symbol > 0, rows.addend).boundary > 0)
+        rows = take(rows, np.lexsort((rows.offset, rows.section)))
         alignments = decode_alignments(rows.symbol > 0, rows.addend)
         addresses, kept = plan_sections(rows.section, rows.offset, alignments, start)
         position = self.positions(rows.section, rows.offset)
@@ -209,17 +210,11 @@ class Listing:
         aligns = np.flatnonzero(rows.type == r.ALIGN.number)
         aligns = aligns[decode_alignments(rows.symbol[aligns] > 0, rows.addend[aligns]).boundary > 0]
         positions = self.positions(rows.section[aligns], rows.offset[aligns])
-        return aligns, self.preview.take(np.searchsorted(self.preview.position, positions))
-
-    @cached_property
-    def source_lines(self) -> "SourceLines":
-        from larch_relax.inspect.dump.source_lines import read_source_lines
-
-        return read_source_lines(self)
+        return aligns, take(self.preview, np.searchsorted(self.preview.position, positions))
 
     def section_summaries(self) -> Iterator[SectionSummary]:
         indices = np.flatnonzero(self.chosen[1:]) + 1
-        rows = self.file.sections.take(indices)
+        rows = take(self.file.sections, indices)
         members = (indices, rows.type, rows.flags, rows.address, rows.offset, rows.size, rows.align)
         for index, kind, flags, *numbers in np.array(members).view(np.uint64).T.tolist():
             letters = "".join(letter for flag, letter in _FLAG_LETTERS.items() if flags & flag)

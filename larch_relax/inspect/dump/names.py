@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from larch_relax.columns import Column, distinct
+from larch_relax.columns import Column, distinct, row_count
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import strings_at
@@ -33,7 +33,7 @@ class Names:
     def _all_symbols(self) -> tuple[Cells, Column]:
         tables = self._file.symbol_tables or [0]
         parts = [self._symbols_of(table) for table in tables]
-        first_rows = np.zeros(len(self._file.sections), np.int64)
+        first_rows = np.zeros(row_count(self._file.sections), np.int64)
         first_rows[tables[-1]] = sum(len(part.starts) for part in parts[:-1])
         return stack(*parts), first_rows
 

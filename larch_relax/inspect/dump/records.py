@@ -8,7 +8,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import Alignment, decode_align
-from larch_relax.columns import Column, rows_of
+from larch_relax.columns import Column, row_count, rows_of
 from larch_relax.elf.tables import as_text
 from larch_relax.inspect.dump.cells import Cells
 from larch_relax.inspect.dump.formats import by_value
@@ -35,7 +35,7 @@ def relocation_records(listing: Listing) -> Iterator[Relocation]:
     names = Names(listing.file, as_text)
     for rows in listing.batches():
         members = (
-            [listing.file.name] * len(rows),
+            [listing.file.name] * row_count(rows),
             _strings(names.sections.take(rows.section)),
             rows.offset.view(np.uint64).tolist(),
             _strings(by_value(rows.type, r.type_name)),
@@ -58,7 +58,7 @@ def _strings(cells: Cells) -> list[str]:
 
 
 def _alignments(rows: Rows) -> list[Alignment | None]:
-    alignments: list[Alignment | None] = [None] * len(rows)
+    alignments: list[Alignment | None] = [None] * row_count(rows)
     for row in np.flatnonzero(rows.type == r.ALIGN.number).tolist():
         with suppress(ValueError):
             alignments[row] = decode_align(int(rows.symbol[row]), int(rows.addend[row]))

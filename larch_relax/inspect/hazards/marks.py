@@ -8,13 +8,12 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number
-from larch_relax.columns import Column, is_any
-from larch_relax.elf.tables import each_row
-from larch_relax.inspect import decode
+from larch_relax.columns import Column, is_any, rows_of
 from larch_relax.inspect.disassembly import spell_word
-from larch_relax.inspect.findings import Finding
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import part_of
+from larch_relax.objects import decode
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import part_of
 
 
 class Fit(NamedTuple):
@@ -76,7 +75,7 @@ def _wrong_instructions(objects: Objects, marked: Column) -> Iterator[Finding]:
     types, words = objects.relocations.type[marked], objects.words(objects.relocations.position[marked])
     for fit in _FITS:
         misfits = is_any(types, *(row.number for row in fit.types)) & ~fit.holds(words)
-        for row, number, word in each_row(marked, types, words, where=misfits):
+        for row, number, word in rows_of(marked, types, words, where=misfits):
             message = (
                 f"a marked {r.type_name(number)} lets a linker take {spell_word(word)} for {fit.expected}"
             )
@@ -87,7 +86,7 @@ def _broken_calls(objects: Objects, marked: Column) -> Iterator[Finding]:
     calls = marked[is_any(objects.relocations.type[marked], r.CALL36.number, r.CALL30.number)]
     first, second = (objects.words(objects.relocations.position[calls] + skip) for skip in (0, 4))
     is_pair = op.JIRL.matches(second) & (op.rj(second) == op.rd(first))
-    for row, word in each_row(calls, second, where=~is_pair):
+    for row, word in rows_of(calls, second, where=~is_pair):
         message = (
             f"this marked call goes on with {spell_word(word)}, not with a jirl through the same register"
         )

@@ -7,12 +7,11 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import is_any
+from larch_relax.columns import is_any, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row
-from larch_relax.inspect.findings import Finding
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import closed_pairs, part_of
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import closed_pairs, part_of
 
 REFUSES, MISLINKS = "peer-refuses", "peer-mislinks"
 _ONLY_IN_GNU = [
@@ -20,12 +19,21 @@ _ONLY_IN_GNU = [
     r.SUB24.number,
     *(row.number for row in r.BY_NUMBER.values() if row.use is Use.STACK),
 ]
-_LAST_TYPE = max(r.BY_NUMBER)
+_FOR_LA32 = [row.number for row in r.BY_NUMBER.values() if row is r.CALL30 or row.is_pcadd]
+"""Newer than GNU ld 2.44 and mold 2.40."""
+_TLS_PCADDI = [r.TLS_LD_PCREL20_S2.number, r.TLS_GD_PCREL20_S2.number]
+_DESCRIPTORS_NOT_IN_MOLD = [
+    row.number
+    for row in (
+        r.TLS_DESC64_PC_LO20, r.TLS_DESC64_PC_HI12, r.TLS_DESC_HI20, r.TLS_DESC_LO12,
+        r.TLS_DESC64_LO20, r.TLS_DESC64_HI12, r.TLS_DESC_PCREL20_S2,
+    )
+]  # fmt: skip
 
 
 def _gnu(objects: Objects) -> Iterator[Finding]:
-    yield from _refused_types(objects, "GNU ld 2.44", range(r.CALL30.number, _LAST_TYPE + 1))
-    yield from _refused_types(objects, "GNU ld", (r.TLS_LD_PCREL20_S2.number, r.TLS_GD_PCREL20_S2.number))
+    yield from _refused_types(objects, "GNU ld 2.44", _FOR_LA32)
+    yield from _refused_types(objects, "GNU ld", _TLS_PCADDI)
     calls = np.flatnonzero(objects.relocations.type == r.CALL36.number)
     link_register = op.rd(objects.words(objects.relocations.position[calls] + 4))
     for row in calls[objects.marked(calls) & (link_register > op.RA)].tolist():
@@ -37,22 +45,21 @@ def _gnu(objects: Objects) -> Iterator[Finding]:
 def _lld(objects: Objects) -> Iterator[Finding]:
     yield from _refused_types(objects, "lld", _ONLY_IN_GNU)
     rows, _ = objects.aligns
-    aligns = objects.relocations.take(rows)
+    aligns = take(objects.relocations, rows)
     for row in rows[(aligns.symbol == 0) & (aligns.addend == 0)].tolist():
         yield objects.finding_at(REFUSES, row, "lld refuses an R_LARCH_ALIGN that reserves no bytes")
 
 
 def _mold(objects: Objects) -> Iterator[Finding]:
-    descriptors = range(r.TLS_DESC64_PC_LO20.number, r.TLS_DESC64_HI12.number + 1)
-    recent = range(r.TLS_LD_PCREL20_S2.number, _LAST_TYPE + 1)
-    yield from _refused_types(objects, "mold", [*_ONLY_IN_GNU, r.PCREL20_S2.number, *descriptors, *recent])
+    refused = [*_ONLY_IN_GNU, r.PCREL20_S2.number, *_DESCRIPTORS_NOT_IN_MOLD, *_TLS_PCADDI, *_FOR_LA32]
+    yield from _refused_types(objects, "mold", refused)
     rows, alignments = objects.aligns
     for row in rows[alignments.max_bytes > 0].tolist():
         yield objects.finding_at(REFUSES, row, "mold refuses an R_LARCH_ALIGN with a maximum")
     is_too_wide = alignments.boundary > np.maximum(
         objects.sections.align[objects.relocations.section[rows]], 4
     )
-    for row, boundary in each_row(rows, alignments.boundary, where=is_too_wide):
+    for row, boundary in rows_of(rows, alignments.boundary, where=is_too_wide):
         message = f"mold misses this boundary of {boundary} bytes, since the section's own alignment is less"
         yield objects.finding_at(MISLINKS, row, message)
     yield from _odd_got_loads(objects)

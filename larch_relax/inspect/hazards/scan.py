@@ -2,14 +2,14 @@
 
 from itertools import chain
 
-from larch_relax.inspect.findings import Finding
 from larch_relax.inspect.hazards.marks import misfit_marks
-from larch_relax.inspect.hazards.padding import faulty_padding, misplaced_padding
+from larch_relax.inspect.hazards.padding import misplaced_padding
 from larch_relax.inspect.hazards.peers import PEERS
-from larch_relax.inspect.hazards.tables import overlaps, unreadable_rows
 from larch_relax.inspect.hazards.targets import fixed_distances, slot_addends, targets_inside_sites
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sites import find_sites
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sites import find_sites
+from larch_relax.objects.validation import faulty_padding, overlaps, unreadable_rows
 
 
 def find_hazards(objects: Objects, peer: str | None) -> list[Finding]:

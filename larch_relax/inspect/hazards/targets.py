@@ -6,13 +6,13 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import is_any, rows_of
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
-from larch_relax.inspect.branches import fixed_branches, is_branch
-from larch_relax.inspect.findings import Finding
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import closed_pairs, part_of, target_of
-from larch_relax.inspect.sites import Sites
+from larch_relax.objects.branches import is_branch, unrelocated_branches
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import closed_pairs, part_of, target_of
+from larch_relax.objects.sites import Sites
 
 _SLOTS = (Target.GOT, Target.IE, Target.GD, Target.DESC)
 
@@ -40,16 +40,6 @@ def _stale_addends(objects: Objects, sites: Sites) -> Iterator[Finding]:
         name = objects.target_name(row)
         message = f"{name} counts bytes that may be deleted, and other linkers do not adjust it; use a label"
         yield objects.finding_at("stale-addend", row, message)
-
-
-def unrelocated_branches(objects: Objects, sites: Sites) -> Iterator[Finding]:
-    branches = fixed_branches(objects, sites)
-    base = objects.bases[branches.section]
-    for section, offset, target in rows_of(
-        branches.section, branches.position - base, branches.target - base
-    ):
-        message = f"this branch to {target:#x} has no relocation, but bytes on the way may be deleted"
-        yield objects.finding("fixed-branch", section, offset, message)
 
 
 def targets_inside_sites(objects: Objects, sites: Sites) -> Iterator[Finding]:

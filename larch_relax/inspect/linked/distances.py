@@ -7,37 +7,36 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.columns import Bytes, Column, Mask, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row
 from larch_relax.inspect.linked.targets import Targets
-from larch_relax.inspect.objects import Objects, sign_of, use_of
+from larch_relax.objects.model import Objects, sign_of, use_of
 from larch_relax.relax.patching import read_uleb128, read_words
 
 _MOST_TERMS_NAMED = 8
 
 
 class Distances(NamedTuple):
-    """`known`: every term has an address. `sure`: each is in a section that is known to be in the link."""
+    """`known`: every term has an address. `is_live`: each is in a live section."""
 
     stored: Mask
     known: Mask
-    sure: Mask
+    is_live: Mask
     wanted: Column
     found: Column
 
 
-def measure_distances(targets: Targets, trusted: Mask, first_rows: Column) -> Distances:
+def measure_distances(targets: Targets, live: Mask, first_rows: Column) -> Distances:
     """For the fields whose first relocations are given."""
     objects, image, relocations = targets.objects, targets.image, targets.objects.relocations
     terms = np.flatnonzero(use_of(relocations.type) == Use.ACCUMULATE)
     symbol = relocations.symbol[terms]
     known, address = targets.addresses(terms)
     known &= ~(targets.is_ifunc | (objects.symbols.type == elf.STT_TLS))[symbol]
-    sure = (trusted[objects.symbols.section] | ~targets.own)[symbol]
+    is_live = (live[objects.symbols.section] | ~targets.is_local)[symbol]
     firsts = np.flatnonzero(np.diff(relocations.position[terms], prepend=-1))
     field = np.searchsorted(terms[firsts], first_rows)
-    known, sure = (np.logical_and.reduceat(column, firsts)[field] for column in (known, sure))
+    known, is_live = (np.logical_and.reduceat(column, firsts)[field] for column in (known, is_live))
     total = np.add.reduceat(address * sign_of(relocations.type[terms]), firsts)[field]
 
     types, position = relocations.type[first_rows], relocations.position[first_rows]
@@ -45,7 +44,7 @@ def measure_distances(targets: Targets, trusted: Mask, first_rows: Column) -> Di
     before, bits = _read_fields(objects.data, position, types, place.stored)
     after, _ = _read_fields(image.data, place.byte, types, place.stored)
     mask = (1 << np.minimum(bits, 8 * image.word_size)) - 1
-    return Distances(place.stored, known, sure, (before + total) & mask, after & mask)
+    return Distances(place.stored, known, is_live, (before + total) & mask, after & mask)
 
 
 def _read_fields(data: Bytes, positions: Column, types: Column, readable: Mask) -> tuple[Column, Column]:
@@ -65,10 +64,10 @@ def _read_fields(data: Bytes, positions: Column, types: Column, readable: Mask) 
 def name_distance(objects: Objects, first_row: int) -> str:
     """As `end - start`."""
     relocations = objects.relocations
-    terms = relocations.take(slice(first_row, first_row + _MOST_TERMS_NAMED))
+    terms = take(relocations, slice(first_row, first_row + _MOST_TERMS_NAMED))
     signs = sign_of(terms.type) * (terms.position == terms.position[0])
     words = (
         f"{'+' if sign > 0 else '-'} {objects.symbol_name(symbol, addend)}"
-        for sign, symbol, addend in each_row(signs, terms.symbol, terms.addend, where=signs != 0)
+        for sign, symbol, addend in rows_of(signs, terms.symbol, terms.addend, where=signs != 0)
     )
     return " ".join(words).removeprefix("+ ")

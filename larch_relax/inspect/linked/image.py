@@ -8,15 +8,15 @@ from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS_1
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number, sign_extend
-from larch_relax.columns import Column, Mask, join, rows_of
+from larch_relax.columns import Column, Mask, join, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations
 from larch_relax.errors import error
-from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
+from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
 from larch_relax.relax.patching import read_words, write_words
 
-_FIXUP_KINDS = {
+_DYNAMIC_KINDS = {
     row.number: kind
     for kind, rows in {
         Kind.SYMBOL: (r.ABS_32, r.ABS_64, r.JUMP_SLOT),
@@ -37,12 +37,12 @@ class Image:
     def __init__(self, file: ElfFile) -> None:
         if file.header.type not in (elf.ET_EXEC, elf.ET_DYN):
             raise error(file.name, "this is not an executable or a shared library")
-        if not len(file.sections):
+        if not row_count(file.sections):
             raise error(file.name, "this file has no section table, so its inputs cannot be found in it")
         self.file = file
         self.sections = file.sections
         self.word_size = file.layouts.word_size
-        self.movable = file.header.type == elf.ET_DYN
+        self.is_pic = file.header.type == elf.ET_DYN
         self.bytes = bytearray(file.view)
         self.starts, self.sizes = file.sections.offset.copy(), file.sections.size.copy()
         for index in np.flatnonzero(file.compressed).tolist():
@@ -52,8 +52,8 @@ class Image:
         self.addresses = file.sections.address * file.sections.flagged(elf.SHF_ALLOC)
         thread_segments = file.segments.address[file.segments.type == elf.PT_TLS]
         self.thread_start = int(thread_segments[0]) if len(thread_segments) else 0
-        self._relative, self.fixups = self._relocate()
-        """`fixups`: what the loader stores at each address, other than an address in the file itself."""
+        self._relative, self.dynamic_relocs = self._relocate()
+        """`dynamic_relocs`: what the loader stores at each address, but for relative relocations."""
 
     def wrap(self, number: Number) -> Number:
         """As a register holds it. Columns wrap at 64 bits by themselves."""
@@ -65,7 +65,7 @@ class Image:
     def is_library(self) -> bool:
         """Whether its thread-local block is at an offset that only the loader knows."""
         index = self.file.find_section(elf.SHT_DYNAMIC)
-        if not self.movable or not index:
+        if not self.is_pic or not index:
             return False
         entries = self.file.records(index, self.file.layouts.record("Dyn"))
         flags = entries["d_val"][entries["d_tag"] == ENUM_D_TAG_COMMON["DT_FLAGS_1"]]
@@ -79,7 +79,9 @@ class Image:
     @cached_property
     def copies(self) -> dict[bytes, int]:
         """Where the loader puts the variables that it copies from shared libraries."""
-        return {value.name: address for address, value in self.fixups.items() if value.kind is Kind.COPY}
+        return {
+            value.name: address for address, value in self.dynamic_relocs.items() if value.kind is Kind.COPY
+        }
 
     def section_named(self, name: bytes) -> int:
         return self._by_name.get(name, 0)
@@ -92,11 +94,13 @@ class Image:
         """Which words the loader moves with the program."""
         return np.isin(addresses, self._relative)
 
-    def read(self, address: int, size: int, unloaded_section: int = 0) -> bytes:
+    def read(self, address: int, size: int, non_alloc_section: int = 0) -> bytes:
         """Fewer bytes than asked for, or none, where the file has none."""
-        if unloaded_section:
+        if non_alloc_section:
             return (
-                bytes(self.file.contents(unloaded_section)[address : address + size]) if address >= 0 else b""
+                bytes(self.file.contents(non_alloc_section)[address : address + size])
+                if address >= 0
+                else b""
             )
         addresses, spans = self._loaded_spans
         found = bisect_right(addresses, address) - 1
@@ -106,15 +110,15 @@ class Image:
         start += address - addresses[found]
         return bytes(self.bytes[start : min(start + size, end)])
 
-    def load(self, address: int) -> Value:
+    def load(self, address: int) -> RuntimeValue:
         """The word at that address."""
-        if address in self.fixups:
-            return self.fixups[address]
+        if address in self.dynamic_relocs:
+            return self.dynamic_relocs[address]
         word = self.read(address, self.word_size)
         if len(word) < self.word_size:
             return UNKNOWN
         kind = Kind.ADDRESS if address in self._relative_set else Kind.CONSTANT
-        return Value(kind, self.wrap(int.from_bytes(word, "little")))
+        return RuntimeValue(kind, self.wrap(int.from_bytes(word, "little")))
 
     @cached_property
     def _relative_set(self) -> set[int]:
@@ -129,32 +133,32 @@ class Image:
         starts, ends = self.starts[loaded], (self.starts + self.sizes)[loaded]
         return self.addresses[loaded].tolist(), list(rows_of(starts, ends))
 
-    def _relocate(self) -> tuple[Column, dict[int, Value]]:
+    def _relocate(self) -> tuple[Column, dict[int, RuntimeValue]]:
         file, sections = self.file, self.sections
         tables = file.relocation_tables
         rows = file.relocations(tables[sections.flagged(elf.SHF_ALLOC)[tables]])
         is_relative = rows.type == r.RELATIVE.number
-        relative = rows.take(is_relative)
+        relative = take(rows, is_relative)
         section = sections.containing(relative.offset)
         offsets = relative.offset - self.addresses[section]
         stored = sections.stored[section] & (offsets + self.word_size <= self.sizes[section])
         places = (self.starts[section] + offsets)[stored]
         write_words(self.data, places, relative.addend[stored], self.word_size)
         packed = map(file.packed_relative_places, np.flatnonzero(sections.type == elf.SHT_RELR).tolist())
-        others = rows.take(~is_relative & (rows.type != r.NONE.number))
-        return join([relative.offset, *packed]), self._fixups_of(others)
+        others = take(rows, ~is_relative & (rows.type != r.NONE.number))
+        return join([relative.offset, *packed]), self._dynamic_relocs_of(others)
 
-    def _fixups_of(self, rows: Relocations) -> dict[int, Value]:
-        fixups = {}
+    def _dynamic_relocs_of(self, rows: Relocations) -> dict[int, RuntimeValue]:
+        dynamic_relocs = {}
         # The start-up code of a static program applies only IRELATIVE.
         has_loader = (self.file.segments.type == elf.PT_DYNAMIC).any()
         members = (rows.offset, rows.type, rows.symbol, rows.addend, self.sections.link[rows.table])
         for address, number, symbol, addend, table in rows_of(*members):
-            kind = _FIXUP_KINDS.get(number, Kind.UNKNOWN)
+            kind = _DYNAMIC_KINDS.get(number, Kind.UNKNOWN)
             name = self.file.symbol_table(table).name_of(symbol)
             if not has_loader and kind is not Kind.RESOLVED:
                 kind = Kind.UNKNOWN
             if kind is Kind.SYMBOL and not symbol:
                 kind = Kind.CONSTANT
-            fixups[address] = Value(kind, addend if name else self.wrap(addend), name)
-        return fixups
+            dynamic_relocs[address] = RuntimeValue(kind, addend if name else self.wrap(addend), name)
+        return dynamic_relocs

@@ -8,8 +8,16 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.walk import Span
-from larch_relax.inspect.sites import Sites
+from larch_relax.objects.sites import Sites
+
+
+class Span(NamedTuple):
+    """The positions from `start` to `end` lie unbroken from `address` on."""
+
+    start: int
+    end: int
+    address: int
+    output: int
 
 
 class Located(NamedTuple):

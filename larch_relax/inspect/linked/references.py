@@ -1,7 +1,6 @@
 """The references of the objects, and what each one reaches in the image. Nothing here knows what is right."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -11,20 +10,18 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Column, is_any, rows_of, spans
+from larch_relax.columns import Column, is_any, join_tables, row_count, rows_of, spans, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table
-from larch_relax.inspect import decode
-from larch_relax.inspect.branches import BRANCHES
-from larch_relax.inspect.linked.effects import Step, Unjudged, WrongEffect, run_sequence
+from larch_relax.inspect.linked.emulator import JUMP, Emulator
+from larch_relax.inspect.linked.evaluate import Step, Unmodelled, WrongEffect, run_sequence
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
-from larch_relax.inspect.linked.machine import JUMP, Machine
-from larch_relax.inspect.linked.masks import calls_nothing
-from larch_relax.inspect.linked.values import UNKNOWN, Kind, Value
-from larch_relax.inspect.objects import Objects, per_type
-from larch_relax.inspect.sequences import Part, find_chains, part_of
-from larch_relax.inspect.sites import Sites
+from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
+from larch_relax.objects import decode
+from larch_relax.objects.branches import BRANCHES
+from larch_relax.objects.model import Objects, per_type
+from larch_relax.objects.sequences import Part, find_chains, part_of
+from larch_relax.objects.sites import Sites
 from larch_relax.relax.patching import read_words
 
 
@@ -48,8 +45,7 @@ def _form(row: r.Reloc) -> Form:
 _form_of = per_type(_form, unknown=Form.UNSUPPORTED)
 
 
-@dataclass(frozen=True)
-class References(Table):
+class References(NamedTuple):
     """Sorted by `owner`, the section that it goes with. `row` is the relocation that names the target."""
 
     row: Column
@@ -67,12 +63,12 @@ class Reached(NamedTuple):
     kind: Column
     number: Column
     names: dict[int, bytes]
-    notes: dict[int, WrongEffect | Unjudged]
+    notes: dict[int, WrongEffect | Unmodelled]
 
-    def value(self, index: int) -> Value:
-        return Value(Kind(self.kind[index]), int(self.number[index]), self.names.get(index, b""))
+    def value(self, index: int) -> RuntimeValue:
+        return RuntimeValue(Kind(self.kind[index]), int(self.number[index]), self.names.get(index, b""))
 
-    def record(self, index: int, value: Value) -> None:
+    def record(self, index: int, value: RuntimeValue) -> None:
         self.kind[index], self.number[index] = value.kind, value.number
         if value.name:
             self.names[index] = value.name
@@ -95,12 +91,12 @@ class Decoder:
         firsts, lasts = (np.array([chain[end] for chain in self.chains], np.int64) for end in (0, -1))
         single = References(rows, owners[rows], form[rows], 0 * rows)
         sequences = References(firsts, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
-        references = References.joined([single, sequences])
-        return references.take(np.argsort(references.owner, kind="stable"))
+        references = join_tables(References, [single, sequences])
+        return take(references, np.argsort(references.owner, kind="stable"))
 
     def owned_by(self, sections: Column) -> References:
         starts, ends = (np.searchsorted(self.references.owner, sections, side) for side in ("left", "right"))
-        return self.references.take(spans(starts, ends - starts))
+        return take(self.references, spans(starts, ends - starts))
 
     def decode(self, references: References, locations: Locations) -> Reached:
         """Distances are left out, since they have no one target."""
@@ -111,15 +107,15 @@ class Decoder:
             (Form.SEQUENCE, self._decode_sequences),
         ):
             if len(indices := np.flatnonzero(references.form == form)):
-                read(references.take(indices), indices, locations, reached)
+                read(take(references, indices), indices, locations, reached)
         return reached
 
     def _decode_words(
         self, references: References, indices: Column, locations: Locations, reached: Reached
     ) -> None:
-        image, rows = self.image, self.objects.relocations.take(references.row)
+        image, rows = self.image, take(self.objects.relocations, references.row)
         place = locations.of(rows.position, rows.width)
-        number = np.zeros(len(rows), np.int64)
+        number = np.zeros(row_count(rows), np.int64)
         for width in (4, 8):
             chosen = place.stored & (rows.width == width)
             number[chosen] = read_words(image.data, place.byte[chosen], width)
@@ -130,13 +126,15 @@ class Decoder:
             number + place.address * is_relative + image.thread_start * is_offset
         )
 
-        is_loaded = self.objects.is_loaded(references.row)
+        is_alloc = self.objects.is_alloc(references.row)
         pointer_kind = np.where(image.is_relative(place.address), Kind.ADDRESS, Kind.CONSTANT)
-        is_pointer = is_loaded & ~is_relative & ~is_offset
+        is_pointer = is_alloc & ~is_relative & ~is_offset
         reached.kind[indices] = np.where(is_pointer, pointer_kind, Kind.NUMBER) * place.stored
-        fixed_up = place.stored & is_loaded & np.isin(place.address, np.fromiter(image.fixups, np.int64))
-        for index, address in rows_of(indices[fixed_up], place.address[fixed_up]):
-            value = image.fixups[address]
+        is_dynamic = (
+            place.stored & is_alloc & np.isin(place.address, np.fromiter(image.dynamic_relocs, np.int64))
+        )
+        for index, address in rows_of(indices[is_dynamic], place.address[is_dynamic]):
+            value = image.dynamic_relocs[address]
             reached.record(
                 index, value._replace(kind=Kind.SYMBOL) if value.kind is Kind.MODULE_OFFSET else value
             )
@@ -151,9 +149,9 @@ class Decoder:
         reached.number[indices] = image.wrap(place.address + decode.branch_distance(word))
         reached.kind[indices] = Kind.NUMBER * (place.stored & (decode.branch_offset_bits(wanted) > 0))
         # The walk has compared the other bits of every branch but these.
-        for row in np.flatnonzero(place.stored & calls_nothing(objects, references.row)).tolist():
+        for row in np.flatnonzero(place.stored & objects.is_undefined_weak(references.row)).tolist():
             if not decode.is_same_branch(int(word[row]), int(wanted[row])):
-                effect = Machine(image).run(int(word[row]), int(place.address[row]))
+                effect = Emulator(image).run(int(word[row]), int(place.address[row]))
                 keeps_link = effect and effect[:2] == (JUMP, op.RA * bool(op.BL.matches(wanted[row])))
                 reached.record(int(indices[row]), effect.value if effect and keeps_link else UNKNOWN)
                 if not keeps_link:
@@ -170,7 +168,7 @@ class Decoder:
             sequence = [step for _ in chain if (step := next(steps))]
             if len(sequence) == len(chain):
                 outcome = run_sequence(self.image, sequence, thread_local)
-                if isinstance(outcome, Value):
+                if isinstance(outcome, RuntimeValue):
                     reached.record(index, outcome)
                 else:
                     reached.notes[index] = outcome

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from larch_relax.inspect.findings import Finding
+from larch_relax.objects.findings import Finding
 
 
 class Verdict(IntEnum):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.columns import is_any
+from larch_relax.columns import is_any, row_count, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Segments, as_text, each_row
-from larch_relax.inspect.findings import Finding
+from larch_relax.elf.tables import ProgramHeaders, as_text
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import hex_address
+from larch_relax.objects.findings import Finding
 
 _SMALLEST_PAGE = 0x1000
 
@@ -19,12 +19,12 @@ def segment_findings(image: Image) -> Iterator[Finding]:
     file, segments = image.file, image.file.segments
     if not (is_any(segments.type, elf.PT_DYNAMIC, elf.PT_TLS).any() or image.section_named(b".note.ABI-tag")):
         return
-    loads = segments.take((segments.type == elf.PT_LOAD) & (segments.memory_size > 0))
-    loads = loads.take(np.argsort(loads.address, kind="stable"))
-    if not len(loads):
+    loads = take(segments, (segments.type == elf.PT_LOAD) & (segments.memory_size > 0))
+    loads = take(loads, np.argsort(loads.address, kind="stable"))
+    if not row_count(loads):
         return
     sections = image.sections
-    load = loads.take(np.maximum(np.searchsorted(loads.address, sections.address, "right") - 1, 0))
+    load = take(loads, np.maximum(np.searchsorted(loads.address, sections.address, "right") - 1, 0))
     offset = sections.address - load.address
     is_mapped = (
         (offset >= 0) & (offset + sections.size <= load.file_size) & (load.offset + offset == sections.offset)
@@ -39,14 +39,14 @@ def segment_findings(image: Image) -> Iterator[Finding]:
     yield from _covered_pages(image, loads)
 
 
-def _covered_pages(image: Image, loads: Segments) -> Iterator[Finding]:
+def _covered_pages(image: Image, loads: ProgramHeaders) -> Iterator[Finding]:
     """A segment is mapped in whole pages, over the end of the one before it."""
-    view, before, after = image.file.view, loads.take(slice(-1)), loads.take(slice(1, None))
+    view, before, after = image.file.view, take(loads, slice(-1)), take(loads, slice(1, None))
     start = np.maximum(after.address & -_SMALLEST_PAGE, before.address)
     size = np.minimum(before.address + before.file_size, after.address) - start
     own, other = before.offset + (start - before.address), after.offset + (start - after.address)
     is_shared = (size > 0) & (after.file_size > 0) & (after.align >= _SMALLEST_PAGE)
-    for address, count, wanted, found in each_row(start, size, own, other, where=is_shared):
+    for address, count, wanted, found in rows_of(start, size, own, other, where=is_shared):
         if view[wanted : wanted + count] != view[found : found + count]:
             message = f"loading a segment replaces bytes of the one before it, from {hex_address(address)} on"
             yield Finding("bad-segment", image.file.name, None, None, message)

@@ -25,7 +25,7 @@ class Kind(IntEnum):
 PLAIN = (Kind.CONSTANT, Kind.ADDRESS, Kind.NUMBER)
 
 
-class Value(NamedTuple):
+class RuntimeValue(NamedTuple):
     kind: Kind
     number: int = 0
     name: bytes = b""
@@ -40,7 +40,7 @@ class Value(NamedTuple):
         return "an unknown value" if self.kind is Kind.UNKNOWN else "something that the loader fills in"
 
 
-UNKNOWN = Value(Kind.UNKNOWN)
+UNKNOWN = RuntimeValue(Kind.UNKNOWN)
 
 
 def hex_address(number: int) -> str:

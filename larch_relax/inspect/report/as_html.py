@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.errors import printable
 from larch_relax.inspect.report.as_json import totals_as_dict
-from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.data import ReportData
 from larch_relax.inspect.report.tables import NO_WORD, InputSection, PaddingTable, SiteTable, unsigned
 
 
@@ -15,7 +15,7 @@ def _lists(table: SiteTable | PaddingTable, *members: str) -> dict[str, object]:
     return {name: getattr(table, name).tolist() for name in members}
 
 
-def _sites(report: Report) -> dict[str, object]:
+def _sites(report: ReportData) -> dict[str, object]:
     sites, words = report.site_table, np.array([NO_WORD, *report.instructions])
     return _lists(sites, "section", "offset", "function", "symbol", "outcome", "excess") | {
         "before": np.searchsorted(words, sites.before).ravel().tolist(),
@@ -25,7 +25,7 @@ def _sites(report: Report) -> dict[str, object]:
     }
 
 
-def to_html(report: Report) -> str:
+def to_html(report: ReportData) -> str:
     objects: dict[str, int] = {}
 
     def section_row(section: InputSection) -> list[object]:

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 
 from larch_relax.columns import rows_of
-from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.data import ReportData
 from larch_relax.inspect.report.tables import unsigned
 
 VERSION = 1
 
 
-def totals_as_dict(report: Report) -> dict[str, object]:
+def totals_as_dict(report: ReportData) -> dict[str, object]:
     totals = report.totals
     lists = {"by_rule": totals.by_rule, "by_object": totals.by_object, "by_function": totals.by_function}
     return {
@@ -23,14 +23,14 @@ def totals_as_dict(report: Report) -> dict[str, object]:
     } | {name: [total._asdict() for total in rows] for name, rows in lists.items()}
 
 
-def _sections(report: Report) -> list[dict[str, object]]:
+def _sections(report: ReportData) -> list[dict[str, object]]:
     maps: list[list[list[int]]] = [[] for _ in report.sections]
     for section, *stretch in rows_of(*report.stretches._replace(address=unsigned(report.stretches.address))):
         maps[section].append(stretch)
     return [section._asdict() | {"map": rows} for section, rows in zip(report.sections, maps, strict=True)]
 
 
-def _alignments(report: Report) -> Iterator[dict[str, object]]:
+def _alignments(report: ReportData) -> Iterator[dict[str, object]]:
     table = report.paddings._replace(address=unsigned(report.paddings.address))
     for row in rows_of(*table):
         members = dict(zip(table._fields, row, strict=True))
@@ -38,7 +38,7 @@ def _alignments(report: Report) -> Iterator[dict[str, object]]:
         yield {"object": section.object} | members | {"section": section.name, "function": function}
 
 
-def to_json(report: Report) -> str:
+def to_json(report: ReportData) -> str:
     document = {
         "version": VERSION,
         "totals": totals_as_dict(report),

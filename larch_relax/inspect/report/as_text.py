@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from larch_relax.errors import printable
-from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.data import ReportData
 from larch_relax.inspect.report.totals import Total
 
 ROWS_SHOWN = 8
@@ -11,7 +11,7 @@ SITES_SHOWN = 12
 """A link with no more sites and alignments than this has each one listed."""
 
 
-def summary(report: Report) -> str:
+def summary(report: ReportData) -> str:
     totals = report.totals
     lines = [f"Relaxation deleted {totals.deleted_bytes:,} bytes.", *_outputs(report)]
     if len(report.site_table.offset) + len(report.paddings.offset) <= SITES_SHOWN:
@@ -34,14 +34,14 @@ def summary(report: Report) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _outputs(report: Report) -> Iterator[str]:
+def _outputs(report: ReportData) -> Iterator[str]:
     yield from ("", f"{'input':>11} {'deleted':>11} {'gaps, stubs':>11} {'output':>11}  Section")
     for output in report.outputs:
         amounts = (output.input_bytes, output.deleted_bytes, output.other_bytes, output.size)
         yield " ".join(f"{amount:11,}" for amount in amounts) + f"  {printable(output.name)}"
 
 
-def _each_site(report: Report) -> list[str]:
+def _each_site(report: ReportData) -> list[str]:
     lines = []
     for site in report.sites():
         verdict = " + ".join(filter(None, (site.transition, site.rule))) or f"left long: {site.reason}"

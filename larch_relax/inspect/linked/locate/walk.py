@@ -1,7 +1,7 @@
 """Walking an input section and the linked bytes side by side.
 
-At each site the linker may have kept any number of instructions. The walk keeps every reading that the
-bytes so far allow, and the unchanged bytes that follow soon leave one.
+At each site the linker may have kept any number of instructions. The walk keeps a hypothesis for each
+number that fits, and the unchanged bytes that follow soon rule out all but one.
 """
 
 import struct
@@ -15,19 +15,20 @@ from larch_relax.arch.align import NOP, NOP_BYTES
 from larch_relax.arch.relocations import Target
 from larch_relax.columns import distinct, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.inspect import decode
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.masks import fixed_bits
+from larch_relax.inspect.linked.locate.masks import fixed_bits
+from larch_relax.inspect.linked.locations import Span
 from larch_relax.inspect.linked.values import hex_address
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sites import Sites
+from larch_relax.objects import decode
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sites import Sites
 
-MAX_READINGS = 16
+MAX_HYPOTHESES = 16
 MAX_MISMATCHES = 20
 _SITES_TO_FIND_START = 8
-_QUIET_BYTES = 64
-"""After one fault, another as near as this means that the walk has lost its way."""
+_MIN_MISMATCH_GAP = 64
+"""A second mismatch as near as this means that the walk is out of step, so it stops."""
 _FRESH_OPCODES = {code.bits for code in (op.LU12I_W, op.PCADDI, op.PCALAU12I, op.PCADDU12I, op.PCADDU18I)}
 
 
@@ -35,15 +36,6 @@ class Anchor(NamedTuple):
     """A byte of an input section that is believed to be at `address`, in section `output` of the image."""
 
     position: int
-    address: int
-    output: int
-
-
-class Span(NamedTuple):
-    """The positions from `start` to `end` lie unbroken from `address` on."""
-
-    start: int
-    end: int
     address: int
     output: int
 
@@ -74,10 +66,10 @@ class _Site(NamedTuple):
     closes: int = 0
 
 
-class _Trail(NamedTuple):
-    """The last site that shrank, and the `shift` from positions to the image's bytes behind it."""
+class _Hypothesis(NamedTuple):
+    """A linked list of the sites that shrank. After the last, position + `shift` indexes the image."""
 
-    before: "_Trail | None"
+    before: "_Hypothesis | None"
     site_start: int
     site_end: int
     shift: int
@@ -92,8 +84,8 @@ class Walker:
         self._site_starts = sites.start
         self._site_bytes = np.append(0, np.cumsum(sites.end - sites.start))
 
-    def walk(self, section: int, anchor: Anchor, landmarks: Iterable[Anchor] = ()) -> Walk:
-        """When it loses its way, the walk goes on at the next of the `landmarks`, which are sorted."""
+    def walk(self, section: int, anchor: Anchor, resync_points: Iterable[Anchor] = ()) -> Walk:
+        """A walk that gets out of step goes on at the next of the `resync_points`, which are sorted."""
         sections = self.objects.sections
         start = int(self.objects.bases[section])
         end = start + int(sections.size[section])
@@ -103,15 +95,15 @@ class Walker:
         is_code = bool(sections.flags[section] & elf.SHF_EXECINSTR)
 
         def walk_from(position: int, addresses: Sequence[int], known: Anchor) -> Walk:
-            return _Stretch(self, known.output, is_code).walk(position, end, addresses, known)
+            return _Scan(self, known.output, is_code).walk(position, end, addresses, known)
 
         addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)
         spans, mismatches, matched = walk_from(start, addresses, anchor)
-        for landmark in landmarks if mismatches else ():
+        for point in resync_points if mismatches else ():
             if len(mismatches) >= MAX_MISMATCHES:
                 break
-            if max(spans[-1].end, mismatches[-1].position) < landmark.position < end:
-                rest = walk_from(landmark.position, [landmark.address], landmark)
+            if max(spans[-1].end, mismatches[-1].position) < point.position < end:
+                rest = walk_from(point.position, [point.address], point)
                 spans += rest.spans
                 mismatches += rest.mismatches
                 matched += rest.matched
@@ -128,7 +120,7 @@ class Walker:
         return aligned or range(unshrunk, last + 1, 4)
 
 
-class _Stretch:
+class _Scan:
     """One unbroken walk, within one section of the image."""
 
     def __init__(self, walker: Walker, output: int, is_code: bool) -> None:
@@ -145,55 +137,59 @@ class _Stretch:
     def walk(self, start: int, end: int, addresses: Sequence[int], anchor: Anchor) -> Walk:
         """`addresses` are those at which the first byte may be."""
         numbers = self.walker.sites_between(start, end)
-        readings = [_Trail(None, start, start, address - self.bias - start) for address in addresses]
+        hypotheses = [_Hypothesis(None, start, start, address - self.bias - start) for address in addresses]
         mismatches: list[Mismatch] = []
         site, changed = _Site(start, start), 0
         for number in range(numbers.start, numbers.stop + 1):
             following = self.walker.sites[number] if number < numbers.stop else _Site(end, end)
-            survivors = self._advance(readings, site, following.start, strict=True)
+            survivors = self._advance(hypotheses, site, following.start, strict=True)
             if not survivors:
-                survivors, mismatch, changed_bytes = self._recover(readings, site, following.start)
+                survivors, mismatch, changed_bytes = self._recover(hypotheses, site, following.start)
                 changed += changed_bytes
-                is_echo = bool(mismatches) and mismatch.position - mismatches[-1].position < _QUIET_BYTES
-                mismatches += [] if is_echo else [mismatch]
-                if is_echo or not survivors:
+                is_repeat = (
+                    bool(mismatches) and mismatch.position - mismatches[-1].position < _MIN_MISMATCH_GAP
+                )
+                mismatches += [] if is_repeat else [mismatch]
+                if is_repeat or not survivors:
                     matched = max(mismatch.position - start - changed, 0)
-                    return Walk(self._spans(readings[0], site.start), mismatches, matched)
+                    return Walk(self._spans(hypotheses[0], site.start), mismatches, matched)
             if len(survivors) > 1 and site.end <= anchor.position <= following.start:
                 shift = anchor.address - self.bias - anchor.position
-                survivors = [trail for trail in survivors if trail.shift == shift] or survivors
+                survivors = [hypothesis for hypothesis in survivors if hypothesis.shift == shift] or survivors
             is_before_anchor = following.start < anchor.position
-            is_undecided = len(survivors) > MAX_READINGS and number - numbers.start > _SITES_TO_FIND_START
+            is_undecided = len(survivors) > MAX_HYPOTHESES and number - numbers.start > _SITES_TO_FIND_START
             if is_before_anchor and is_undecided:
                 # Code that repeats itself hides where the section starts, so that part stays unverified.
                 return self.walk(anchor.position, end, [anchor.address], anchor)
-            readings = survivors if is_before_anchor else survivors[:MAX_READINGS]
+            hypotheses = survivors if is_before_anchor else survivors[:MAX_HYPOTHESES]
             site = following
-        return Walk(self._spans(readings[0], end), mismatches, end - start - changed)
+        return Walk(self._spans(hypotheses[0], end), mismatches, end - start - changed)
 
-    def _advance(self, readings: list[_Trail], site: _Site, run_end: int, *, strict: bool) -> list[_Trail]:
-        """The readings that explain the site and the unchanged run of bytes behind it."""
+    def _advance(
+        self, hypotheses: list[_Hypothesis], site: _Site, run_end: int, *, strict: bool
+    ) -> list[_Hypothesis]:
+        """The hypotheses that explain the site and the unchanged run of bytes behind it."""
         mask = int.from_bytes(self.mask[site.end : run_end], "little")
         wanted = int.from_bytes(self.wanted[site.end : run_end], "little") & mask
-        survivors: dict[int, _Trail] = {}
-        for trail in self._past_site(readings, site, strict):
-            start, end = site.end + trail.shift, run_end + trail.shift
-            is_new = trail.shift not in survivors and self.low <= start and end <= self.high
+        survivors: dict[int, _Hypothesis] = {}
+        for hypothesis in self._past_site(hypotheses, site, strict):
+            start, end = site.end + hypothesis.shift, run_end + hypothesis.shift
+            is_new = hypothesis.shift not in survivors and self.low <= start and end <= self.high
             if is_new and int.from_bytes(self.found[start:end], "little") & mask == wanted:
-                survivors[trail.shift] = trail
+                survivors[hypothesis.shift] = hypothesis
         return list(survivors.values())
 
-    def _past_site(self, readings: list[_Trail], site: _Site, strict: bool) -> Iterator[_Trail]:
+    def _past_site(self, hypotheses: list[_Hypothesis], site: _Site, strict: bool) -> Iterator[_Hypothesis]:
         size = site.end - site.start
-        for trail in readings:
-            index = site.start + trail.shift
+        for hypothesis in hypotheses:
+            index = site.start + hypothesis.shift
             if not size:
-                yield trail
+                yield hypothesis
             elif self.low <= index <= self.high:
                 choose = self._padding_sizes if site.boundary else self._sequence_sizes
                 for kept in choose(site, index, strict):
-                    shrunk = _Trail(trail, site.start, site.end, trail.shift + kept - size)
-                    yield trail if kept == size else shrunk
+                    shrunk = _Hypothesis(hypothesis, site.start, site.end, hypothesis.shift + kept - size)
+                    yield hypothesis if kept == size else shrunk
 
     def _needed_padding(self, site: _Site, index: int) -> int:
         needed = -(index + self.bias) % site.boundary
@@ -227,7 +223,7 @@ class _Stretch:
             # A linker that cannot delete may leave dead instructions in front of the live ones.
             restarted |= started and is_fresh
             started = True
-            # What takes an offset straight from $zero or $tp stands for a low part, if one follows.
+            # An instruction based on $zero or $tp replaces a low part, which this site lacks.
             is_early = site.opens and not site.closes and is_fresh and word & 0xFE000000 not in _FRESH_OPCODES
             if restarted or is_early:
                 unlikely.append(4 * kept)
@@ -238,22 +234,23 @@ class _Stretch:
         return likely[::-1] + unlikely
 
     def _recover(
-        self, readings: list[_Trail], site: _Site, run_end: int
-    ) -> tuple[list[_Trail], Mismatch, int]:
-        """Names the fault. Gives the readings that can go on in spite of it, and how many bytes differ."""
-        if survivors := self._advance(readings, site, run_end, strict=False):
+        self, hypotheses: list[_Hypothesis], site: _Site, run_end: int
+    ) -> tuple[list[_Hypothesis], Mismatch, int]:
+        """Names the fault. Gives the hypotheses that can go on, and how many bytes differ."""
+        if survivors := self._advance(hypotheses, site, run_end, strict=False):
             return survivors[:1], self._site_mismatch(site, survivors[0]), 4
-        trails = list(self._past_site(readings, site, strict=True))
-        if not trails:
-            return [], self._site_mismatch(site, readings[0], is_past=False), 0
+        choices = list(self._past_site(hypotheses, site, strict=True))
+        if not choices:
+            return [], self._site_mismatch(site, hypotheses[0], is_past=False), 0
         differences = [
-            (self._differences(site.end, run_end, trail.shift), trail) for trail in trails[:MAX_READINGS]
+            (self._differences(site.end, run_end, hypothesis.shift), hypothesis)
+            for hypothesis in choices[:MAX_HYPOTHESES]
         ]
-        offsets, trail = min(differences, key=lambda pair: (len(pair[0]) > 1, -pair[0][0]))
-        mismatch = self._run_mismatch(site.end + offsets[0], trail.shift)
-        is_inside = self.low <= site.end + trail.shift and run_end + trail.shift <= self.high
+        offsets, hypothesis = min(differences, key=lambda pair: (len(pair[0]) > 1, -pair[0][0]))
+        mismatch = self._run_mismatch(site.end + offsets[0], hypothesis.shift)
+        is_inside = self.low <= site.end + hypothesis.shift and run_end + hypothesis.shift <= self.high
         goes_on = is_inside and (len(offsets) == 1 or not self.is_code)
-        return [trail] * goes_on, mismatch, 4 * len(offsets) * goes_on
+        return [hypothesis] * goes_on, mismatch, 4 * len(offsets) * goes_on
 
     def _differences(self, start: int, end: int, shift: int) -> list[int]:
         """The offsets of the words that differ, up to the first that is outside the image's section."""
@@ -277,25 +274,33 @@ class _Stretch:
         message = f"the instruction {_spell(wanted)} is missing; {_spell(found)} is in its place"
         return Mismatch("changed-code", position, index + self.bias, message)
 
-    def _site_mismatch(self, site: _Site, trail: _Trail, is_past: bool = True) -> Mismatch:
-        before = trail.before if is_past and trail.before and trail.site_start == site.start else trail
+    def _site_mismatch(self, site: _Site, hypothesis: _Hypothesis, is_past: bool = True) -> Mismatch:
+        before = (
+            hypothesis.before
+            if is_past and hypothesis.before and hypothesis.site_start == site.start
+            else hypothesis
+        )
         index = site.start + before.shift
         if not site.boundary:
             first = _spell(self.found[index : index + 4])
             message = f"this sequence became something else, which starts with {first}"
             return Mismatch("changed-code", site.start, index + self.bias, message)
-        kept, needed = site.end + trail.shift - index, self._needed_padding(site, index)
+        kept, needed = site.end + hypothesis.shift - index, self._needed_padding(site, index)
         message = f"the padding for a boundary of {site.boundary} bytes should be {needed} bytes of NOPs"
         if is_past and kept != needed:
             message += f", but is {kept}: what follows is at {hex_address(index + kept + self.bias)}"
         return Mismatch("broken-boundary", site.start, index + self.bias, message)
 
-    def _spans(self, last: _Trail, end: int) -> list[Span]:
+    def _spans(self, last: _Hypothesis, end: int) -> list[Span]:
         spans = []
-        trail: _Trail | None = last
-        while trail:
-            spans.append(Span(trail.site_end, end, trail.site_end + trail.shift + self.bias, self.output))
-            end, trail = trail.site_start, trail.before
+        hypothesis: _Hypothesis | None = last
+        while hypothesis:
+            spans.append(
+                Span(
+                    hypothesis.site_end, end, hypothesis.site_end + hypothesis.shift + self.bias, self.output
+                )
+            )
+            end, hypothesis = hypothesis.site_start, hypothesis.before
         return spans[::-1]
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, join
-from larch_relax.elf.tables import starts_of
+from larch_relax.columns import Column, join, starts_of
 from larch_relax.relax.padding import Alignments, plan_padding
 
 

@@ -1,20 +1,18 @@
 """The places in objects at which a linker may delete bytes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask, is_any
-from larch_relax.elf.tables import Table
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import Part, Style, part_of, same_sequence, style_of, target_of
+from larch_relax.columns import Column, Mask, is_any, join_tables, take
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import Part, Style, part_of, same_sequence, style_of, target_of
 from larch_relax.relax.padding import Alignments
 
 
-@dataclass(frozen=True)
-class Sites(Table):
+class Sites(NamedTuple):
     """Padding (which has a `boundary`) or adjacent marked instructions for one target. Sorted and disjoint.
 
     The last four describe instructions. `registers` has a bit for each that they name as their result, and
@@ -35,11 +33,11 @@ class Sites(Table):
         zeros = np.zeros_like(start)
         return cls(start, end, alignments.boundary, alignments.max_bytes, zeros, zeros, zeros, zeros)
 
-    def seams(self) -> Column:
-        """Where padding follows a thread-local sequence, in which a linker may have left NOPs of its own."""
+    def padding_after_tls(self) -> Column:
+        """Where padding follows a TLS sequence. NOPs that a linker left in that look like padding."""
         is_thread_local = is_any(self.target, Target.IE, Target.DESC, Target.TP)
-        is_seam = is_thread_local[:-1] & (self.end[:-1] == self.start[1:]) & (self.boundary[1:] > 0)
-        return self.end[np.flatnonzero(is_seam)]
+        is_adjacent = is_thread_local[:-1] & (self.end[:-1] == self.start[1:]) & (self.boundary[1:] > 0)
+        return self.end[np.flatnonzero(is_adjacent)]
 
     def sequence_around(self, positions: Column, widths: Column | int = 0) -> tuple[Column, Column]:
         """The start and end of the marked sequence that each range is in, or else of the range itself."""
@@ -55,17 +53,17 @@ class Sites(Table):
 
 
 def find_sites(objects: Objects) -> Sites:
-    sites = Sites.joined([_paddings(objects), _marked_sequences(objects)])
-    sites = sites.take(np.argsort(sites.start, kind="stable"))
+    sites = join_tables(Sites, [_paddings(objects), _marked_sequences(objects)])
+    sites = take(sites, np.argsort(sites.start, kind="stable"))
     # Sites overlap only in a malformed object, which `check` reports by itself.
-    return sites.take(sites.start >= np.maximum.accumulate(np.append(0, sites.end))[:-1])
+    return take(sites, sites.start >= np.maximum.accumulate(np.append(0, sites.end))[:-1])
 
 
 def _paddings(objects: Objects) -> Sites:
     rows, alignments = objects.aligns
     start = objects.relocations.position[rows]
     sites = Sites.of_padding(start, start + alignments.boundary - 4, alignments)
-    return sites.take((alignments.boundary > 4) & _ends_inside(objects, rows, sites.end))
+    return take(sites, (alignments.boundary > 4) & _ends_inside(objects, rows, sites.end))
 
 
 def _marked_sequences(objects: Objects) -> Sites:
@@ -86,7 +84,7 @@ def _marked_sequences(objects: Objects) -> Sites:
     closes = (part >= last_part)[lasts] & (opens | (style_of(types[lasts]) == Style.FROM_TP))
     end = (position + 4 + 4 * calls)[lasts]
     sites = Sites(position[firsts], end, zeros, zeros, registers, target[firsts], opens * 1, closes * 1)
-    return sites.take(_ends_inside(objects, rows[firsts], end))
+    return take(sites, _ends_inside(objects, rows[firsts], end))
 
 
 def _ends_inside(objects: Objects, rows: Column, ends: Column) -> Mask:

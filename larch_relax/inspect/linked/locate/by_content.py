@@ -9,9 +9,9 @@ from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.locate.liveness import ARRAY_TYPES
+from larch_relax.inspect.linked.locate.walk import Anchor, Walk, Walker
 from larch_relax.inspect.linked.targets import Targets
-from larch_relax.inspect.linked.trust import ARRAY_TYPES
-from larch_relax.inspect.linked.walk import Anchor, Walk, Walker
 from larch_relax.relax.patching import read_words
 
 MAX_PLACES = 64
@@ -19,7 +19,7 @@ _MOST_CHANGE = 0.01
 
 
 def choose_probes(
-    walker: Walker, targets: Targets, is_wanted: Mask, trusted: Mask
+    walker: Walker, targets: Targets, is_wanted: Mask, live: Mask
 ) -> dict[int, tuple[int, int]]:
     """For each section, a position and the word that must be there.
 
@@ -27,18 +27,18 @@ def choose_probes(
     """
     objects, relocations, size = walker.objects, walker.objects.relocations, walker.image.word_size
     sections = objects.sections
-    unloaded = np.flatnonzero(
+    non_alloc = np.flatnonzero(
         is_wanted & objects.has_bytes & ~sections.flagged(elf.SHF_ALLOC) & (sections.size >= size)
     )
-    starts = objects.bases[unloaded]
+    starts = objects.bases[non_alloc]
     is_fixed = read_words(~walker.mask, starts, size) == 0
-    heads = np.array((unloaded, starts, read_words(objects.data, starts, size)))[:, is_fixed]
+    heads = np.array((non_alloc, starts, read_words(objects.data, starts, size)))[:, is_fixed]
 
     pointer = r.ABS_64 if size == 8 else r.ABS_32
     rows = np.flatnonzero(is_wanted[relocations.section] & (relocations.type == pointer.number))
     symbol = relocations.symbol[rows]
-    is_sure_code = trusted & sections.flagged(elf.SHF_EXECINSTR)
-    rows = rows[is_sure_code[np.maximum(objects.symbols.section[symbol], 0)] & targets.own[symbol]]
+    is_live_code = live & sections.flagged(elf.SHF_EXECINSTR)
+    rows = rows[is_live_code[np.maximum(objects.symbols.section[symbol], 0)] & targets.is_local[symbol]]
     known, addresses = targets.addresses(rows)
     pointers = np.array((relocations.section[rows], relocations.position[rows], addresses))[:, known]
     return {section: (position, word) for section, position, word in np.hstack((heads, pointers)).T.tolist()}

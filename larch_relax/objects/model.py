@@ -1,22 +1,34 @@
-"""Relocatable objects with their tables joined, and their sections laid out in one row of positions.
+"""Relocatable objects with their tables joined, and their sections laid end to end in one buffer.
 
+A position is an offset in that buffer: a section's base plus an offset in the section.
 Section, symbol and relocation numbers run on from file to file. Section 0 and symbol 0 still mean none.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, Mask, is_any, join, rows_of
+from larch_relax.columns import (
+    Bytes,
+    Column,
+    Mask,
+    is_any,
+    join,
+    join_tables,
+    row_count,
+    rows_of,
+    starts_of,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Relocations, Sections, Symbols, as_text, starts_of
+from larch_relax.elf.tables import Relocations, SectionHeaders, SymbolTable, as_text
 from larch_relax.errors import error
-from larch_relax.inspect.findings import Finding
+from larch_relax.objects.findings import Finding
 from larch_relax.relax.padding import Alignments, decode_alignments
 from larch_relax.relax.patching import read_uleb128, read_words
 
@@ -46,10 +58,14 @@ _width_of = per_type(lambda row: row.field.size)
 _is_uleb128 = per_type(lambda row: row.field is fields.ULEB128)
 
 
-@dataclass(frozen=True)
-class Patches(Relocations):
+class InputRelocations(NamedTuple):
     """Relocations, sorted by `position`. Each patches `width` bytes of `section`."""
 
+    offset: Column
+    type: Column
+    symbol: Column
+    addend: Column
+    table: Column
     section: Column
     position: Column
     width: Column
@@ -60,14 +76,14 @@ class Objects:
         for file in files:
             if not file.is_object:
                 raise error(file.name, "this is a linked file, not a relocatable object")
-            if not len(file.sections):
+            if not row_count(file.sections):
                 raise error(file.name, "this object has no section table")
         self.files = files
         self.in_archive: Mask = np.array([file.in_archive for file in files], bool)
-        counts = np.array([len(file.sections) for file in files], np.int64)
+        counts = np.array([row_count(file.sections) for file in files], np.int64)
         self.first_section = starts_of(counts)
         self.file_of_section = np.repeat(np.arange(len(files)), counts)
-        self.sections = Sections.joined([_inflated_sections(file) for file in files])
+        self.sections = join_tables(SectionHeaders, [_inflated_sections(file) for file in files])
         self.has_bytes = self.sections.stored & ~is_any(self.sections.type, *_TABLE_TYPES)
         self._sizes = self.sections.size * (self.has_bytes | (self.sections.type == elf.SHT_NOBITS))
         self.bases, self.data = self._lay_out()
@@ -75,8 +91,8 @@ class Objects:
         self.first_symbol = starts_of(counts)
         self.file_of_symbol = np.repeat(np.arange(len(files)), counts)
         self.symbols = self._join_symbols()
-        self.relocations, self.strays = self._join_relocations()
-        """Strays lie outside the bytes of their section, and are not among the relocations."""
+        self.relocations, self.out_of_bounds = self._join_relocations()
+        """`out_of_bounds` holds those that lie outside their section. They are not in `relocations`."""
 
     def _lay_out(self) -> tuple[Column, Bytes]:
         """Sections without bytes come last, past the end of the data."""
@@ -99,7 +115,7 @@ class Objects:
             view[base : base + size] = self.files[file_number].contents(index)
         return bases, data
 
-    def _join_symbols(self) -> Symbols:
+    def _join_symbols(self) -> SymbolTable:
         tables = [file.symbols for file in self.files]
         members = ("name", "value", "size", "type", "binding", "other", "section")
         name, value, size, kind, binding, other, section = (
@@ -108,14 +124,16 @@ class Objects:
         first_name = starts_of(np.array([len(table.strings) for table in tables], np.int64))
         name = name + first_name[self.file_of_symbol]
         section = section + (section > 0) * self.first_section[self.file_of_symbol]
-        return Symbols(name, value, size, kind, binding, other, section, b"".join(t.strings for t in tables))
+        return SymbolTable(
+            name, value, size, kind, binding, other, section, b"".join(t.strings for t in tables)
+        )
 
-    def _join_relocations(self) -> tuple[Patches, Patches]:
+    def _join_relocations(self) -> tuple[InputRelocations, InputRelocations]:
         parts = [file.relocations() for file in self.files]
-        rows = Relocations.joined(parts)
+        rows = join_tables(Relocations, parts)
         symbol, table = rows.symbol, rows.table
         if len(parts) > 1:
-            file = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+            file = np.repeat(np.arange(len(parts)), [row_count(part) for part in parts])
             symbol, table = symbol + (symbol > 0) * self.first_symbol[file], table + self.first_section[file]
         section = (self.sections.info + self.first_section[self.file_of_section])[table]
         position, width = self.bases[section] + rows.offset, _width_of(rows.type)
@@ -125,12 +143,14 @@ class Objects:
         numbers = np.flatnonzero(inside & (_is_uleb128(rows.type) > 0))
         width[numbers] = read_uleb128(self.data, position[numbers])[1]
         inside &= room >= width
-        patches = Patches(rows.offset, rows.type, symbol, rows.addend, table, section, position, width)
-        strays = patches.take(~inside)
-        patches = patches.take(inside) if len(strays) else patches
-        if (patches.position[1:] < patches.position[:-1]).any():
-            patches = patches.take(np.argsort(patches.position, kind="stable"))
-        return patches, strays
+        relocs = InputRelocations(
+            rows.offset, rows.type, symbol, rows.addend, table, section, position, width
+        )
+        out_of_bounds = take(relocs, ~inside)
+        relocs = take(relocs, inside) if row_count(out_of_bounds) else relocs
+        if (relocs.position[1:] < relocs.position[:-1]).any():
+            relocs = take(relocs, np.argsort(relocs.position, kind="stable"))
+        return relocs, out_of_bounds
 
     @cached_property
     def section_names(self) -> list[bytes]:
@@ -139,7 +159,7 @@ class Objects:
     @cached_property
     def groups(self) -> Column:
         """For each section, the SHT_GROUP section of the COMDAT group that it is in, or 0."""
-        groups = np.zeros(len(self.sections), np.int64)
+        groups = np.zeros(row_count(self.sections), np.int64)
         for group in np.flatnonzero(self.sections.type == elf.SHT_GROUP).tolist():
             file_number = self.file_of_section[group]
             file, first = self.files[file_number], self.first_section[file_number]
@@ -182,14 +202,16 @@ class Objects:
         sections = np.flatnonzero(self.has_bytes)
         return sections[np.searchsorted(self.bases[sections], positions, "right") - 1]
 
-    def stray_findings(self) -> Iterator[Finding]:
-        for section, offset, number in rows_of(self.strays.section, self.strays.offset, self.strays.type):
+    def out_of_bounds_findings(self) -> Iterator[Finding]:
+        for section, offset, number in rows_of(
+            self.out_of_bounds.section, self.out_of_bounds.offset, self.out_of_bounds.type
+        ):
             message = f"{r.type_name(number)} lies outside the bytes of its section"
             yield self.finding("outside-section", section, offset, message)
 
-    def refuse_strays(self) -> None:
-        if stray := next(self.stray_findings(), None):
-            raise error(stray.place, stray.message)
+    def refuse_out_of_bounds(self) -> None:
+        if first := next(self.out_of_bounds_findings(), None):
+            raise error(first.place, first.message)
 
     def words(self, positions: Column) -> Column:
         return read_words(self.data, positions)
@@ -206,10 +228,16 @@ class Objects:
     def target_name(self, row: int) -> str:
         return self.symbol_name(int(self.relocations.symbol[row]), int(self.relocations.addend[row]))
 
-    def is_loaded(self, rows: Column) -> Mask:
+    def is_alloc(self, rows: Column) -> Mask:
         """Which relocations patch something that is in memory when the program runs."""
-        is_loaded: Mask = self.sections.flags[self.relocations.section[rows]] & elf.SHF_ALLOC > 0
-        return is_loaded
+        is_alloc: Mask = self.sections.flags[self.relocations.section[rows]] & elf.SHF_ALLOC > 0
+        return is_alloc
+
+    def is_undefined_weak(self, rows: Column) -> Mask:
+        """Which relocations may be for a symbol that nothing defines. A linker may rewrite such a branch."""
+        symbol = self.relocations.symbol[rows]
+        is_weak: Mask = self.symbols.binding[symbol] == elf.STB_WEAK
+        return is_weak & np.equal(self.symbols.section[symbol], 0)
 
     def finding(self, kind: str, section: int, offset: int | None, message: str) -> Finding:
         file = self.files[self.file_of_section[section]]
@@ -228,11 +256,11 @@ class Objects:
         )
 
 
-def _inflated_sections(file: ElfFile) -> Sections:
+def _inflated_sections(file: ElfFile) -> SectionHeaders:
     if not file.compressed.any():
         return file.sections
     size, align = file.sections.size.copy(), file.sections.align.copy()
     for index in np.flatnonzero(file.compressed).tolist():
         contents, align[index] = file.inflated(index)
         size[index] = len(contents)
-    return replace(file.sections, size=size, align=align)
+    return file.sections._replace(size=size, align=align)

@@ -11,9 +11,9 @@ from larch_relax.arch import relocations as r
 from larch_relax.columns import Bytes, Column, is_any, rows_of
 from larch_relax.files import Buffer
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.locations import Locations
-from larch_relax.inspect.linked.walk import Mismatch, Span
-from larch_relax.inspect.objects import Objects
+from larch_relax.inspect.linked.locate.walk import Mismatch
+from larch_relax.inspect.linked.locations import Locations, Span
+from larch_relax.objects.model import Objects
 
 EH_FRAME = b".eh_frame"
 _HEAD = struct.Struct("<II")
@@ -55,7 +55,7 @@ def read_fdes(data: Buffer, start: int, end: int) -> Iterator[Fde]:
         start = record.end
 
 
-class Frames:
+class EhFrames:
     """The FDEs of the objects, by the section of the function that each describes."""
 
     def __init__(self, objects: Objects, image: Image, mask: Bytes) -> None:

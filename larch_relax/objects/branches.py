@@ -1,24 +1,24 @@
-"""Branches that the assembler resolved for good, although bytes may be deleted on their way."""
+"""Branches that have no relocation, although a linker may delete bytes between them and their target."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, distinct, is_any, spans
+from larch_relax.columns import Column, Mask, distinct, is_any, row_count, rows_of, spans, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Table
-from larch_relax.inspect import decode
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import part_of
-from larch_relax.inspect.sites import Sites
+from larch_relax.objects import decode
+from larch_relax.objects.findings import Finding
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import part_of
+from larch_relax.objects.sites import Sites
 
 BRANCHES = (r.B16, r.B21, r.B26)
 
 
-@dataclass(frozen=True)
-class Branches(Table):
+class Branches(NamedTuple):
     section: Column
     position: Column
     target: Column
@@ -47,15 +47,25 @@ def fixed_branches(objects: Objects, sites: Sites) -> Branches:
     )
     offset = branches.target - objects.bases[branches.section]
     is_inside = (offset >= 0) & (offset <= objects.sections.size[branches.section])
-    branches = branches.take(is_inside & sites.between(branches.position, branches.target))
-    if not len(branches):
+    branches = take(branches, is_inside & sites.between(branches.position, branches.target))
+    if not row_count(branches):
         return branches
     is_last = op.B.matches(word) | (op.JIRL.matches(word) & (op.rd(word) == op.ZERO))
-    return branches.take(_is_code(objects, branches, position[is_last]))
+    return take(branches, _is_code(objects, branches, position[is_last]))
+
+
+def unrelocated_branches(objects: Objects, sites: Sites) -> Iterator[Finding]:
+    branches = fixed_branches(objects, sites)
+    base = objects.bases[branches.section]
+    for section, offset, target in rows_of(
+        branches.section, branches.position - base, branches.target - base
+    ):
+        message = f"this branch to {target:#x} has no relocation, but bytes on the way may be deleted"
+        yield objects.finding("fixed-branch", section, offset, message)
 
 
 def _is_code(objects: Objects, branches: Branches, dead_ends: Column) -> Mask:
-    """Tables among the code can look like branches. Code is inside a function, or run on from known code."""
+    """Data in a code section can look like a branch. Code is in a function, or code falls through to it."""
     symbols, relocations = objects.symbols, objects.relocations
     position = objects.bases[np.maximum(symbols.section, 0)] + symbols.value
     is_function = (symbols.type == elf.STT_FUNC) & (symbols.section > 0)

@@ -6,37 +6,37 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.columns import Mask, is_any, mask_of
+from larch_relax.columns import Mask, is_any, mask_of, row_count, rows_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import each_row
-from larch_relax.inspect.linked.anchors import MAX_TRIES, Find, Strength, find_by_symbols
-from larch_relax.inspect.linked.certainty import certain_sections
-from larch_relax.inspect.linked.locations import Locations
-from larch_relax.inspect.linked.matching import Matches
+from larch_relax.inspect.linked.locate.by_content import choose_probes, search
+from larch_relax.inspect.linked.locate.by_symbol import MAX_TRIES, Hit, Rank, find_by_symbols
+from larch_relax.inspect.linked.locate.eh_frame import EhFrames
+from larch_relax.inspect.linked.locate.liveness import ARRAY_TYPES, live_sections, reference_graph
+from larch_relax.inspect.linked.locate.prevailing import prevailing_sections
+from larch_relax.inspect.linked.locate.walk import Anchor, Mismatch, Walk, Walker
+from larch_relax.inspect.linked.locations import Locations, Span
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import Verdict
-from larch_relax.inspect.linked.search import choose_probes, search
-from larch_relax.inspect.linked.targets import Targets, own_symbols
-from larch_relax.inspect.linked.trust import ARRAY_TYPES, find_needs, trusted_sections
-from larch_relax.inspect.linked.unwind import Frames
+from larch_relax.inspect.linked.symbol_map import SymbolMap
+from larch_relax.inspect.linked.targets import Targets, locally_bound
 from larch_relax.inspect.linked.values import PLAIN, Kind
-from larch_relax.inspect.linked.walk import Anchor, Mismatch, Span, Walk, Walker
 
 
 @dataclass
 class Placement:
-    trusted: Mask
+    live: Mask
+    """The sections that are known to be in the link."""
     walks: dict[int, Walk] = field(default_factory=dict)
     frame_spans: dict[int, Span] = field(default_factory=dict)
     """By the position at which each starts."""
     frame_faults: list[tuple[int, Mismatch]] = field(default_factory=list)
     """With the section of the function."""
-    outvoted: dict[int, Verdict] = field(default_factory=dict)
+    overridden: dict[int, Verdict] = field(default_factory=dict)
     """Sections whose symbols lead to another file's definition."""
-    by_hearsay: set[int] = field(default_factory=set)
-    """Sections with no bytes to compare, that a single reference led to."""
-    lost_pointers: list[int] = field(default_factory=list)
-    """Arrays of constructors or destructors that are nowhere."""
+    unconfirmed: set[int] = field(default_factory=set)
+    """SHT_NOBITS sections whose address comes from a single reference, which so cannot be checked."""
+    lost_init_arrays: list[int] = field(default_factory=list)
+    """Sections such as `.init_array` whose entries are missing from the image."""
 
     def spans(self) -> Iterable[Span]:
         yield from self.frame_spans.values()
@@ -44,39 +44,40 @@ class Placement:
             yield from walk.spans
 
 
-def place_sections(walker: Walker, matches: Matches, frames: Frames, decoder: Decoder) -> Placement:
+def place_sections(walker: Walker, symbol_map: SymbolMap, frames: EhFrames, decoder: Decoder) -> Placement:
     objects = walker.objects
     has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
     placeable = has_room & ~objects.merged & ~frames.is_unwind
-    own = own_symbols(objects, matches)
-    needs = find_needs(objects, frames.owners, own)
-    finds = find_by_symbols(walker, matches, placeable)
-    certain = certain_sections(walker, matches, finds)
-    plausible = {section: find.walk for section, find in finds.items()}
+    is_local = locally_bound(objects, symbol_map)
+    graph = reference_graph(objects, frames.owners, is_local)
+    hits = find_by_symbols(walker, symbol_map, placeable)
+    prevailing = prevailing_sections(walker, symbol_map, hits)
+    plausible = {section: hit.walk for section, hit in hits.items()}
 
-    def trusted_given(walks: dict[int, Walk]) -> Mask:
+    def live_given(walks: dict[int, Walk]) -> Mask:
         locations = Locations(walker.image, (span for walk in walks.values() for span in walk.spans))
-        return trusted_sections(objects, certain, needs, frames.in_input_order(walks, locations))
+        return live_sections(objects, prevailing, graph, frames.in_input_order(walks, locations))
 
-    placement = Placement(trusted_given(plausible))
-    placer = _Placer(walker, frames, decoder, own, placeable, placement)
+    placement = Placement(live_given(plausible))
+    placer = _Placer(walker, frames, decoder, is_local, placeable, placement)
 
-    def is_sound(section: int, find: Find) -> bool:
-        # Only a reference can say where a section is whose weak symbols lost, or whose local ones misled.
-        if find.strength <= Strength.HIDDEN or objects.groups[section]:
+    def is_sound(section: int, hit: Hit) -> bool:
+        # A weak symbol may have been overridden, and a local may be another file's of the same name.
+        # Such sections wait for a reference to lead to them.
+        if hit.rank <= Rank.HIDDEN or objects.groups[section]:
             return True
-        return find.strength is Strength.LOCAL and not find.walk.mismatches
+        return hit.rank is Rank.LOCAL and not hit.walk.mismatches
 
-    def trusted_finds() -> dict[int, Find]:
-        return {section: find for section, find in finds.items() if placement.trusted[section]}
+    def live_hits() -> dict[int, Hit]:
+        return {section: hit for section, hit in hits.items() if placement.live[section]}
 
-    placer.add({section: find.walk for section, find in trusted_finds().items() if is_sound(section, find)})
-    placement.trusted |= trusted_given(plausible | placement.walks)
-    # What is trusted goes first, so that a doubtful section cannot mislead the search for a sure one.
-    placer.add_winners(trusted_finds(), taken=set())
-    placer.add_winners(finds, taken={find.symbol for find in trusted_finds().values()})
-    is_needed = mask_of(len(objects.sections), [other for others in needs.values() for other in others])
-    placer.add_by_contents(matches, ~is_needed)
+    placer.add({section: hit.walk for section, hit in live_hits().items() if is_sound(section, hit)})
+    placement.live |= live_given(plausible | placement.walks)
+    # Live sections go first, so that a reference from a discarded copy cannot misplace them.
+    placer.add_prevailing(live_hits(), taken=set())
+    placer.add_prevailing(hits, taken={hit.symbol for hit in live_hits().values()})
+    is_needed = mask_of(row_count(objects.sections), [other for others in graph.values() for other in others])
+    placer.add_by_contents(symbol_map, ~is_needed)
     return placement
 
 
@@ -84,9 +85,9 @@ class _Placer:
     def __init__(
         self,
         walker: Walker,
-        frames: Frames,
+        frames: EhFrames,
         decoder: Decoder,
-        own: Mask,
+        is_local: Mask,
         placeable: Mask,
         placement: Placement,
     ) -> None:
@@ -95,12 +96,12 @@ class _Placer:
         self.image = walker.image
         self.frames = frames
         self.decoder = decoder
-        self.own = own
+        self.is_local = is_local
         self.unplaced = placeable.copy()
         self.placement = placement
 
     def add(self, walks: dict[int, Walk]) -> None:
-        """Also adds all that these sections lead to."""
+        """Also adds every section that these refer to, directly or not."""
         while walks:
             sections = list(walks)
             self.placement.walks |= walks
@@ -110,29 +111,29 @@ class _Placer:
             leads = self._leads(sections, Locations(self.image, spans))
             walks = {section: self._follow(section, anchors) for section, anchors in leads.items()}
 
-    def add_winners(self, finds: dict[int, Find], taken: set[int]) -> None:
+    def add_prevailing(self, hits: dict[int, Hit], taken: set[int]) -> None:
         """Of the sections that claim one symbol of the image, adds the first that fits."""
         walks = {}
-        for section, find in sorted(finds.items(), key=lambda item: bool(item[1].walk.mismatches)):
+        for section, hit in sorted(hits.items(), key=lambda item: bool(item[1].walk.mismatches)):
             if not self.unplaced[section]:
                 continue
-            if self.placement.trusted[section] or not (find.symbol in taken or find.walk.mismatches):
-                walks[section] = find.walk
-                taken.add(find.symbol)
+            if self.placement.live[section] or not (hit.symbol in taken or hit.walk.mismatches):
+                walks[section] = hit.walk
+                taken.add(hit.symbol)
             else:
-                verdict = Verdict.OTHER_COPY if find.symbol in taken else Verdict.DIFFERS
-                self.placement.outvoted[section] = verdict
+                verdict = Verdict.OTHER_COPY if hit.symbol in taken else Verdict.DIFFERS
+                self.placement.overridden[section] = verdict
         self.add(walks)
 
-    def add_by_contents(self, matches: Matches, is_unreferenced: Mask) -> None:
+    def add_by_contents(self, symbol_map: SymbolMap, is_unreferenced: Mask) -> None:
         objects, placement = self.objects, self.placement
         files = objects.file_of_section
-        is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.trusted])
+        is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.live])
         locations = Locations(self.image, placement.spans())
-        targets = Targets(objects, self.image, matches, locations, self.decoder.sites)
-        found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.trusted)))
-        is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.trusted
-        placement.lost_pointers += [
+        targets = Targets(objects, self.image, symbol_map, locations, self.decoder.sites)
+        found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.live)))
+        is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.live
+        placement.lost_init_arrays += [
             section for section, walk in found.items() if not walk and is_kept[section]
         ]
         self.add({section: walk for section, walk in found.items() if walk})
@@ -148,13 +149,13 @@ class _Placer:
 
     def _leads(self, sections: list[int], locations: Locations) -> dict[int, list[Anchor]]:
         """Where the references of these sections say that unplaced sections are."""
-        objects, image, trusted = self.objects, self.image, self.placement.trusted
+        objects, image, live = self.objects, self.image, self.placement.live
         references = self.decoder.owned_by(np.array(sections, np.int64))
         symbol = objects.relocations.symbol[references.row]
-        target, flags = objects.symbols.section[symbol] * self.own[symbol], objects.sections.flags
+        target, flags = objects.symbols.section[symbol] * self.is_local[symbol], objects.sections.flags
         is_lead = self.unplaced[target] & ((flags[target] ^ flags[references.owner]) & elf.SHF_ALLOC == 0)
-        is_lead &= trusted[references.owner] | ~trusted[target]
-        references, target = references.take(is_lead), target[is_lead]
+        is_lead &= live[references.owner] | ~live[target]
+        references, target = take(references, is_lead), target[is_lead]
         reached = self.decoder.decode(references, locations)
         position, beyond = objects.target_places(references.row)
         address = image.wrap(reached.number - beyond)
@@ -165,7 +166,7 @@ class _Placer:
         is_end = (offset > 0) & (offset == objects.sections.size[target])
         output = image.sections.containing(address - is_end, flags[target] & elf.SHF_TLS > 0)
         leads = defaultdict(list)
-        for section, *anchor in each_row(target, position, address, output, where=usable):
+        for section, *anchor in rows_of(target, position, address, output, where=usable):
             if not flags[section] & elf.SHF_ALLOC:
                 anchor[2] = image.section_named(objects.section_names[section])
             if anchor[2]:
@@ -182,6 +183,6 @@ class _Placer:
             walks.append(self.walker.walk(section, tries[shift], anchors))
             if not walks[-1].mismatches:
                 if count == 1 and not self.objects.has_bytes[section]:
-                    self.placement.by_hearsay.add(section)
+                    self.placement.unconfirmed.add(section)
                 return walks[-1]
         return max(walks, key=lambda walk: walk.matched)

@@ -1,4 +1,4 @@
-"""What an address sequence does after linking, found by running whatever the linker left of it."""
+"""What an address sequence does after linking, found by emulating whatever the linker left of it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Reloc, Target, absolute
 from larch_relax.inspect.disassembly import spell_word
+from larch_relax.inspect.linked.emulator import JUMP, NO_EFFECT, NOTHING, SET, Effect, Emulator
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.linked.machine import JUMP, NO_EFFECT, NOTHING, SET, Effect, Machine
-from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, Value
-from larch_relax.inspect.sequences import Part, source_register
+from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, RuntimeValue
+from larch_relax.objects.sequences import Part, source_register
 
 
 class Step(NamedTuple):
@@ -29,11 +29,11 @@ class WrongEffect(NamedTuple):
     message: str
 
 
-class Unjudged(NamedTuple):
+class Unmodelled(NamedTuple):
     """The object's own instructions are not a sequence whose meaning is known."""
 
 
-Outcome = Value | WrongEffect | Unjudged
+Outcome = RuntimeValue | WrongEffect | Unmodelled
 _LOADS = (op.LD_W.bits, op.LD_D.bits)
 _HARMLESS = (NOTHING, SET, *_LOADS)
 _STARTS = (Part.HIGH, Part.PCADDI, Part.CALL)
@@ -42,27 +42,27 @@ _STARTS = (Part.HIGH, Part.PCADDI, Part.CALL)
 def run_sequence(image: Image, steps: Sequence[Step], is_thread_local: bool) -> Outcome:
     """The address that the sequence stands for, or the symbol that the loader will look up for it."""
     first, last = steps[0], steps[-1]
-    intended = Machine(image).run(last.last_word, 0)
+    intended = Emulator(image).run(last.last_word, 0)
     if intended is None or intended == NO_EFFECT or not _is_complete(first, last):
-        return Unjudged()
-    machine = Machine(image)
-    effect = _run(machine, steps)
-    if effect is None or not machine.written <= _results(steps):
+        return Unmodelled()
+    emulator = Emulator(image)
+    effect = _run(emulator, steps)
+    if effect is None or not emulator.written <= _results(steps):
         return _wrong(steps, "do something else" if effect is None else "overwrite another register")
     target = first.reloc.target
     if effect.action not in _HARMLESS and effect[:2] != intended[:2]:
         return _wrong(steps, f"do not have the effect of {spell_word(last.last_word)}")
     if target is Target.DESC:
-        return _thread_offset(image, steps, machine.read(op.A0))
+        return _thread_offset(image, steps, emulator.read(op.A0))
     if target in (Target.GOT, Target.IE, Target.GD):
-        return _through_slot(machine, steps, intended, is_thread_local)
+        return _through_got(emulator, steps, intended, is_thread_local)
     if effect[:2] != intended[:2]:
         return _wrong(steps, f"do not have the effect of {spell_word(last.last_word)}")
     if target is Target.TP:
         adds_tp = any(step.part == Part.ADD_TP for step in steps)
         if effect.value.kind is not (Kind.THREAD if adds_tp else Kind.CONSTANT):
             return _wrong(steps, "do not give a thread-local offset")
-        return Value(Kind.NUMBER, image.wrap(effect.value.number + image.thread_start))
+        return RuntimeValue(Kind.NUMBER, image.wrap(effect.value.number + image.thread_start))
     if effect.value.kind not in PLAIN:
         return _wrong(steps, "do not form an address")
     # The object chose how to form the address. Only a change of that choice can be wrong for the target.
@@ -80,15 +80,15 @@ def _results(steps: Sequence[Step]) -> set[int]:
     return {op.rd(word) for step in steps for word in (step.word, step.last_word)}
 
 
-def _run(machine: Machine, steps: Sequence[Step]) -> Effect | None:
-    """The last effect. What lies between the steps is taken to hand each one's result to the next."""
+def _run(emulator: Emulator, steps: Sequence[Step]) -> Effect | None:
+    """The last effect. Unrelocated code between two steps is assumed to pass the result on."""
     effect, result = NO_EFFECT, op.ZERO
     for step in steps:
         source = source_register(step.part, step.word)
         if step.part not in _STARTS and source not in (op.ZERO, result):
-            machine.registers[source] = machine.read(result)
+            emulator.registers[source] = emulator.read(result)
         for count, word in enumerate(step.linked):
-            done = machine.run(word, step.address + 4 * count)
+            done = emulator.run(word, step.address + 4 * count)
             # Only the last instruction may store or jump, and it is compared with the object's.
             if done is None or (done is not NO_EFFECT and effect.action not in _HARMLESS):
                 return None
@@ -96,34 +96,34 @@ def _run(machine: Machine, steps: Sequence[Step]) -> Effect | None:
         result = op.rd(step.last_word)
         if step.part == Part.FOURTH and step.reloc.value is not absolute:
             # The page and the rest of the distance are in two registers, which the next instruction adds.
-            value = machine.add(machine.read(op.rd(steps[0].word)), machine.read(result))
-            machine.registers[result] = value
+            value = emulator.add(emulator.read(op.rd(steps[0].word)), emulator.read(result))
+            emulator.registers[result] = value
             effect = effect._replace(value=value)
             if step.reloc.target is Target.DESC:
-                machine.registers[op.A0] = value
+                emulator.registers[op.A0] = value
         if step.part == Part.CALL_RESOLVER and effect.action == JUMP:
-            _call_resolver(machine, effect)
+            _call_resolver(emulator, effect)
     return effect
 
 
-def _call_resolver(machine: Machine, call: Effect) -> None:
-    descriptor = machine.load(machine.read(op.A0))
+def _call_resolver(emulator: Emulator, call: Effect) -> None:
+    descriptor = emulator.load(emulator.read(op.A0))
     is_sound = descriptor.kind is Kind.DESCRIPTOR and call[1:] == (op.RA, descriptor)
-    machine.registers[op.A0] = descriptor._replace(kind=Kind.THREAD_OFFSET) if is_sound else UNKNOWN
+    emulator.registers[op.A0] = descriptor._replace(kind=Kind.THREAD_OFFSET) if is_sound else UNKNOWN
 
 
-def _through_slot(
-    machine: Machine, steps: Sequence[Step], intended: Effect, is_thread_local: bool
+def _through_got(
+    emulator: Emulator, steps: Sequence[Step], intended: Effect, is_thread_local: bool
 ) -> Outcome:
     """The sequence loads from a slot of the GOT, or gives the address of one."""
-    image, target = machine.image, steps[0].reloc.target
-    value = machine.read(intended.register)
+    image, target = emulator.image, steps[0].reloc.target
+    value = emulator.read(intended.register)
     if intended.action == SET and (target is Target.GD or (target is Target.GOT and is_thread_local)):
-        return _module_and_offset(machine, steps, value)
+        return _module_and_offset(emulator, steps, value)
     if intended.action == SET:
-        value = machine.load(value)
+        value = emulator.load(value)
     elif intended.action not in _LOADS or intended.register == op.ZERO:
-        return Unjudged()
+        return Unmodelled()
     if target is Target.IE:
         return _thread_offset(image, steps, value)
     if value.kind not in (*PLAIN, Kind.SYMBOL, Kind.RESOLVED):
@@ -131,29 +131,29 @@ def _through_slot(
     return value
 
 
-def _thread_offset(image: Image, steps: Sequence[Step], value: Value) -> Outcome:
+def _thread_offset(image: Image, steps: Sequence[Step], value: RuntimeValue) -> Outcome:
     if value.kind is Kind.THREAD_OFFSET or (value.kind is Kind.CONSTANT and not image.is_library):
         return _variable(image, value)
     return _wrong(steps, "do not give an offset from $tp")
 
 
-def _module_and_offset(machine: Machine, steps: Sequence[Step], pair: Value) -> Outcome:
-    image = machine.image
+def _module_and_offset(emulator: Emulator, steps: Sequence[Step], pair: RuntimeValue) -> Outcome:
+    image = emulator.image
     module, offset = (
-        machine.load(pair),
-        machine.load(machine.add(pair, Value(Kind.CONSTANT, image.word_size))),
+        emulator.load(pair),
+        emulator.load(emulator.add(pair, RuntimeValue(Kind.CONSTANT, image.word_size))),
     )
-    is_program = module == Value(Kind.CONSTANT, 1) and not image.is_library
+    is_program = module == RuntimeValue(Kind.CONSTANT, 1) and not image.is_library
     is_module = is_program or (module.kind is Kind.MODULE and offset.name in (b"", module.name))
     if not is_module or offset.kind not in (Kind.CONSTANT, Kind.MODULE_OFFSET):
         return _wrong(steps, "do not lead to a module number and an offset")
     return _variable(image, offset)
 
 
-def _variable(image: Image, offset: Value) -> Value:
+def _variable(image: Image, offset: RuntimeValue) -> RuntimeValue:
     if offset.name:
         return offset._replace(kind=Kind.SYMBOL)
-    return Value(Kind.NUMBER, image.wrap(offset.number + image.thread_start))
+    return RuntimeValue(Kind.NUMBER, image.wrap(offset.number + image.thread_start))
 
 
 def _wrong(steps: Sequence[Step], fault: str) -> WrongEffect:

@@ -6,20 +6,20 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.tables import Symbols
+from larch_relax.elf.tables import SymbolTable
 from larch_relax.inspect.linked.image import Image
-from larch_relax.inspect.objects import Objects
+from larch_relax.objects.model import Objects
 
 _PLAIN_SOURCES = (b".c", b".s", b".S", b".o", b".os")
 _LLVM_LTO_SOURCE = b"ld-temp.o"
 
 
-def _named(symbols: Symbols) -> Column:
+def _named(symbols: SymbolTable) -> Column:
     has_name = ~symbols.name_starts_with(b"\0") & (symbols.type != elf.STT_SECTION)
     return np.flatnonzero((has_name & ~symbols.is_temporary) | (symbols.type == elf.STT_FILE))
 
 
-def _were_global(symbols: Symbols) -> Mask:
+def _were_global(symbols: SymbolTable) -> Mask:
     """Hidden symbols turn local. lld keeps their visibility; GNU ld lists them under no source file."""
     source = np.maximum.accumulate(np.arange(len(symbols)) * (symbols.type == elf.STT_FILE))
     has_no_source = (source > 0) & symbols.name_starts_with(b"\0")[source]
@@ -27,11 +27,11 @@ def _were_global(symbols: Symbols) -> Mask:
     return was_global
 
 
-def _count_global_definitions(symbols: Symbols) -> int:
+def _count_global_definitions(symbols: SymbolTable) -> int:
     return int(np.count_nonzero((symbols.binding != elf.STB_LOCAL) & (symbols.section != 0)))
 
 
-class Matches:
+class SymbolMap:
     """`symbols` and `addresses` are the image's. `candidates` has only the input symbols that have some."""
 
     def __init__(self, objects: Objects, image: Image) -> None:
@@ -51,7 +51,7 @@ class Matches:
         self.candidates: dict[int, list[int]] = {}
         self.scoped: set[int] = set()
         """Local symbols whose candidates come from a source file of the same name."""
-        self.unmistakable: set[int] = set()
+        self.unambiguous: set[int] = set()
         """Global symbols whose candidates are not statics that happen to have the same name."""
         self._match(objects)
 
@@ -94,7 +94,7 @@ class Matches:
             if binding != elf.STB_LOCAL:
                 found = self._globals.get(name) or (own_scope or {}).get(name)
                 if found or (own_scope is None and self._keeps_only_exports):
-                    self.unmistakable.add(row)
+                    self.unambiguous.add(row)
                 found = found or self.named(name) or self.named(name.partition(b"@")[0])
             elif own_scope:
                 found = own_scope.get(name, [])

@@ -12,20 +12,20 @@ from larch_relax.arch import fields
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask, is_any, rows_of
-from larch_relax.inspect import decode
-from larch_relax.inspect.objects import Objects, per_type
+from larch_relax.columns import Column, Mask, is_any, rows_of, take
+from larch_relax.objects import decode
+from larch_relax.objects.model import Objects, per_type
 
 
 class Part(IntEnum):
-    """In the order in which they run."""
+    """The role of an instruction in a sequence, in the order in which they run."""
 
     NONE = 0
     HIGH = 1
     ADD_TP = 2
     LOW = 3
-    THIRD = 4
-    FOURTH = 5
+    THIRD = 4  # lu32i.d
+    FOURTH = 5  # lu52i.d
     LOAD_RESOLVER = 6
     CALL_RESOLVER = 7
     PCADDI = 8  # a whole address by itself
@@ -48,6 +48,14 @@ _PARTS_BY_FIELD = {
     fields.CALL36: Part.CALL,
     fields.CALL30: Part.CALL,
 }
+_PREDECESSORS = {
+    Part.ADD_TP: Part.HIGH,
+    Part.LOW: Part.HIGH,
+    Part.THIRD: Part.LOW,
+    Part.FOURTH: Part.THIRD,
+    Part.LOAD_RESOLVER: Part.LOW,
+    Part.CALL_RESOLVER: Part.LOAD_RESOLVER,
+}
 _MARKERS = {
     r.TLS_LE_ADD_R: Part.ADD_TP,
     r.TLS_DESC_LD: Part.LOAD_RESOLVER,
@@ -56,7 +64,7 @@ _MARKERS = {
 
 
 def _style(row: r.Reloc) -> Style:
-    if row.name.endswith("_R"):
+    if row in (r.TLS_LE_HI20_R, r.TLS_LE_ADD_R, r.TLS_LE_LO12_R):
         return Style.FROM_TP
     return (
         Style.ABSOLUTE if row.value is r.absolute and row.target is not Target.PARTNER else Style.PC_RELATIVE
@@ -69,7 +77,16 @@ def _family(row: r.Reloc) -> int:
     return target * len(Style) + (0 if target is Target.DESC else _style(row))
 
 
-part_of = per_type(lambda row: _MARKERS.get(row) or _PARTS_BY_FIELD.get(row.field, Part.NONE))
+def _part(row: r.Reloc) -> Part:
+    return _MARKERS.get(row) or _PARTS_BY_FIELD.get(row.field, Part.NONE)
+
+
+def _predecessor(row: r.Reloc) -> Part:
+    return Part.ADD_TP if row is r.TLS_LE_LO12_R else _PREDECESSORS.get(_part(row), Part.NONE)
+
+
+part_of = per_type(_part)
+_predecessor_of = per_type(_predecessor)
 target_of = per_type(lambda row: row.target)
 style_of = per_type(_style)
 family_of = per_type(_family)
@@ -77,11 +94,11 @@ family_of = per_type(_family)
 
 def same_sequence(objects: Objects, rows: Column) -> Mask:
     """Which rows come right after the row before them, as a later part for the same target."""
-    patches = objects.relocations.take(rows)
-    part = part_of(patches.type)
+    relocs = take(objects.relocations, rows)
+    part = part_of(relocs.type)
     follows = np.zeros(len(rows), bool)
-    follows[1:] = (np.diff(patches.position) == 4) & (np.diff(part) > 0) & (part[1:] < Part.PCADDI)
-    for column in (patches.symbol, patches.addend, family_of(patches.type)):
+    follows[1:] = (np.diff(relocs.position) == 4) & (np.diff(part) > 0) & (part[1:] < Part.PCADDI)
+    for column in (relocs.symbol, relocs.addend, family_of(relocs.type)):
         follows[1:] &= np.diff(column) == 0
     return follows
 
@@ -104,7 +121,7 @@ def source_register(part: int, word: int) -> int:
 
 
 class _Step(NamedTuple):
-    """`gives` and `needs` are parts: what a later instruction may take this one for, and what it follows."""
+    """One instruction. It follows the part `needs`, and a later one can use it as the part `gives`."""
 
     row: int
     section: int
@@ -135,7 +152,7 @@ def find_chains(objects: Objects) -> list[list[int]]:
         while chain[-1] in earlier:
             chain.append(earlier[chain[-1]])
         chain.reverse()
-        # Where paths merge, two high parts feed one low part. They must then work with any of them.
+        # Where control flow merges, two high parts feed one low part. Each gets a chain that ends in it.
         while step.gives in (Part.HIGH, Part.ADD_TP) and (step.key, step.gives) in followers:
             step = followers[step.key, step.gives]
             chain.append(step.row)
@@ -144,16 +161,14 @@ def find_chains(objects: Objects) -> list[list[int]]:
 
 
 def _steps(objects: Objects, rows: Column) -> list[_Step]:
-    patches = objects.relocations.take(rows)
-    part = part_of(patches.type)
-    needs = np.where(is_any(part, Part.HIGH, Part.PCADDI, Part.CALL), Part.NONE, part - 1)
-    needs[(part == Part.LOW) & (style_of(patches.type) != Style.FROM_TP)] = Part.HIGH
-    needs[part == Part.LOAD_RESOLVER] = Part.LOW
+    relocs = take(objects.relocations, rows)
+    part = part_of(relocs.type)
+    needs = _predecessor_of(relocs.type)
     gives = np.where(is_any(part, Part.FOURTH, Part.PCADDI), Part.LOW, part)
-    keys = rows_of(patches.symbol, patches.addend, family_of(patches.type))
-    words = objects.words(patches.position)
+    keys = rows_of(relocs.symbol, relocs.addend, family_of(relocs.type))
+    words = objects.words(relocs.position)
     sources = map(source_register, part.tolist(), words.tolist())
-    members = (rows.tolist(), patches.section.tolist(), keys, gives.tolist(), needs.tolist(), sources)
+    members = (rows.tolist(), relocs.section.tolist(), keys, gives.tolist(), needs.tolist(), sources)
     return list(map(_Step._make, zip(*members, op.rd(words).tolist(), strict=True)))
 
 

@@ -5,18 +5,10 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask, spans
-from larch_relax.elf import constants as elf
-from larch_relax.inspect.objects import Objects
-from larch_relax.inspect.sequences import part_of
+from larch_relax.columns import Bytes, spans
+from larch_relax.objects.model import Objects
+from larch_relax.objects.sequences import part_of
 from larch_relax.relax.patching import read_words, write_words
-
-
-def calls_nothing(objects: Objects, rows: Column) -> Mask:
-    """Which rows may be for a weak symbol that nothing defines. A linker may rewrite such a branch."""
-    symbol = objects.relocations.symbol[rows]
-    is_weak: Mask = objects.symbols.binding[symbol] == elf.STB_WEAK
-    return is_weak & np.equal(objects.symbols.section[symbol], 0)
 
 
 def fixed_bits(objects: Objects) -> Bytes:
@@ -28,11 +20,11 @@ def fixed_bits(objects: Objects) -> Bytes:
         rows = np.flatnonzero(relocations.type == row.number)
         positions, field = relocations.position[rows], row.field
         if part_of(np.array([row.number]))[0] or row.use is Use.STACK:
-            # These instructions are run instead, since a linker may put others in their place.
+            # These instructions are emulated instead, since a linker may put others in their place.
             write_words(mask, positions, 0 * positions, max(field.size, 4))
         elif field is fields.ULEB128:
             mask[spans(positions, relocations.width[rows])] &= 0x80
         elif field.size:
             kept = field.insert(read_words(mask, positions, field.size), 0 * positions)
-            write_words(mask, positions, kept * ~calls_nothing(objects, rows), field.size)
+            write_words(mask, positions, kept * ~objects.is_undefined_weak(rows), field.size)
     return mask

@@ -156,6 +156,10 @@ class Objects:
     def section_names(self) -> list[bytes]:
         return [name for file in self.files for name in file.section_names]
 
+    def named(self, *names: bytes) -> Mask:
+        """The sections that have one of these names."""
+        return np.array([name in names for name in self.section_names], bool)
+
     @cached_property
     def groups(self) -> Column:
         """For each section, the SHT_GROUP section of the COMDAT group that it is in, or 0."""

@@ -18,13 +18,18 @@ from larch_relax.settler.settle import settle_objects
 
 
 class Settled(NamedTuple):
-    """`removed` and `remaining` count relocations by type, the commonest first."""
+    """The last four count relocations by type, the commonest first.
+
+    `remaining` is split into `for_loader`, in SHF_ALLOC sections, and `in_debug`, in all others.
+    """
 
     data: bytes
     deleted_bytes: int
     raised_alignments: int
     removed: dict[str, int]
     remaining: dict[str, int]
+    for_loader: dict[str, int]
+    in_debug: dict[str, int]
 
 
 def settle(source: Source) -> Settled:
@@ -40,12 +45,16 @@ def settle(source: Source) -> Settled:
     if members is not None:
         names = (os.fsencode(os.path.basename(member.name)) for member in members)
         contents = [write_archive(list(map(NewMember, names, contents, map(_definitions, objects.files))))]
+    types, is_kept = objects.relocations.type, settlement.is_kept
+    is_alloc = objects.sections.flagged(elf.SHF_ALLOC)[objects.relocations.section]
     return Settled(
         contents[0],
         int((objects.sections.size - settlement.sizes).sum()),
         int(np.count_nonzero(settlement.aligns != objects.sections.align)),
-        _count_types(objects.relocations.type[~settlement.is_kept]),
-        _count_types(objects.relocations.type[settlement.is_kept]),
+        _count_types(types[~is_kept]),
+        _count_types(types[is_kept]),
+        _count_types(types[is_kept & is_alloc]),
+        _count_types(types[is_kept & ~is_alloc]),
     )
 
 

@@ -17,9 +17,7 @@ def resolve_constants(objects: Objects, data: Bytes, positions: Column, targets:
     """Patches `data`, and says which relocations it applied. Both columns are positions in `data`."""
     relocations, symbols = objects.relocations, objects.symbols
     # A linker splits or reorders these, so even distances within them can change.
-    is_rigid = ~objects.merged & ~np.array(
-        [name in _REARRANGED_NAMES for name in objects.section_names], bool
-    )
+    is_rigid = ~objects.merged & ~objects.named(*_REARRANGED_NAMES)
     home = np.maximum(symbols.section, 0)
     home *= (
         is_rigid[home]

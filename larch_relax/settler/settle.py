@@ -15,6 +15,7 @@ from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sites import Sites
 from larch_relax.objects.validation import faulty_padding, overlaps, unreadable_rows
+from larch_relax.relax.addends import addend_is_place
 from larch_relax.relax.offsets import OffsetMap
 from larch_relax.settler.constants import resolve_constants
 
@@ -52,11 +53,10 @@ def settle_objects(objects: Objects) -> Settlement:
     sized = np.flatnonzero(sizes)
     sizes[sized] = moved(home[sized], symbols.value[sized] + sizes[sized]) - values[sized]
 
-    # The addend of a section symbol picks a byte of the section. Any other addend is a fixed distance.
     addends = relocations.addend.copy()
-    picks = np.flatnonzero((symbols.type == elf.STT_SECTION)[relocations.symbol] & (addends != 0))
-    symbol = relocations.symbol[picks]
-    addends[picks] = moved(home[symbol], symbols.value[symbol] + addends[picks]) - values[symbol]
+    places = _place_addends(objects)
+    symbol = relocations.symbol[places]
+    addends[places] = moved(home[symbol], symbols.value[symbol] + addends[places]) - values[symbol]
 
     data = cuts.apply(objects.data)
     positions = cuts.moved(relocations.position)
@@ -71,6 +71,19 @@ def settle_objects(objects: Objects) -> Settlement:
     section_sizes = moved(np.arange(row_count(sections)), sections.size)
     offsets = positions - bases[relocations.section]
     return Settlement(data, bases, section_sizes, aligns, values, sizes, offsets, addends, is_kept)
+
+
+def _place_addends(objects: Objects) -> Column:
+    """The relocations whose addends follow the deletions."""
+    relocations, symbols = objects.relocations, objects.symbols
+    rows = np.flatnonzero((symbols.type == elf.STT_SECTION)[relocations.symbol] & (relocations.addend != 0))
+    target = np.maximum(symbols.section[relocations.symbol[rows]], 0)
+    is_place = addend_is_place(
+        relocations.type[rows],
+        in_eh_frame=objects.named(b".eh_frame")[relocations.section[rows]],
+        into_merged=objects.sections.flagged(elf.SHF_MERGE)[target],
+    )
+    return rows[is_place]
 
 
 def _plan_cuts(objects: Objects) -> OffsetMap:

@@ -29,7 +29,7 @@ def test_worked_example():
         .globl f; f: break 1; beqz $a0, .Lend; .p2align 4; .Lend: la.pcrel $a0, x; .size f, . - f
         .data; .word .Lend - f"""
     settled = settle(with_header(text(source), ".text", sh_addralign=4))
-    assert settled[1:] == (
+    assert settled[1:5] == (
         4,
         1,
         {"R_LARCH_RELAX": 2, "R_LARCH_ADD32": 1, "R_LARCH_SUB32": 1, "R_LARCH_B21": 1, "R_LARCH_ALIGN": 1},
@@ -40,6 +40,19 @@ def test_worked_example():
     assert symbol(settled.data, "f")["st_size"] == 24
     assert parse(settled.data).get_section_by_name(".text")["sh_addralign"] == 16
     assert [row.offset for row in read_relocations(settled.data)] == [16, 20]
+
+
+@pytest.mark.parametrize("section", [".rodata", ".debug_info"])
+@pytest.mark.parametrize("kind", ["32_PCREL", "64_PCREL", "64", "ADD64"])
+@pytest.mark.parametrize("target", [".text+28", "_start+28"])
+def test_an_addend_means_the_same_before_and_after_settling(section, kind, target):
+    source = text(f"""
+        .globl _start; _start: .rept 4; nop; .endr; .p2align 4; ret
+        .section {section}; .reloc ., R_LARCH_{kind}, {target}; .dword 0""")
+    direct, settled = (
+        link([each], options=["-Ttext=0x10000"]).image for each in (source, settle(source).data)
+    )
+    assert section_bytes(direct, section) == section_bytes(settled, section)
 
 
 STATEMENTS = st.one_of(
@@ -65,7 +78,7 @@ def test_gives_what_assembling_without_relaxation_gives(statements, encoding, ab
     )
     for name in (".text", ".data"):
         assert section_bytes(settled, name) == section_bytes(direct, name)
-    assert settle(settled) == (settled, 0, 0, {}, settle(settled).remaining)
+    assert settle(settled)[:4] == (settled, 0, 0, {})
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 """An assembler, linker and inspector for LoongArch linker relaxation."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+# Not taken from `typing`: a resident shim loads this file, and starts in less time than that import takes.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from larch_relax.assembler.api import assemble as assemble
     from larch_relax.errors import LarchError as LarchError
@@ -29,6 +28,8 @@ __all__ = list(_HOMES)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

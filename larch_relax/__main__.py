@@ -1,23 +1,19 @@
 """The process entry point."""
 
-from larch_relax.cli.process import call_with_room, exit_at_once, start_lean
+import os
+import signal
+import sys
 
 
 def run() -> None:
-    start_lean()
-    call_with_room(_run_command)
+    # Ctrl-C ends the process as any other signal does, which also tells a shell or make to stop.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from larch_relax.cli.process import run_command, tune
 
-
-def _run_command() -> None:
-    try:
-        from larch_relax.cli.main import main
-
-        main(prog_name="larch-relax")
-    except SystemExit as ending:
-        exit_at_once(int(ending.code or 0))
-    except KeyboardInterrupt:
-        # It came before click was there to handle it.
-        exit_at_once(1)
+    tune()
+    # Taking the interpreter apart would only cost time.
+    os._exit(run_command(sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -1,40 +1,216 @@
-"""Reading inputs, and replacing an output whole or not at all."""
+"""Every file that a run reads or writes goes through here.
+
+A *run* is one command, or one call of the API under `@recording()`. It records the identity (device and
+inode) of each file that it reads, and each write is checked against that record, so no caller has to list
+its inputs.
+
+- Read with `map_file` (whole) or `open_input` (piece by piece); the command's `sys.stdin` records itself.
+  Name a file that another program read for the run with `note_input`. Under the API, a thread joins the
+  run through `contextvars.copy_context`.
+- Write all the outputs of a job with one `write_files`. Nothing is replaced if one of them is an input or
+  another output, if one cannot be written, or if an input changed while it was in use.
+
+Only the command, which calls `own_process`, maps files: a mapped file that is cut short raises SIGBUS.
+The API reads copies.
+"""
 
 import mmap
 import os
 import stat
-import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import BinaryIO
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import BinaryIO, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
 
-from larch_relax.errors import error
+from larch_relax.drafts import Buffer as Buffer
+from larch_relax.drafts import Destination, Draft, Identity, holding_signals, identity
+from larch_relax.errors import LarchError, error
 
 StrPath = str | os.PathLike[str]
 Source = bytes | StrPath
 """What the Python API takes as an input: a file's contents, or its path."""
 FileData = bytes | mmap.mmap
-Buffer = bytes | bytearray | memoryview
 
-_MAX_MAPPED_FILES = 128
 _SMALLEST_MAPPED = 1 << 16
-_mapped = weakref.WeakSet[mmap.mmap]()
-"""Each holds a file descriptor, and a link may have more inputs than a process has descriptors."""
+_MAX_MAPPED_FILES = 16_384
+_CHANGED = "the file changed while it was being read"
+
+
+class Output(NamedTuple):
+    path: StrPath
+    chunks: Iterable[Buffer]
+    executable: bool = False
+    in_place: bool = False
+    """The user asked for this input to be replaced. It keeps its permissions."""
+
+
+class Owner(NamedTuple):
+    """What a command, which has a process to itself, wants to be told."""
+
+    abort: Callable[[LarchError], NoReturn]
+    """Ends the process when a mapped file is cut short."""
+    before_stream_use: Callable[[], object] = lambda: None
+    """Called before a pipe or device is read or written, after which the run cannot be repeated."""
+
+
+class _Run:
+    def __init__(self, owner: Owner | None = None) -> None:
+        self.owner = owner
+        self.inputs: dict[Identity, str] = {}
+        self.outputs: dict[object, str] = {}
+        self.in_use: dict[str, os.stat_result] = {}
+        """Files that are mapped or read piece by piece, as they were when opened."""
+        self.large_files = WeakValueDictionary[tuple[Identity, int, int], mmap.mmap]()
+
+    def record(self, name: str, status: os.stat_result) -> None:
+        if stat.S_ISREG(status.st_mode) or stat.S_ISBLK(status.st_mode):
+            self.inputs.setdefault(identity(status), name)
+
+    def refuse_input(self, output: str, status: os.stat_result | None) -> None:
+        if status and identity(status) in self.inputs:
+            raise error(output, f"the output would overwrite the input {self.inputs[identity(status)]}")
+
+    def claim(self, destination: Destination) -> None:
+        self.refuse_input(destination.name, destination.status)
+        for key in destination.conflicts:
+            if key in self.outputs:
+                raise error(destination.name, f"the output would overwrite the output {self.outputs[key]}")
+        self.outputs.update(dict.fromkeys(destination.claims, destination.name))
+
+    def find_change(self) -> LarchError | None:
+        """Each file is looked at once. One that was deleted or renamed over still has its old contents."""
+        in_use, self.in_use = self.in_use, {}
+        for name, before in in_use.items():
+            with suppress(OSError):
+                now = os.stat(name)
+                if identity(now) == identity(before) and _version(now) != _version(before):
+                    return error(name, _CHANGED)
+        return None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """A changed input is the cause of whatever else went wrong."""
+        try:
+            yield
+        except Exception:
+            if change := self.find_change():
+                raise change from None
+            raise
+        if change := self.find_change():
+            raise change
+
+
+_process_run: _Run | None = None
+_call_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+
+
+def _run() -> _Run:
+    return _call_run.get() or _process_run or _Run()
+
+
+def _version(status: os.stat_result) -> tuple[Identity, int, int]:
+    return identity(status), status.st_size, status.st_mtime_ns
+
+
+def own_process(owner: Owner) -> None:
+    """Starts a run that takes in all threads of this process, and may map files."""
+    global _process_run
+    _process_run = _Run(owner)
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Makes the block, or the decorated function, one run. Inside another run, it is part of that one."""
+    run = _run()
+    token = _call_run.set(run)
+    try:
+        with run.watching():
+            yield
+    finally:
+        _call_run.reset(token)
+
+
+@contextmanager
+def _explaining(name: str, verb: str) -> Iterator[None]:
+    try:
+        if "\0" in name:
+            raise error(name, f"cannot {verb}: a file name cannot hold a NUL byte")
+        yield
+    except OSError as cause:
+        raise error(name, f"cannot {verb}: {cause.strerror}") from None
+
+
+def _record_open(run: _Run, name: str, descriptor: int) -> os.stat_result:
+    status = os.fstat(descriptor)
+    run.record(name, status)
+    if run.owner and not stat.S_ISREG(status.st_mode):
+        run.owner.before_stream_use()
+    return status
 
 
 def map_file(path: StrPath) -> FileData:
+    """The whole contents, which are not to be written to."""
+    name, run = os.fspath(path), _run()
+    with _explaining(name, "read"), open(name, "rb", buffering=0) as file:
+        status = _record_open(run, name, file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size < _SMALLEST_MAPPED:
+            return file.read()
+        data = run.large_files.get(_version(status))
+        if data is None:
+            if run.owner and _can_spare(file.fileno()):
+                _catch_bus_errors()
+                run.in_use[name] = status
+                data = _map(name, file.fileno(), status.st_size)
+            else:
+                data = _copy(name, file.fileno(), status)
+            run.large_files[_version(status)] = data
+        return data
+
+
+def _can_spare(descriptor: int) -> bool:
+    """A mapping holds a descriptor. The system gives out the lowest free one, so this counts those in use."""
+    os.close(lowest_free := os.dup(descriptor))
+    return os.name == "posix" and lowest_free < min(os.sysconf("SC_OPEN_MAX") // 2 - 8, _MAX_MAPPED_FILES)
+
+
+def _map(name: str, descriptor: int, size: int) -> mmap.mmap:
     try:
-        with open(path, "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            is_large = stat.S_ISREG(status.st_mode) and status.st_size >= _SMALLEST_MAPPED
-            if not is_large or len(_mapped) >= _MAX_MAPPED_FILES:
-                return file.read()
-            _mapped.add(data := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return data
-    except OSError as cause:
-        raise error(os.fspath(path), f"cannot read: {cause.strerror}") from None
+        return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
     except ValueError:
-        raise error(os.fspath(path), "cannot read: a file name cannot hold a NUL byte") from None
+        raise error(name, _CHANGED) from None
+
+
+def _copy(name: str, descriptor: int, status: os.stat_result) -> mmap.mmap:
+    data = mmap.mmap(-1, status.st_size, access=mmap.ACCESS_COPY)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            data.madvise(mmap.MADV_HUGEPAGE)
+    with open(descriptor, "rb", closefd=False) as file:
+        if file.readinto(data) != len(data) or _version(os.fstat(descriptor)) != _version(status):
+            raise error(name, _CHANGED)
+    return data
+
+
+@cache
+def _catch_bus_errors() -> object:
+    """A handler set with `signal` only runs once the faulting instruction is done, which is never.
+
+    The cache keeps the callback alive.
+    """
+    import ctypes
+    from signal import SIGBUS
+
+    def handle(number: int) -> None:
+        run = _run()
+        assert run.owner
+        run.owner.abort(run.find_change() or error("", "an input was cut short, or its disk failed"))
+
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_int)(handle)
+    ctypes.CDLL(None).signal(int(SIGBUS), callback)
+    return callback
 
 
 def open_source(source: Source) -> tuple[str, FileData]:
@@ -44,39 +220,84 @@ def open_source(source: Source) -> tuple[str, FileData]:
     return os.fspath(source), map_file(source)
 
 
-def refuse_overwrite(output: StrPath, inputs: Iterable[StrPath]) -> None:
-    if not os.path.isfile(output):
-        return
-    for path in inputs:
-        if os.path.exists(path) and os.path.samefile(output, path):
-            raise error(os.fspath(output), f"the output would overwrite the input {os.fspath(path)}")
+def open_input(path: StrPath) -> BinaryIO:
+    """As `open(path, "rb")`, OSError included."""
+    name, run = os.fspath(path), _run()
+    file = open(name, "rb")  # noqa: SIM115 - the caller closes it
+    status = _record_open(run, name, file.fileno())
+    if stat.S_ISREG(status.st_mode):
+        run.in_use.setdefault(name, status)
+    return file
 
 
-@contextmanager
-def replacing(path: StrPath, *, executable: bool = False) -> Iterator[BinaryIO]:
-    """Yields a file that takes the place of `path` on success. A device or pipe is written to."""
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:
-                yield device
-            return
-        target = os.path.realpath(path)
-        draft = os.path.join(os.path.dirname(target), f".larch-{os.urandom(6).hex()}.tmp")
-        mode = 0o777 if executable else 0o666
-        try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                yield file
-            os.replace(draft, target)
-        finally:
-            with suppress(OSError):
-                os.unlink(draft)
-    except OSError as cause:
-        raise error(os.fspath(path), f"cannot write: {cause.strerror}") from None
+def note_input(path: StrPath) -> None:
+    """Protects a file that the run reads by other means, or has yet to read."""
+    with suppress(OSError, ValueError):
+        _run().record(os.fspath(path), os.stat(path))
+
+
+def note_stream_use(name: str, descriptor: int, *, is_output: bool) -> None:
+    """For the standard streams, which may be redirected to files of the run."""
+    run, status = _run(), os.fstat(descriptor)
+    if is_output:
+        run.refuse_input(name, status)
+    else:
+        run.record(name, status)
+    if run.owner:
+        run.owner.before_stream_use()
+
+
+def peek(path: StrPath, size: int) -> bytes:
+    """The start of a file that is about to be replaced, and is no input. Empty unless it is a plain file."""
+    if not os.path.isfile(path):
+        return b""
+    with _explaining(os.fspath(path), "read"), open(path, "rb") as file:
+        return file.read(size)
+
+
+def refuse_overwrite(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
+    """Fails early, where `write_files` would fail after the work is done."""
+    if os.path.isfile(output):
+        run = _run()
+        for path in inputs:
+            with suppress(OSError, ValueError):
+                run.record(os.fspath(path), os.stat(path))
+        with _explaining(os.fspath(output), "write"):
+            run.refuse_input(os.fspath(output), os.stat(output))
+
+
+def write_files(outputs: Iterable[Output]) -> None:
+    """Replaces each file whole, once all are ready. A device, a pipe or an open descriptor is written to."""
+    run = _run()
+    planned: list[tuple[Destination, Output]] = []
+    for output in outputs:
+        with _explaining(name := os.fspath(output.path), "write"):
+            planned.append((Destination(name), output))
+        if not output.in_place:
+            run.claim(planned[-1][0])
+    with ExitStack() as cleanup:
+        drafts: dict[str, Draft] = {}
+        with run.watching():
+            for destination, output in planned:
+                if destination.is_replaced:
+                    with _explaining(destination.name, "write"):
+                        drafts[destination.name] = draft = Draft(destination.path, output.executable)
+                        cleanup.callback(draft.close)
+                        draft.write(output.chunks, like=destination.status if output.in_place else None)
+            for destination, output in planned:
+                if not destination.is_replaced:
+                    if run.owner:
+                        run.owner.before_stream_use()
+                    with _explaining(destination.name, "write"):
+                        destination.write_through(output.chunks, output.executable)
+        with holding_signals():
+            for name, draft in drafts.items():
+                with _explaining(name, "write"):
+                    draft.commit()
 
 
 def write_file(path: StrPath, chunks: Iterable[Buffer], *, executable: bool = False) -> None:
-    with replacing(path, executable=executable) as file:
-        file.writelines(chunks)
+    write_files([Output(path, chunks, executable)])
 
 
 def make_rule(target: str, paths: list[str]) -> bytes:

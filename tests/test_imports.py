@@ -24,7 +24,7 @@ LAYERS = [
     {"arch"},
     {"response_files", "gnu_options"},
     {"files", "columns"},
-    {"errors"},
+    {"drafts", "errors"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 CYCLES_ALLOWED = {("linker",)}

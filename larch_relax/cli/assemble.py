@@ -16,7 +16,7 @@ from larch_relax.cli import assemble_options
 from larch_relax.cli.assemble_options import Request
 from larch_relax.cli.passthrough import PassThrough
 from larch_relax.errors import Diagnostic, LarchError, error, printable
-from larch_relax.files import make_rule, map_file, refuse_overwrite, write_file
+from larch_relax.files import make_rule, peek, refuse_overwrite, write_file
 
 # Build systems look for "GNU assembler", and take the last word for its version.
 VERSION_LINE = f"GNU assembler (larch-relax {__version__}, compatible with GNU Binutils) 2.44"
@@ -156,7 +156,7 @@ def _run(job: Job) -> list[Diagnostic]:
 
 
 def _is_text(path: str) -> bool:
-    return os.path.isfile(path) and b"\0" not in map_file(path)[:16] and os.path.getsize(path) > 0
+    return os.path.isfile(path) and b"\0" not in peek(path, 16) and os.path.getsize(path) > 0
 
 
 command = PassThrough(assemble, assemble_options.TABLE.spellings)

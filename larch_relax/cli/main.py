@@ -1,11 +1,13 @@
 """The `larch-relax` command: finds the subcommand, and turns bad input into exit status 1."""
 
+import os
 from importlib import import_module
 
 import click
 
 from larch_relax import __version__
-from larch_relax.errors import LarchError
+from larch_relax.errors import LarchError, error
+from larch_relax.files import recording
 
 COMMANDS = ("assemble", "link", "dump", "settle", "check", "shims")
 
@@ -24,13 +26,28 @@ class LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with recording():
+                return super().invoke(ctx)
         except LarchError as failure:
             click.echo(failure, err=True)
             ctx.exit(1)
         except MemoryError:
             click.echo("larch-relax: error: there is not enough memory for this job", err=True)
             ctx.exit(1)
+        except BrokenPipeError:
+            raise
+        except OSError as cause:
+            click.echo(_explain(cause), err=True)
+            ctx.exit(1)
+
+
+def _explain(cause: OSError) -> LarchError:
+    """For what the system refuses outside the reading and writing of a named file."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return error("larch-relax", "the working folder has been deleted")
+    return error(str(cause.filename or "larch-relax"), cause.strerror or str(cause))
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,62 +1,56 @@
-"""Tuning a process that runs one short command. The library leaves all this to its caller."""
+"""Running one command in a process of its own. The library leaves all this to its caller."""
 
 import gc
 import os
 import sys
 from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
 from typing import NoReturn
+
+from larch_relax.cli.streams import open_standard_streams
+from larch_relax.errors import LarchError
+from larch_relax.files import Owner, own_process
 
 _LARGEST_POOLED_BLOCK = 31 << 20
 _PAGE_SIZE = 4096
-_ROOMY_FRAME = 1 << 15
-# The libraries import these, which takes much of a small run, for features that few runs use.
-_SELDOM_USED = (
-    *("ast", "linecache", "pdb", "pickle", "platform", "pprint", "textwrap", "tokenize", "traceback", "uuid"),
-    *("numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars"),
-)
 
 
-class _Deferred(ModuleType):
-    """Satisfies an import, and loads the real module if anything is taken from it."""
-
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(import_module(self.__name__), name)
-
-
-def start_lean() -> None:
+def tune() -> None:
     # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
     gc.disable()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    for name in _SELDOM_USED:
-        sys.modules.setdefault(name, _Deferred(name))
 
 
-def call_with_room(work: Callable[[], object]) -> None:
-    """CPython maps a new block of its frame stack at each call that crosses the end of one, and unmaps it on
-    return: hundreds of times while importing. One outsized frame gets a block with room for all the others.
-    """
+def run_command(
+    arguments: list[str],
+    exit_now: Callable[[int], NoReturn] = os._exit,
+    before_stream_use: Callable[[], object] = lambda: None,
+) -> int:
+    """Gives the exit status, with every file closed and every stream flushed."""
 
-    def outsized() -> None:
-        work()
+    def abort(failure: LarchError) -> NoReturn:
+        try:
+            os.write(2, f"{failure}\n".encode())
+        finally:
+            exit_now(1)
 
-    outsized.__code__ = outsized.__code__.replace(co_stacksize=_ROOMY_FRAME)
-    outsized()
+    open_standard_streams()
+    own_process(Owner(abort, before_stream_use))
+    from larch_relax.cli.main import main
 
-
-def exit_at_once(status: int) -> NoReturn:
-    """Every file is closed by now, so taking the interpreter apart would only cost time."""
+    status = 0
     try:
+        try:
+            main(arguments, prog_name="larch-relax")
+        except SystemExit as ending:
+            status = int(ending.code or 0)
         sys.stdout.flush()
-        sys.stderr.flush()
-    except OSError:
-        status = status or 1
-    os._exit(status)
+    except LarchError as failure:
+        print(failure, file=sys.stderr)
+        status = 1
+    except BrokenPipeError:
+        status = 1
+    sys.stderr.flush()
+    return status
 
 
 def pool_array_memory(*, is_large_job: bool) -> None:

@@ -2,16 +2,15 @@
 
 import json
 import os
-import stat
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from larch_relax.cli.output import counted, emit_lines
-from larch_relax.elf.archive import THIN_MAGIC, Archive
+from larch_relax.elf.archive import THIN_MAGIC
 from larch_relax.errors import error, printable
-from larch_relax.files import map_file, refuse_overwrite, replacing, write_file
+from larch_relax.files import Output, peek, write_file, write_files
 
 if TYPE_CHECKING:
     from larch_relax.settler.api import Settled
@@ -43,7 +42,6 @@ def command(files: tuple[str, ...], output: str | None, in_place: bool, quiet: b
 def _settle_into(file: str, output: str) -> "Settled":
     from larch_relax.settler.api import settle
 
-    refuse_overwrite(output, _files_behind(file))
     settled = settle(file)
     write_file(output, [settled.data])
     return settled
@@ -54,23 +52,12 @@ def _settle_in_place(file: str) -> "Settled":
 
     if os.path.exists(file) and not os.path.isfile(file):
         raise error(file, "--in-place needs a regular file")
-    if map_file(file)[:8] == THIN_MAGIC:
+    if peek(file, 8) == THIN_MAGIC:
         raise error(file, "a thin archive holds no objects to replace; settle its members, or use -o")
     settled = settle(file)
     if settled.removed:
-        with replacing(file) as draft:
-            os.chmod(draft.name, stat.S_IMODE(os.stat(file).st_mode))
-            draft.write(settled.data)
+        write_files([Output(file, [settled.data], in_place=True)])
     return settled
-
-
-def _files_behind(path: str) -> Iterator[str]:
-    """The members of a thin archive are inputs too."""
-    yield path
-    if os.path.isfile(path) and (data := map_file(path))[:8] == THIN_MAGIC:
-        yield from (
-            os.path.join(os.path.dirname(path), member.name) for member in Archive(path, data).members()
-        )
 
 
 def _summary(output: str, settled: "Settled") -> Iterator[str]:

@@ -7,7 +7,7 @@ import sys
 import click
 
 from larch_relax.errors import error
-from larch_relax.files import map_file, write_file
+from larch_relax.files import Output, peek, write_files
 
 _COMMANDS = {"as": "assemble", "ld": "link"}
 _SIGNATURE = "Written by larch-relax shims."
@@ -32,11 +32,10 @@ def command(folder: str) -> None:
         for file_name, text in _scripts(name, subcommand).items()
     }
     for path in scripts:
-        if os.path.lexists(path) and _SIGNATURE.encode() not in map_file(path)[:100]:
+        if os.path.lexists(path) and _SIGNATURE.encode() not in peek(path, 512):
             raise error(path, "this file exists and is not a shim; remove it, or choose another folder")
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as cause:
         raise error(folder, f"cannot create the folder: {cause.strerror}") from None
-    for path, text in scripts.items():
-        write_file(path, [os.fsencode(text)], executable=True)
+    write_files(Output(path, [os.fsencode(text)], executable=True) for path, text in scripts.items())

@@ -1,0 +1,75 @@
+"""Standard streams whose failures are messages, whoever reads or prints."""
+
+import io
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from larch_relax.drafts import BlockingFile
+from larch_relax.errors import LarchError, error
+from larch_relax.files import note_stream_use
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+class _Input(io.FileIO):
+    def readall(self) -> bytes:
+        """To the very end, even if the pipe is non-blocking."""
+        import select
+
+        pieces: list[bytes] = []
+        try:
+            note_stream_use("standard input", 0, is_output=False)
+            while (piece := super().readall()) != b"":
+                if piece is None:
+                    select.select([self], [], [])
+                    continue
+                pieces.append(piece)
+                if self.isatty():
+                    break
+        except OSError as cause:
+            raise error("standard input", f"cannot read: {cause.strerror}") from None
+        return b"".join(pieces)
+
+
+class _Output(BlockingFile):
+    has_failed = False
+    """From then on, what is still buffered is dropped, so that the failure is reported once."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if self.has_failed:
+            return memoryview(data).nbytes
+        try:
+            note_stream_use("standard output", 1, is_output=True)
+            return super().write(data)
+        except (OSError, LarchError) as cause:
+            self.has_failed = True
+            # A closed pipe is left to click, which exits quietly.
+            if isinstance(cause, BrokenPipeError | LarchError):
+                raise
+            raise error("standard output", f"cannot write: {cause.strerror}") from None
+
+
+class _Messages(BlockingFile):
+    def write(self, data: "ReadableBuffer", /) -> int:
+        """There is nowhere to report a failure, and a lost warning is no reason to stop."""
+        with suppress(OSError):
+            return super().write(data)
+        return memoryview(data).nbytes
+
+
+def open_standard_streams() -> None:
+    # The next file opened would take a closed stream's number, so fill it with one that fails alike.
+    for descriptor, wrong_way in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.open(os.devnull, wrong_way)
+    encoding = sys.__stdout__.encoding if sys.__stdout__ else None
+    sys.stdin = io.TextIOWrapper(io.BufferedReader(_Input(0, "r", closefd=False)), encoding)
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
+        for raw in (_Output(1, "w", closefd=False), _Messages(2, "w", closefd=False))
+    )

@@ -1,0 +1,99 @@
+"""The differences from the peers that are not faults. docs/differences.md lists the same.
+
+A rule belongs here only if the peers are wrong, or the difference is harmless and by design.
+"""
+
+import re
+
+
+def accepting(verdicts):
+    return [verdicts[peer] for peer in ("gnu", "lld") if verdicts[peer].error is None]
+
+
+def we_refuse(difference):
+    return difference.kind == "acceptance" and difference.larch != "links"
+
+
+def peers_give_a_bad_address(plan, difference, verdicts):
+    """Each peer that links makes a program that crashes or misses the symbol. Ours works, or is refused."""
+    peers = accepting(verdicts)
+    return peers and all("bad address" in peer.defects for peer in peers) and not verdicts["larch"].defects
+
+
+def text_relocation_needs_asking(plan, difference, verdicts):
+    """Like lld, we want -z notext. Here lld misses that a read-only word needs the loader."""
+    needed = verdicts["gnu"].facts.get("text relocations") and "-z notext" not in plan.options
+    return we_refuse(difference) and needed and "read-only" in difference.larch and plan.position_independent
+
+
+def fixed_address_in_moving_code(plan, difference, verdicts):
+    """In code that moves, peers allow a GOT slot's absolute address, or a branch to an absolute symbol."""
+    slot = {"got-absolute", "ie-absolute"} & set(plan.references)
+    branch = plan.calls and any(provider.kind == "absolute" for provider in plan.providers)
+    moves = we_refuse(difference) and plan.position_independent and "fixed address" in difference.larch
+    return moves and (slot or branch)
+
+
+def gnu_cannot_copy(plan, difference, verdicts):
+    """GNU ld has no copy relocations and gives a wrong address instead, so only lld can judge a copy."""
+    copies = any(row.startswith("copy") for row in verdicts["larch"].facts.get("relocations", []))
+    return copies and difference.kind == "fact" and difference.lld in ("refuses", "-")
+
+
+def lld_resolves_otherwise(plan, difference, verdicts):
+    """lld takes members of earlier archives first, and ignores libraries' commons. We do as GNU ld does.
+
+    So where GNU ld refuses such a link for another cause, lld's choice of definition is no guide.
+    """
+    split = plan.has_common_and_library or (plan.has_early_archive and len(plan.providers) > 1)
+    return split and difference.kind == "fact" and difference.gnu == "refuses"
+
+
+def both_peers_stumble(plan, difference, verdicts):
+    """A valid link fails in both, for unrelated causes.
+
+    GNU ld fails an assertion, or will not return to an archive. lld lacks the pcaddi forms of TLS, or takes
+    an earlier archive's member that clashes.
+    """
+    if difference.kind != "acceptance" or difference.larch != "links" or verdicts["larch"].defects:
+        return False
+    gnu = "assertion fail" in difference.gnu or (plan.has_early_archive and "undefined" in difference.gnu)
+    clash = plan.has_early_archive and "duplicate" in difference.lld
+    return gnu and (clash or re.search(r"R_LARCH_TLS_\w+_PCREL20_S2", difference.lld))
+
+
+def fewer_text_relocations(plan, difference, verdicts):
+    """A read-only reference to an undefined weak symbol may be settled in the link, not by the loader."""
+    peers = [peer.facts["text relocations"] for peer in accepting(verdicts)]
+    spared = all(peers) and verdicts["larch"].facts.get("text relocations") is False
+    return spared and difference.name in ("text relocations", "imports", "relocations")
+
+
+def gnu_truncates(plan, difference, verdicts):
+    """GNU ld cuts off what does not fit its field. It fits for lld only since its programs start lower."""
+    high = not plan.position_independent and "--image-base=0x200000" not in plan.options
+    # An undefined weak symbol must work all the same.
+    defined = verdicts["lld"].facts.get("defined")
+    cut = "bad address" in verdicts["gnu"].defects or plan.mixes_tls
+    return we_refuse(difference) and "out of range" in difference.larch and high and defined and cut
+
+
+def script_asks_for_it(plan, difference, verdicts):
+    """A script can demand a layout that no kernel loads. We obey it where GNU ld does, or else lld."""
+    obeyed = any(difference.name in peer.defects for peer in accepting(verdicts)[:1])
+    return plan.own_layout and difference.kind == "defect" and obeyed
+
+
+TOLERATED = {
+    "symbols": [
+        peers_give_a_bad_address,
+        text_relocation_needs_asking,
+        fixed_address_in_moving_code,
+        gnu_cannot_copy,
+        lld_resolves_otherwise,
+        both_peers_stumble,
+        fewer_text_relocations,
+        gnu_truncates,
+    ],
+    "sections": [script_asks_for_it],
+}

@@ -52,7 +52,7 @@ class Owner(NamedTuple):
 
     abort: Callable[[LarchError], NoReturn]
     """Ends the process when a mapped file is cut short."""
-    before_stream_use: Callable[[], object] = lambda: None
+    before_stream_use: Callable[[], object] | None = None
     """Called before a pipe or device is read or written, after which the run cannot be repeated."""
 
 
@@ -79,6 +79,20 @@ class _Run:
             if key in self.outputs:
                 raise error(destination.name, f"the output would overwrite the output {self.outputs[key]}")
         self.outputs.update(dict.fromkeys(destination.claims, destination.name))
+
+    def before_using_stream(self) -> None:
+        if self.owner and self.owner.before_stream_use:
+            self.owner.before_stream_use()
+
+    def before_reading_stream(self, descriptor: int) -> None:
+        """A run that only waits for its input can still be repeated."""
+        if self.owner and self.owner.before_stream_use:
+            import select
+
+            waiting = select.poll()
+            waiting.register(descriptor, select.POLLIN)
+            waiting.poll()
+            self.owner.before_stream_use()
 
     def find_change(self) -> LarchError | None:
         """Each file is looked at once. One that was deleted or renamed over still has its old contents."""
@@ -146,8 +160,8 @@ def _explaining(name: str, verb: str) -> Iterator[None]:
 def _record_open(run: _Run, name: str, descriptor: int) -> os.stat_result:
     status = os.fstat(descriptor)
     run.record(name, status)
-    if run.owner and not stat.S_ISREG(status.st_mode):
-        run.owner.before_stream_use()
+    if not stat.S_ISREG(status.st_mode):
+        run.before_reading_stream(descriptor)
     return status
 
 
@@ -241,10 +255,10 @@ def note_stream_use(name: str, descriptor: int, *, is_output: bool) -> None:
     run, status = _run(), os.fstat(descriptor)
     if is_output:
         run.refuse_input(name, status)
+        run.before_using_stream()
     else:
         run.record(name, status)
-    if run.owner:
-        run.owner.before_stream_use()
+        run.before_reading_stream(descriptor)
 
 
 def peek(path: StrPath, size: int) -> bytes:
@@ -286,8 +300,7 @@ def write_files(outputs: Iterable[Output]) -> None:
                         draft.write(output.chunks, like=destination.status if output.in_place else None)
             for destination, output in planned:
                 if not destination.is_replaced:
-                    if run.owner:
-                        run.owner.before_stream_use()
+                    run.before_using_stream()
                     with _explaining(destination.name, "write"):
                         destination.write_through(output.chunks, output.executable)
         with holding_signals():

@@ -13,7 +13,7 @@ from tests.tools import run
 
 PACKAGE = Path(larch_relax.__file__).parent
 LAYERS = [
-    {"__main__"},
+    {"__main__", "resident"},
     {"cli"},
     {"__init__"},
     {"assembler", "linker", "settler"},

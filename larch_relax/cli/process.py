@@ -12,6 +12,7 @@ from larch_relax.files import Owner, own_process
 
 _LARGEST_POOLED_BLOCK = 31 << 20
 _PAGE_SIZE = 4096
+_is_pooling = False
 
 
 def tune() -> None:
@@ -23,7 +24,7 @@ def tune() -> None:
 def run_command(
     arguments: list[str],
     exit_now: Callable[[int], NoReturn] = os._exit,
-    before_stream_use: Callable[[], object] = lambda: None,
+    before_stream_use: Callable[[], object] | None = None,
 ) -> int:
     """Gives the exit status, with every file closed and every stream flushed."""
 
@@ -60,6 +61,10 @@ def pool_array_memory(*, is_large_job: bool) -> None:
     for the next two, and the heap keeps them. For a job that will need those pages, another core
     takes the page faults while this one imports.
     """
+    global _is_pooling
+    if _is_pooling:
+        return
+    _is_pooling = True
     from threading import Thread
 
     import numpy as np

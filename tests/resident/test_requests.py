@@ -1,0 +1,177 @@
+"""A request behaves as a fresh process does."""
+
+import os
+import shutil
+import signal
+import stat
+
+import pytest
+
+import larch_relax
+from tests.resident.sites import START, open_files, state, wait_for
+from tests.tools import TRIPLE, need, qemu
+
+DATA = b".data\n.word 1\n"
+SCRIPTS = [
+    "as a.s -o b.o && ld b.o -o b -M",
+    "as -g a.s -o -",
+    "cp a.s b.s; as -j2 --out-dir objects a.s b.s",
+    "echo nop | as -o b.o",
+    "echo 'bad $a0' | as",
+    "as --no-such-option; ld --no-such-option; ld",
+    "ld --help; as --help; ld --version; as -v < /dev/null",
+    "ld missing-é.o $'\\xff.o'",
+    "umask 027; ld a.o -o b; umask 0; as a.s -o b.o",
+    "mkdir inner; cd inner; ld ../a.o",
+    "mkdir inner; cd inner; rmdir ../inner; ld ../a.o 2>&1 | tail -1",
+    "echo .space 99999 | as -o b.o; ulimit -S -f 64; ld a.o b.o",
+    "ulimit -S -n 20; ld a.o",
+    "ld a.o <&- >&- 2>&-",
+    "ld a.o -M >&-",
+    "ld a.o -M > /dev/full",
+    "as <&-",
+    "ld <(cat a.o) -Map /dev/fd/300 300> map",
+    "{ echo before; ld a.o -Map /dev/stdout; echo after; } > log",
+    "ld a.o -Map /dev/fd/5",
+    "ld a.o -o a.o",
+    "echo '#define A' > b.S; export CPP='sh spy'; (ulimit -S -s 4000 -n 99; MARK=1 as b.S); as b.S",
+]
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {
+        path.relative_to(folder): (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) for path in files
+    }
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_same_as_a_plain_shim(script, site, folder):
+    results = []
+    for kind in ("plain", "resident"):
+        (work := folder / "work").mkdir()
+        for name in ("a.s", "a.o"):
+            shutil.copy(name, work)
+        (work / "spy").write_text('echo "mark=$MARK $(umask) $(ulimit -s) $(ulimit -n) $PWD" >&2')
+        before = site.cold_runs()
+        results.append(
+            (site.run("bash", "-c", f"PATH={site.root / kind}:$PATH; {script}", cwd=work), contents(work))
+        )
+        assert (site.cold_runs() == before) == (kind == "resident")
+        shutil.rmtree(work)
+    assert results[0] == results[1]
+
+
+def test_a_compiler_under_make(site, folder):
+    compiler = f"{need(f'{TRIPLE}-gcc')} -pipe -B{site.ld.parent}"
+    (folder / "main.c").write_text("int one(void), two(void); int main(void) { return one() + two(); }\n")
+    (folder / "one.c").write_text("int one(void) { return 40; }\n")
+    (folder / "two.c").write_text("int two(void) { return 2; }\n")
+    (folder / "Makefile").write_text("main: main.o one.o two.o\n\t+$(CC) $^ -o $@\n")
+    assert site.is_served(need("make"), "-j3", f"CC={compiler}")
+    assert qemu("./main", check=False).returncode == 42
+
+
+def test_32_requests_at_once(site, folder):
+    """Each is in mid-link before any may finish, and the one that crashes disturbs no other."""
+    before = site.cold_runs()
+    links = [site.pause_link(f"pipe{number}") for number in range(32)]
+    assert len({worker for _, worker, _ in links}) == 32
+    os.kill(links[7][1], signal.SIGSEGV)
+    wait_for(lambda: os.path.abspath("pipe7") in open_files(links[7][0].pid))
+    objects = [larch_relax.assemble(b".data\n.word %d\n" % number) for number in range(32)]
+    for (_, _, pipe), data in zip(links, objects, strict=True):
+        with pipe:
+            pipe.write(data)
+    for number, (shim, _, _) in enumerate(links):
+        assert (shim.communicate(), shim.returncode) == ((b"", b""), 0)
+        assert (folder / f"pipe{number}.out").read_bytes() == larch_relax.link(["a.o", objects[number]]).image
+    assert site.cold_runs() == before + 1
+
+
+@pytest.mark.parametrize("victims", ["worker", "server", "both"])
+def test_a_kill_in_mid_link(victims, site, folder):
+    shim, worker, pipe = site.pause_link()
+    site.kill({"worker": [worker], "server": site.servers(), "both": [*site.servers(), worker]}[victims])
+    if victims != "server":
+        wait_for(lambda: os.path.abspath("pipe") in open_files(shim.pid))
+    with pipe:
+        pipe.write(data := larch_relax.assemble(DATA))
+    assert (shim.communicate(), shim.returncode) == ((b"", b""), 0)
+    assert (folder / "pipe.out").read_bytes() == larch_relax.link(["a.o", data]).image
+    wait_for(lambda: state(worker) == "Z")
+
+
+def test_half_of_a_pipe_is_never_assembled(site):
+    os.mkfifo("pipe")
+    shim = site.start(site.as_, "pipe")
+    worker, pipe = site.reader_of("pipe")
+    with pipe:
+        pipe.write(b"nop\n" * 50000)
+        site.kill([worker])
+        assert b"died after using a pipe" in shim.communicate()[1]
+    assert shim.returncode == 1 and not os.path.exists("a.out")
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1", "KILL"])
+def test_a_signal_to_the_shim_ends_the_work(name, site):
+    number = signal.Signals[f"SIG{name}"]
+    shim, worker, pipe = site.pause_link(start_new_session=True)
+    with pipe:
+        os.killpg(shim.pid, number)
+        assert (shim.communicate(), shim.returncode) == ((b"", b""), -number)
+        wait_for(lambda: state(worker) == "Z")
+    assert sorted(os.listdir()) == ["a.o", "a.s", "pipe"]
+    assert site.is_served()
+
+
+def test_an_ignored_signal_stays_ignored(site):
+    shim, _, pipe = site.pause_link(preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    shim.send_signal(signal.SIGHUP)
+    with pipe:
+        pipe.write(larch_relax.assemble(DATA))
+    assert (shim.communicate(), shim.returncode) == ((b"", b""), 0)
+
+
+def test_ctrl_z_suspends_the_work(site):
+    shim, worker, pipe = site.pause_link(process_group=0)
+    shim.send_signal(signal.SIGTSTP)
+    wait_for(lambda: state(shim.pid) == state(worker) == "T")
+    shim.send_signal(signal.SIGCONT)
+    with pipe:
+        pipe.write(larch_relax.assemble(DATA))
+    assert (shim.communicate(), shim.returncode) == ((b"", b""), 0)
+
+
+def test_an_input_cut_short_in_mid_link(site, folder):
+    (folder / "a.o").write_bytes(larch_relax.assemble(START + b".data\n.fill 300000, 1, 1\n"))
+    shim, _, pipe = site.pause_link()
+    os.truncate("a.o", 0)
+    with pipe:
+        pipe.write(larch_relax.assemble(DATA))
+    assert shim.communicate()[1] == b"a.o: error: the file changed while it was being read\n"
+    assert shim.returncode == 1 and site.is_served()
+
+
+@pytest.mark.parametrize("kind", ["a", "so"])
+@pytest.mark.parametrize("padding", [0, 300000])
+def test_a_library_rewritten_with_the_same_size_and_time(kind, padding, site, folder):
+    def library(name):
+        member = larch_relax.assemble(b".globl %s\n%s: ret\n.data\n.fill %d, 1, 1\n" % (name, name, padding))
+        if kind == "so":
+            return larch_relax.link([member], options=["-shared"]).image
+        (folder / "member.o").write_bytes(member)
+        assert site.run(need(f"{TRIPLE}-ar"), "rcsD", "built.a", "member.o")[0] == 0
+        return (folder / "built.a").read_bytes()
+
+    (folder / "a.o").write_bytes(larch_relax.assemble(b".globl _start\n_start: bl old\n"))
+    path, old, new = folder / f"libx.{kind}", library(b"old"), library(b"new")
+    assert len(old) == len(new)
+    path.write_bytes(old)
+    os.utime(path, (1e9, 1e9))
+    for _ in range(3):
+        assert site.is_served(site.ld, "a.o", "-L.", "-lx")
+    with open(path, "r+b") as file:
+        file.write(new)
+    os.utime(path, (1e9, 1e9))
+    assert b"undefined symbol `old`" in site.run(site.ld, "a.o", "-L.", "-lx")[2]

@@ -1,0 +1,174 @@
+"""When a server starts and leaves, and whom it serves."""
+
+import os
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import larch_relax
+from larch_relax.resident import client, server
+from tests.resident.sites import open_files, state, wait_for
+from tests.tools import larch
+
+
+def test_plain_shims_start_nothing(new_site):
+    assert not new_site.is_served(new_site.root / "plain/ld", "a.o")
+    assert not new_site.runtime.exists()
+
+
+def test_many_first_calls_start_one_server(new_site):
+    shims = [new_site.start(new_site.as_, "a.s", "-o", f"{number}.o") for number in range(8)]
+    assert all(shim.communicate() == (b"", b"") and shim.returncode == 0 for shim in shims)
+    new_site.warm_up()
+    assert len(new_site.servers()) == 1
+    assert new_site.runtime.stat().st_mode & 0o777 == 0o700
+
+
+def test_holds_nothing_of_the_build(new_site, folder):
+    """Such as the pipes of make's jobserver, from the call that starts it or from a later one."""
+    reader, writer = os.pipe()
+    wait_for(lambda: new_site.is_served(new_site.ld, "a.o", pass_fds=[reader, writer]))
+    os.close(writer)
+    os.set_blocking(reader, False)
+    assert os.read(reader, 1) == b""
+    os.close(reader)
+    for process in new_site.servers() + new_site.workers():
+        assert os.readlink(f"/proc/{process}/cwd") == "/"
+        assert not [name for name in open_files(process) if name.startswith(("pipe:", str(folder)))]
+
+
+def test_leaves_when_it_is_quiet_but_not_in_mid_link(new_site):
+    assert server.IDLE_SECONDS == 60
+    new_site.environment["LARCH_RELAX_IDLE_SECONDS"] = "1"
+    new_site.warm_up()
+    shim, _, pipe = new_site.pause_link()
+    processes = new_site.servers() + new_site.workers()
+    new_site.run("sleep", "1.2")
+    assert new_site.is_served()
+    with pipe:
+        pipe.write(larch_relax.assemble(b"nop"))
+    assert (shim.communicate(), shim.returncode) == ((b"", b""), 0)
+    wait_for(lambda: all(state(process) == "Z" for process in processes))
+    assert list(new_site.runtime.iterdir()) == []
+
+
+def test_a_killed_server_is_replaced(site):
+    workers = site.workers()
+    site.kill(site.servers())
+    assert not site.is_served(site.ld, "a.o")
+    site.warm_up()
+    wait_for(lambda: all(state(worker) == "Z" for worker in workers))
+
+
+def test_a_server_that_hangs_is_passed_over(site):
+    [process] = site.servers()
+    os.kill(process, signal.SIGSTOP)
+    try:
+        assert not site.is_served(site.ld, "a.o")
+    finally:
+        os.kill(process, signal.SIGCONT)
+    site.warm_up()
+
+
+def test_an_upgrade_takes_effect_at_once(new_site):
+    package = shutil.copytree(Path(larch_relax.__file__).parent, new_site.root / "larch_relax")
+    new_site.write_shims()
+    new_site.warm_up()
+    [old] = new_site.servers()
+    source = package / "__init__.py"
+    source.write_text(source.read_text().replace(larch_relax.__version__, "99.0"))
+    assert b"larch-relax 99.0" in new_site.run(new_site.ld, "--version")[1]
+    new_site.warm_up()
+    assert b"larch-relax 99.0" in new_site.run(new_site.ld, "--version")[1]
+    wait_for(lambda: state(old) == "Z")
+    shutil.rmtree(package / "resident")
+    assert not new_site.is_served()
+
+
+@pytest.mark.parametrize("path", ["a folder/with 'quotes'", "long" * 40])
+def test_python_at_an_awkward_path(path, new_site, folder):
+    (folder / path).parent.mkdir(exist_ok=True)
+    (folder / path).symlink_to(sys.prefix)
+    python = folder / path / Path(sys.executable).relative_to(sys.prefix)
+    assert new_site.run(python, "-m", "larch_relax", "shims", "--resident", new_site.ld.parent)[0] == 0
+    new_site.warm_up()
+    larch("shims", new_site.ld.parent)
+
+
+@pytest.mark.parametrize("fault", ["open to others", "a link", "another's"])
+def test_needs_a_private_folder(fault, new_site, folder):
+    if fault == "a link":
+        (folder / "elsewhere").mkdir(0o700)
+        new_site.runtime.symlink_to(folder / "elsewhere")
+    elif fault == "open to others":
+        new_site.runtime.mkdir()
+        new_site.runtime.chmod(0o777)
+    elif os.geteuid() == 0:
+        new_site.runtime.mkdir(0o700)
+        os.chown(new_site.runtime, 12345, 12345)
+    else:
+        pytest.skip("only root can give a folder away")
+    assert not new_site.is_served()
+    assert list(new_site.runtime.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "chrt --batch 0",
+        "ulimit -t 100;",
+        "ulimit -v 8000000;",
+        "ulimit -n 100;",
+        "PYTHONUTF8=1",
+        "LD_PRELOAD=libm.so.6",
+    ],
+)
+def test_what_a_worker_cannot_take_over(prefix, new_site):
+    new_site.warm_up()
+    assert not new_site.is_served("bash", "-c", f"{prefix} {new_site.ld} a.o")
+
+
+@pytest.mark.parametrize("entry", ["", "chroot jail"], ids=["namespace", "chroot"])
+def test_another_view_of_the_file_system(entry, new_site, folder):
+    """Both views share the runtime folder, but see different files under one name."""
+    if new_site.run("sh", "-c", "unshare -rm mount --bind . .")[0]:
+        pytest.skip("this user cannot make a mount namespace")
+    (folder / "jail").mkdir()
+    (folder / "other.o").write_bytes(other := larch_relax.assemble(b".globl _start\n_start: ret\n"))
+    root = "jail" if entry else ""
+    script = f"""set -e
+        {new_site.ld} a.o
+        until [ -S {new_site.runtime}/???????????????? ]; do sleep 0.05; done
+        mount --rbind / jail
+        {"" if entry else "unshare -m"} sh -c 'mount --bind other.o {root}{folder}/a.o
+            {entry} {new_site.ld} {folder}/a.o -o {folder}/out'
+    """
+    assert new_site.run("unshare", "-rm", "sh", "-c", script)[0] == 0
+    assert (folder / "out").read_bytes() == larch_relax.link([other]).image
+
+
+def test_a_worker_checks_the_context_itself(site):
+    [path] = (path for path in site.runtime.iterdir() if path.is_socket())
+    with socket.socket(socket.AF_UNIX) as connection:
+        runtime = os.open(site.runtime, os.O_PATH)
+        assert client._greet(connection, f"/proc/self/fd/{runtime}/{path.name}")
+        os.close(runtime)
+        client._send_request(connection, b"another context", ["link", "a.o"], [])
+        assert client._receive_all(connection) == b""
+    assert not os.path.exists("a.out")
+
+
+def test_idle_workers_stay_under_the_memory_cap(new_site):
+    new_site.environment["LARCH_RELAX_IDLE_MEGABYTES"] = "100"
+    new_site.warm_up()
+    links = [new_site.pause_link(f"pipe{number}") for number in range(8)]
+    for shim, _, pipe in links:
+        with pipe:
+            pipe.write(larch_relax.assemble(b"nop"))
+        assert shim.communicate() == (b"", b"")
+    wait_for(lambda: len(new_site.workers()) < 5)
+    assert new_site.is_served()

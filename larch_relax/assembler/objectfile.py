@@ -8,12 +8,31 @@ from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.model import Section, Symbol, Value
 from larch_relax.assembler.options import ABI_FLAGS, Options
 from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.records import pack_columns
 from larch_relax.assembler.symtab import SymbolWriter
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 from larch_relax.elf import writer
-from larch_relax.elf.layouts import layouts_for
+from larch_relax.elf.layouts import Record, layouts_for
 from larch_relax.files import Buffer
+
+
+class _RelocationTable:
+    def __init__(self, symbol_shift: int) -> None:
+        self.symbol_shift = symbol_shift
+        self.offsets: list[int] = []
+        self.infos: list[int] = []
+        self.addends: list[int] = []
+
+    def add(self, offset: int, type: int, symbol: Symbol | None, addend: int) -> None:
+        self.offsets.append(offset)
+        self.infos.append((0 if symbol is None else symbol.index) << self.symbol_shift | type)
+        self.addends.append(addend)
+
+    def pack(self, record: Record) -> bytes:
+        return pack_columns(
+            record, {"r_offset": self.offsets, "r_info": self.infos, "r_addend": self.addends}
+        )
 
 
 class ObjectWriter:
@@ -112,17 +131,17 @@ class ObjectWriter:
             return 0
 
     def _relocations(self, section: Section) -> writer.Section:
-        out = BytesWriter()
+        table = _RelocationTable(self.symbol_shift)
         for fixup in section.relocations:
-            self._write_relocation(out, fixup.offset, fixup.kind.type, fixup.plus, fixup.addend)
+            table.add(fixup.offset, fixup.kind.type, fixup.plus, fixup.addend)
             if fixup.minus is not None:
-                self._write_relocation(out, fixup.offset, fixup.kind.minus_type, fixup.minus, 0)
+                table.add(fixup.offset, fixup.kind.minus_type, fixup.minus, 0)
             if fixup.marked:
-                self._write_relocation(out, fixup.offset, kinds.RELAX.type, None, 0)
+                table.add(fixup.offset, kinds.RELAX.type, None, 0)
         return writer.Section(
             b".rela" + encode(section.name),
             elf.SHT_RELA,
-            out.getvalue(),
+            table.pack(self.layouts.rela),
             elf.SHF_INFO_LINK | section.flags & elf.SHF_GROUP,
             self.word_size,
             link=self.symtab_index,
@@ -130,20 +149,13 @@ class ObjectWriter:
             entry_size=self.layouts.rela.size,
         )
 
-    def _write_relocation(
-        self, out: BytesWriter, offset: int, type: int, symbol: Symbol | None, addend: int
-    ) -> None:
-        write_word(out, offset, self.word_size)
-        write_word(out, (0 if symbol is None else symbol.index) << self.symbol_shift | type, self.word_size)
-        write_word(out, addend, self.word_size)
-
     def _symbol_sections(self) -> list[writer.Section]:
         symbols, index = self.symbols, self.symtab_index
         sections = [
             writer.Section(
                 b".symtab",
                 elf.SHT_SYMTAB,
-                symbols.table.getvalue(),
+                symbols.pack(self.layouts.symbol),
                 align=self.word_size,
                 link=index + 1,
                 info=symbols.first_global,

@@ -2,15 +2,17 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter, write_u16_le, write_u32_le
+from librt.strings import BytesWriter, write_u32_le
 
-from larch_relax.assembler.encoding import encode, fits, write_word
+from larch_relax.assembler.encoding import encode, fits
 from larch_relax.assembler.evaluator import Evaluator, in_one_section
 from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Section, Symbol, Traits, Value
 from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.records import pack_columns
 from larch_relax.assembler.symbols import Version, describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Record
 
 _PLAIN: Final = Traits()
 _NAMELESS: Final = ".L0"
@@ -48,13 +50,18 @@ class SymbolWriter:
         self.evaluator = evaluator
         self.keep_locals = keep_locals
         self.report = unit.reader.report
-        self.table = BytesWriter()
         self.strings = BytesWriter()
         self.extended_indices = BytesWriter()
         self.needs_extended_indices = False
         self.needs_gnu_abi = False
         self.first_global = 0
         self._count = 0
+        self._names: list[int] = []
+        self._infos: list[int] = []
+        self._visibilities: list[int] = []
+        self._sections: list[int] = []
+        self._values: list[int] = []
+        self._sizes: list[int] = []
         self._used_unnamed: list[Symbol] = []
         self._strongly_used: set[Symbol] = set()
         self._versioned: dict[Symbol, Symbol] = {}
@@ -108,9 +115,14 @@ class SymbolWriter:
                 self._used_unnamed.append(symbol)
         return symbol
 
-    def check_addend(self, addend: int) -> None:
+    def signed_addend(self, addend: int) -> int:
+        if -(1 << 31) <= addend < 1 << 31:
+            return addend
+        bits = 8 * self.unit.word_size
         if not fits(addend, self.unit.word_size):
-            raise Problem(f"the addend {addend} does not fit in {8 * self.unit.word_size} bits")
+            raise Problem(f"the addend {addend} does not fit in {bits} bits")
+        sign = 1 << bits - 1
+        return (addend + sign) % (1 << bits) - sign
 
     def write(self) -> None:
         """Needs the sections' indices, and gives each listed symbol its own."""
@@ -173,7 +185,8 @@ class SymbolWriter:
         binding = self._binding(symbol)
         self.needs_gnu_abi |= type == elf.STT_GNU_IFUNC or binding == elf.STB_GNU_UNIQUE
         name = self._string(symbol.name)
-        self._write_record(name, binding << 4 | type, traits.visibility, index, address, size)
+        mask = (1 << 8 * self.unit.word_size) - 1
+        self._write_record(name, binding << 4 | type, traits.visibility, index, address & mask, size & mask)
 
     def _binding(self, symbol: Symbol) -> int:
         if symbol.traits is not None and symbol.is_exported():
@@ -210,20 +223,26 @@ class SymbolWriter:
     def _write_record(
         self, name: int, info: int, visibility: int, section: int, value: int, size: int
     ) -> None:
-        out, is_wide = self.table, self.unit.word_size == 8
         is_extended = section >= _FIRST_RESERVED
         self.needs_extended_indices |= is_extended
         write_u32_le(self.extended_indices, section if is_extended else 0)
-        write_u32_le(out, name)
-        if not is_wide:
-            write_word(out, value, 4)
-            write_word(out, size, 4)
-        out.append(info)
-        out.append(visibility)
-        write_u16_le(
-            out, elf.SHN_XINDEX if is_extended else _RESERVED_INDICES[section] if section < 0 else section
+        self._names.append(name)
+        self._infos.append(info)
+        self._visibilities.append(visibility)
+        self._sections.append(
+            elf.SHN_XINDEX if is_extended else _RESERVED_INDICES[section] if section < 0 else section
         )
-        if is_wide:
-            write_word(out, value, 8)
-            write_word(out, size, 8)
+        self._values.append(value)
+        self._sizes.append(size)
         self._count += 1
+
+    def pack(self, record: Record) -> bytes:
+        columns = {
+            "st_name": self._names,
+            "st_info": self._infos,
+            "st_other": self._visibilities,
+            "st_shndx": self._sections,
+            "st_value": self._values,
+            "st_size": self._sizes,
+        }
+        return pack_columns(record, columns)

@@ -8,11 +8,12 @@ from larch_relax.assembler.options import Options
 from larch_relax.assembler.pipeline import Assembly, assemble_files
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.errors import Diagnostic, error
-from larch_relax.files import Source, StrPath, open_source
+from larch_relax.files import Source, StrPath, open_source, recording
 
 PREPROCESSED = (".S", ".sx")
 
 
+@recording()
 def assemble(
     source: Source,
     *,
@@ -57,7 +58,7 @@ def assemble(
         keep_locals=keep_locals,
         fatal_warnings=fatal_warnings,
     )
-    assembly = run([source], options)
+    assembly = run([source], options, [])
     for message in assembly.messages:
         if on_message is None:
             import warnings
@@ -68,18 +69,19 @@ def assemble(
     return b"".join(assembly.chunks)
 
 
-def run(sources: Sequence[Source | SourceFile], options: Options) -> Assembly:
-    """Assembles the sources as one."""
+def run(sources: Sequence[Source | SourceFile], options: Options, included: list[str]) -> Assembly:
+    """Assembles the sources as one. Adds the files that they include to `included`, even if it fails."""
     options.validate()
     messages: list[Diagnostic] = []
     files = [
-        source if isinstance(source, SourceFile) else _open(source, options, messages) for source in sources
+        source if isinstance(source, SourceFile) else _open(source, options, messages, included)
+        for source in sources
     ]
     # The collector would walk the growing tables again and again, and find nothing to free.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        assembly: Assembly | None = assemble_files(files, options)
+        assembly: Assembly | None = assemble_files(files, options, included)
     except MemoryError:
         assembly = None
     finally:
@@ -92,14 +94,14 @@ def run(sources: Sequence[Source | SourceFile], options: Options) -> Assembly:
     return assembly
 
 
-def _open(source: Source, options: Options, messages: list[Diagnostic]) -> SourceFile:
+def _open(source: Source, options: Options, messages: list[Diagnostic], included: list[str]) -> SourceFile:
     is_file = not isinstance(source, bytes) and os.path.isfile(source)
     name, data = open_source(source)
     if is_file and name.endswith(PREPROCESSED):
         from larch_relax.assembler.preprocess import needs_preprocessor, preprocess
 
         if needs_preprocessor(data[:], options):
-            text, warnings = preprocess(name, options)
+            text, warnings = preprocess(name, options, included)
             messages += warnings
             return SourceFile(name, text)
     return SourceFile(name, None if is_file else data[:])

@@ -20,16 +20,15 @@ from larch_relax.files import Buffer
 
 
 class Assembly:
-    def __init__(self, chunks: list[Buffer], messages: list[Diagnostic], included: list[str]) -> None:
+    def __init__(self, chunks: list[Buffer], messages: list[Diagnostic]) -> None:
         self.chunks = chunks
         self.messages = messages
         """Warnings, and with the severity "print", the text of each `.print`."""
-        self.included = included
 
 
-def assemble_files(files: list[SourceFile], options: Options) -> Assembly:
-    """The files are read as one source."""
-    sources = Sources(options)
+def assemble_files(files: list[SourceFile], options: Options, included: list[str]) -> Assembly:
+    """The files are read as one source. The paths of those that they include are added to `included`."""
+    sources = Sources(options, included)
     report = Report(sources, options.fatal_warnings)
     unit, evaluator = Unit(Reader(report), options.relax, options.bits), Evaluator()
     parser = _parse([sources.add(file) for file in files], unit, evaluator, options)
@@ -50,7 +49,7 @@ def assemble_files(files: list[SourceFile], options: Options) -> Assembly:
         section.contents = data.getvalue()
     chunks = ObjectWriter(unit, evaluator, symbols, options).write()
     report.stop_on_errors()
-    return Assembly(chunks, report.diagnostics(), list(sources.included))
+    return Assembly(chunks, report.diagnostics())
 
 
 def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: Options) -> Parser:

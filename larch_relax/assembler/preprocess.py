@@ -8,11 +8,13 @@ import subprocess
 
 from larch_relax.assembler.options import Options
 from larch_relax.errors import Diagnostic, error
+from larch_relax.files import note_input
 
 _NEEDS_PREPROCESSOR = re.compile(
     rb"^[ \t]*#[ \t]*(include|define|undef|if|ifdef|ifndef|error)\b|\b__(loongarch|ASSEMBLER__|LP64__|ELF__)",
     re.MULTILINE,
 )
+_ENTERS_FILE = re.compile(rb'^# \d+ "((?:[^"\\\n]|\\[\\"nt0-7])*)" 1\b', re.MULTILINE)
 _DEFAULT_COMMAND = ("cpp", "-undef", "-nostdinc", "-x", "assembler-with-cpp")
 _FLOAT_MACROS = {"s": ("soft", 0), "f": ("single", 32), "d": ("double", 64)}
 
@@ -37,8 +39,8 @@ def target_macros(options: Options) -> list[str]:
     return [*macros, f"__SIZEOF_POINTER__={bits // 8}", f"__SIZEOF_LONG__={bits // 8}"]
 
 
-def preprocess(path: str, options: Options) -> tuple[bytes, list[Diagnostic]]:
-    """Gives the text to assemble, and what the preprocessor warned of."""
+def preprocess(path: str, options: Options, included: list[str]) -> tuple[bytes, list[Diagnostic]]:
+    """Gives the text to assemble, and what the preprocessor warned of. Adds its headers to `included`."""
     try:
         command = shlex.split(os.environ.get("CPP", ""), posix=os.name == "posix") or list(_DEFAULT_COMMAND)
     except ValueError as cause:
@@ -53,6 +55,12 @@ def preprocess(path: str, options: Options) -> tuple[bytes, list[Diagnostic]]:
     except OSError as cause:
         reason = f"this file needs the C preprocessor, but '{command[0]}' cannot be run: {cause.strerror}"
         raise error(path, reason, "Install one, or name it in the environment variable CPP.") from None
+    for header in dict.fromkeys(_ENTERS_FILE.findall(result.stdout)):
+        name = os.fsdecode(codecs.decode(header, "unicode_escape").encode("latin-1"))
+        # Markers also name what is no file, such as <built-in>.
+        if os.path.isfile(name):
+            note_input(name)
+            included.append(name)
     said = tuple(os.fsdecode(result.stderr).splitlines())
     if result.returncode:
         raise error(path, "the C preprocessor failed", *said)

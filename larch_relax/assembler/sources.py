@@ -15,6 +15,7 @@ from larch_relax.assembler.options import Options
 from larch_relax.assembler.problems import MAX_ERRORS, FatalProblem, Problem, quoted
 from larch_relax.elf.constants import MAGIC
 from larch_relax.errors import Diagnostic, LarchError, error, printable
+from larch_relax.files import open_input
 
 LINE_BITS: Final = 36
 NOWHERE: Final = 0
@@ -43,7 +44,7 @@ class SourceFile:
         """The file and line that the preprocessor says the line behind each marker came from."""
 
     def _open(self) -> BinaryIO:
-        return open(self.name, "rb") if self.data is None else io.BytesIO(self.data)
+        return open_input(self.name) if self.data is None else io.BytesIO(self.data)
 
     def chunks(self) -> Iterator[str]:
         """Whole lines."""
@@ -97,9 +98,10 @@ class SourceFile:
 
 
 class Sources:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, included_paths: list[str]) -> None:
         self.include_dirs = [os.fspath(folder) for folder in options.include_dirs]
         self.files: list[SourceFile] = []
+        self.included_paths = included_paths
         self.included: dict[str, SourceFile] = {}
 
     def add(self, file: SourceFile) -> SourceFile:
@@ -114,6 +116,7 @@ class Sources:
             if os.path.isfile(path):
                 if path not in self.included:
                     self.included[path] = self.add(SourceFile(path))
+                    self.included_paths.append(path)
                 return self.included[path]
         raise FatalProblem(f"cannot find a file named {quoted(name)}; -I adds a folder to search")
 

@@ -1,6 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +11,7 @@ from click.testing import CliRunner
 from larch_relax import assemble
 from larch_relax.cli.main import main
 from tests.assembler.objects import Elf
-from tests.tools import FIXTURES, larch, need
+from tests.tools import FIXTURES, LARCH_RELAX, larch, need
 
 SOURCE = b"la.pcrel $a0, x\n.p2align 4\n.Lkept: .data\n.ifdef n\n.word n\n.endif\n"
 
@@ -126,6 +129,58 @@ def test_nothing_is_lost(folder):
     assert ((folder / "a.o").read_text(), (folder / "a.s").read_bytes()) == ("old", SOURCE)
 
 
+@pytest.mark.parametrize("flag", ["-o", "-o b.o --MD"])
+@pytest.mark.parametrize("victim", ["b.S", "arguments", "inner", "x.h", 'q"\\é.h', "a.inc", "blob", "link"])
+def test_no_output_replaces_a_file_that_was_read(folder, flag, victim):
+    need("cpp")
+    files = {
+        "arguments": "@inner",
+        "inner": "b.S -I.",
+        "b.S": '#include "x.h"\n.include "a.inc"\n',
+        "x.h": '#include <q"\\é.h>\n',
+        'q"\\é.h': "nop\n",
+        "a.inc": '.incbin "blob"\n',
+        "blob": "1234",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    (folder / "link").symlink_to("x.h")
+    assert "would overwrite the input" in invoke(f"@arguments {flag} {victim}", 1).stderr
+    assert {name: (folder / name).read_text() for name in files} == files
+    assert not (folder / "b.o").exists()
+
+
+def test_the_object_and_the_make_rule_cannot_be_one_file():
+    assert "would overwrite the output" in invoke("a.s -o a.o --MD ./a.o", 1).stderr
+
+
+@pytest.mark.parametrize("jobs", ["-j1", "-j2"])
+@pytest.mark.parametrize("rest", ["", "bad"])
+def test_one_source_does_not_replace_what_another_includes(folder, jobs, rest):
+    (folder / "a.o").write_text("old")
+    (folder / "b.s").write_text(f'.incbin "a.o"\n{rest}')
+    assert "would overwrite the input a.o" in invoke(f"{jobs} --out-dir . a.s b.s", 1).stderr
+    assert (folder / "a.o").read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP", "SIGKILL"])
+def test_workers_end_with_the_command(folder, name):
+    sources = [f"{index}.s" for index in range(4)]
+    for source in sources:
+        (folder / source).write_text(".rept 2000000\nla.pcrel $a0, x\n.endr\n")
+    command = [*LARCH_RELAX, "assemble", "--out-dir", "out", "-j2", *sources]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while len(children.read_text().split()) < 2:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(getattr(signal, name))
+        # The workers hold the pipe too, so it closes only once they are gone.
+        assert process.communicate(timeout=20)[0] == b""
+    assert list((folder / "out").iterdir()) == []
+
+
 def test_warnings_and_prints(folder):
     (folder / "a.s").write_text('.warning "careful"\n.print "hello"')
     result = invoke("a.s")
@@ -162,7 +217,8 @@ def test_the_c_preprocessor(folder):
     (folder / "inc").mkdir()
     (folder / "inc/values.h").write_text("#define FROM_HEADER 1\n")
     (folder / "b.S").write_text(PREPROCESSED)
-    invoke("b.S -Iinc -DFROM_FLAG=2 -D GONE -UGONE")
+    invoke("b.S -Iinc -DFROM_FLAG=2 -D GONE -UGONE --MD b.d")
+    assert (folder / "b.d").read_text().split()[:5] == ["a.out:", "\\", "b.S", "\\", "inc/values.h"]
     assert Elf((folder / "a.out").read_bytes()).words() == [1, 2]
     assert "values.h" in invoke("b.S", 1).stderr
     (folder / "b.S").write_text("#define A\n#warning careful\n\nbad\n")

@@ -15,6 +15,7 @@ from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, Scanner
 from larch_relax.assembler.statements import Emit, Handler, Statement
 from larch_relax.assembler.unit import Unit
+from larch_relax.files import open_input
 
 _INTEGERS: Final = {
     1: ".byte .dc.b",
@@ -166,7 +167,7 @@ class Data:
                     f"{quoted(path)} has {size} bytes, so {count} cannot be taken from offset {skip}"
                 )
             self.unit.reserve(count)
-            with open(path, "rb") as file:
+            with open_input(path) as file:
                 file.seek(skip)
                 self.unit.part.data.write(file.read(count))
         except OSError as cause:

@@ -1,0 +1,147 @@
+"""Running the assemblies of one command, on several cores if there are many, and writing their outputs."""
+
+import gc
+import os
+import sys
+from collections.abc import Generator
+from contextlib import closing
+from typing import NamedTuple
+
+import click
+
+from larch_relax.assembler import api
+from larch_relax.assembler.options import Options
+from larch_relax.assembler.sources import SourceFile
+from larch_relax.errors import Diagnostic, LarchError, error
+from larch_relax.files import (
+    Buffer,
+    Output,
+    make_rule,
+    note_input,
+    peek,
+    recording,
+    refuse_overwrite,
+    write_files,
+)
+
+_SOURCE_SUFFIXES = (".s", *api.PREPROCESSED)
+_BYTES_WORTH_A_PROCESS = 1 << 20
+_MAX_WORKERS = 61
+"""Windows allows no more."""
+
+
+class Job(NamedTuple):
+    sources: list[str]
+    output: str
+    options: Options
+    dependency_file: str | None = None
+
+
+class Result(NamedTuple):
+    job: Job
+    chunks: list[Buffer] | None
+    """The object, unless there was an error."""
+    messages: list[Diagnostic]
+    files_read: list[str]
+
+
+def run_jobs(jobs: list[Job], processes: int) -> list[Diagnostic]:
+    """With `processes` of 0, their number follows from the size of the sources."""
+    for job in jobs:
+        for path in job.sources:
+            if path != "-":
+                note_input(path)
+    if len(jobs) == 1:
+        return _write(_assemble(jobs[0]))
+    messages: list[Diagnostic] = []
+    replacing: list[Result] = []
+    with (
+        closing(_assemble_many(jobs, processes)) as results,
+        click.progressbar(
+            results, len(jobs), "Assembling", hidden=not sys.stderr.isatty(), file=sys.stderr
+        ) as bar,
+    ):
+        for result in bar:
+            for path in result.files_read:
+                note_input(path)
+            # A later source may yet include a file that is there, so such files are replaced last.
+            if result.chunks is not None and os.path.exists(result.job.output):
+                replacing.append(result)
+            else:
+                messages += _write(result)
+    return messages + [message for result in replacing for message in _write(result)]
+
+
+def _assemble(job: Job) -> Result:
+    files_read = [path for path in job.sources if path != "-"]
+    try:
+        refuse_overwrite(job.output)
+        if job.output.endswith(_SOURCE_SUFFIXES) and (start := peek(job.output, 16)) and b"\0" not in start:
+            raise error(job.output, "the output would overwrite a source file")
+        sources = [
+            SourceFile("<stdin>", sys.stdin.buffer.read()) if path == "-" else path for path in job.sources
+        ]
+        with recording():
+            assembly = api.run(sources, job.options, files_read)
+    except LarchError as failure:
+        return Result(job, None, failure.diagnostics, files_read)
+    return Result(job, assembly.chunks, assembly.messages, files_read)
+
+
+def _write(result: Result) -> list[Diagnostic]:
+    job = result.job
+    if result.chunks is None:
+        return result.messages
+    outputs = [] if job.output == "-" else [Output(job.output, result.chunks)]
+    if job.dependency_file:
+        rule = make_rule(job.output, list(dict.fromkeys(result.files_read)))
+        outputs.append(Output(job.dependency_file, [rule]))
+    try:
+        write_files(outputs)
+    except LarchError as failure:
+        return result.messages + failure.diagnostics
+    if job.output == "-":
+        click.echo(b"".join(result.chunks), nl=False)
+    return result.messages
+
+
+def _assemble_many(jobs: list[Job], processes: int) -> Generator[Result, None, None]:
+    if not processes:
+        size = sum(os.path.getsize(job.sources[0]) + 4096 for job in jobs if os.path.isfile(job.sources[0]))
+        processes = min(os.cpu_count() or 1, 1 + size // _BYTES_WORTH_A_PROCESS)
+    if processes == 1:
+        yield from map(_assemble_and_collect, jobs)
+        return
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(min(processes, len(jobs), _MAX_WORKERS), initializer=_start_worker)
+    try:
+        yield from pool.map(_assemble_and_collect, jobs, chunksize=min(16, 1 + len(jobs) // (32 * processes)))
+    except BrokenExecutor:
+        raise error("", "a worker process was killed, perhaps for lack of memory; try --jobs=1") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    """A worker writes no file, so it can end at once when the command does, however that ends."""
+    import signal
+    from multiprocessing import parent_process
+    from threading import Thread
+
+    def end_with_parent() -> None:
+        parent = parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    # Ctrl-C is for the command to report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()
+
+
+def _assemble_and_collect(job: Job) -> Result:
+    """The collector is off, and each assembly leaves its tables behind as cycles."""
+    result = _assemble(job)
+    gc.collect(0)
+    return result

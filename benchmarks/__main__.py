@@ -13,6 +13,7 @@ from benchmarks import targets
 from benchmarks.bench import ASSEMBLERS, LINKERS, OURS, UNCOMPILED, Bench
 from benchmarks.build_corpus import MARKER, build_corpus
 from benchmarks.correctness import corpus
+from benchmarks.resident import resident
 from benchmarks.scaling import scaling
 from benchmarks.sizes import sizes
 from benchmarks.wide import wide
@@ -23,6 +24,7 @@ TIMED = {
     "link": targets.link,
     "dump": targets.dump,
     "start-up": targets.start_up,
+    "resident": resident,
     "scaling": scaling,
 }
 CHECKED = {"size": sizes, "corpus": corpus, "wide": wide}

@@ -1,4 +1,4 @@
-"""Fetches the sources of Lua, SQLite and zstd, from fixed releases of packages that bundle them."""
+"""Fetches Lua, SQLite, zstd and Oniguruma, from fixed releases of packages that bundle them."""
 
 import subprocess
 import sys
@@ -33,6 +33,18 @@ def download():
     for archive in FOLDER.glob("*gz"):
         with tarfile.open(archive) as tar:
             tar.extractall(FOLDER, filter="data")
+
+
+def autoconf_project():
+    """Oniguruma, which builds a static and a shared library with libtool."""
+    project = FOLDER / "jq-1.8.1/vendor/oniguruma"
+    if not project.exists():
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--no-binary", "jq", "jq==1.10.0"]
+        subprocess.run(pip, cwd=FOLDER, stdout=subprocess.DEVNULL, check=True)
+        for archive in ("jq-1.10.0.tar.gz", "jq-1.10.0/deps/jq-1.8.1.tar.gz"):
+            with tarfile.open(FOLDER / archive) as tar:
+                tar.extractall(FOLDER, filter="data")
+    return project
 
 
 def recipes():

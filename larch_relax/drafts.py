@@ -7,7 +7,7 @@ import re
 import signal
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -144,9 +144,12 @@ class Draft:
                 return os.open(os.path.dirname(self._path) or ".", os.O_TMPFILE | os.O_WRONLY, self._mode)
         return None
 
-    def commit(self) -> None:
+    def commit(self, close_later: Callable[[int], object] | None) -> None:
         try:
             if self._unnamed is not None:
+                if close_later and sys.platform == "linux":
+                    with suppress(OSError):
+                        close_later(os.open(self._path, os.O_PATH))
                 # Python follows the link only if it is given some `src_dir_fd`, which goes unused.
                 os.link(f"{_OWN_DESCRIPTORS}/{self._unnamed}", self._temporary, src_dir_fd=self._unnamed)
             os.replace(self._temporary, self._path)

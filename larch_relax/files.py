@@ -14,6 +14,7 @@ Only the command, which calls `own_process`, maps files: a mapped file that is c
 The API reads copies.
 """
 
+import io
 import mmap
 import os
 import stat
@@ -34,6 +35,8 @@ Source = bytes | StrPath
 """What the Python API takes as an input: a file's contents, or its path."""
 FileData = bytes | mmap.mmap
 
+MAX_STREAM_BYTES = 2 << 30
+_STREAM_PIECE = 1 << 16
 _SMALLEST_MAPPED = 1 << 16
 _MAX_MAPPED_FILES = 16_384
 _CHANGED = "the file changed while it was being read"
@@ -54,6 +57,8 @@ class Owner(NamedTuple):
     """Ends the process when a mapped file is cut short."""
     before_stream_use: Callable[[], object] | None = None
     """Called before a pipe or device is read or written, after which the run cannot be repeated."""
+    close_later: Callable[[int], object] | None = None
+    """Takes a descriptor of a file that was replaced. The last close frees its blocks, which is slow."""
 
 
 class _Run:
@@ -170,7 +175,9 @@ def map_file(path: StrPath) -> FileData:
     name, run = os.fspath(path), _run()
     with _explaining(name, "read"), open(name, "rb", buffering=0) as file:
         status = _record_open(run, name, file.fileno())
-        if not stat.S_ISREG(status.st_mode) or status.st_size < _SMALLEST_MAPPED:
+        if not stat.S_ISREG(status.st_mode):
+            return read_stream(name, file.fileno())
+        if status.st_size < _SMALLEST_MAPPED:
             return file.read()
         data = run.large_files.get(_version(status))
         if data is None:
@@ -182,6 +189,22 @@ def map_file(path: StrPath) -> FileData:
                 data = _copy(name, file.fileno(), status)
             run.large_files[_version(status)] = data
         return data
+
+
+def read_stream(name: str, descriptor: int) -> bytes:
+    """To the very end, even if another program has made the pipe non-blocking."""
+    contents = io.BytesIO()
+    while contents.tell() <= MAX_STREAM_BYTES:
+        try:
+            if not contents.write(os.read(descriptor, _STREAM_PIECE)):
+                return contents.getvalue()
+        except BlockingIOError:
+            import select
+
+            select.select([descriptor], [], [])
+    raise error(
+        name, f"longer than the limit of {MAX_STREAM_BYTES:,} bytes for a pipe or device; name a file"
+    )
 
 
 def _can_spare(descriptor: int) -> bool:
@@ -216,8 +239,12 @@ def _catch_bus_errors() -> object:
     """
     import ctypes
     from signal import SIGBUS
+    from threading import Lock
+
+    first_thread = Lock()
 
     def handle(number: int) -> None:
+        first_thread.acquire()
         run = _run()
         assert run.owner
         run.owner.abort(run.find_change() or error("", "an input was cut short, or its disk failed"))
@@ -306,7 +333,7 @@ def write_files(outputs: Iterable[Output]) -> None:
         with holding_signals():
             for name, draft in drafts.items():
                 with _explaining(name, "write"):
-                    draft.commit()
+                    draft.commit(run.owner.close_later if run.owner else None)
 
 
 def write_file(path: StrPath, chunks: Iterable[Buffer], *, executable: bool = False) -> None:

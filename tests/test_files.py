@@ -121,3 +121,9 @@ def test_a_result_outlives_its_inputs(folder):
     assert len(os.listdir("/dev/fd")) <= len(open_before)
     path.write_bytes(b"")
     assert (result.image, result.report.to_json()) == expected
+
+
+def test_an_endless_device_is_refused(monkeypatch):
+    monkeypatch.setattr(files, "MAX_STREAM_BYTES", 1 << 20)
+    with pytest.raises(LarchError, match="/dev/zero: error: longer than the limit of 1,048,576 bytes"):
+        larch_relax.link(["/dev/zero"])

@@ -25,6 +25,7 @@ def run_command(
     arguments: list[str],
     exit_now: Callable[[int], NoReturn] = os._exit,
     before_stream_use: Callable[[], object] | None = None,
+    close_later: Callable[[int], object] | None = None,
 ) -> int:
     """Gives the exit status, with every file closed and every stream flushed."""
 
@@ -35,7 +36,7 @@ def run_command(
             exit_now(1)
 
     open_standard_streams()
-    own_process(Owner(abort, before_stream_use))
+    own_process(Owner(abort, before_stream_use, close_later))
     from larch_relax.cli.main import main
 
     status = 0

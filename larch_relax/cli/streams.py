@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from larch_relax.drafts import BlockingFile
 from larch_relax.errors import LarchError, error
-from larch_relax.files import note_stream_use
+from larch_relax.files import note_stream_use, read_stream
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -16,22 +16,11 @@ if TYPE_CHECKING:
 
 class _Input(io.FileIO):
     def readall(self) -> bytes:
-        """To the very end, even if the pipe is non-blocking."""
-        import select
-
-        pieces: list[bytes] = []
         try:
             note_stream_use("standard input", 0, is_output=False)
-            while (piece := super().readall()) != b"":
-                if piece is None:
-                    select.select([self], [], [])
-                    continue
-                pieces.append(piece)
-                if self.isatty():
-                    break
+            return read_stream("standard input", 0)
         except OSError as cause:
             raise error("standard input", f"cannot read: {cause.strerror}") from None
-        return b"".join(pieces)
 
 
 class _Output(BlockingFile):

@@ -79,6 +79,12 @@ def _serve(connection: socket.socket, context: bytes) -> None:
     taken = {0, 1, 2, *received, *request.numbers}
     folder, lifeline, *descriptors = map(_move, received, filterfalse(taken.__contains__, count()))
     has_used_stream = False
+    replaced: list[int] = []
+
+    def close_later(descriptor: int) -> None:
+        while replaced:
+            os.close(replaced.pop())
+        replaced.append(descriptor)
 
     def before_stream_use() -> None:
         nonlocal has_used_stream
@@ -101,13 +107,17 @@ def _serve(connection: socket.socket, context: bytes) -> None:
         _limits_of(client.peer(connection)[0]),
     ):
         try:
-            status = run_command(list(map(os.fsdecode, request.arguments)), exit_now, before_stream_use)
+            status = run_command(
+                list(map(os.fsdecode, request.arguments)), exit_now, before_stream_use, close_later
+            )
         except Exception as failure:
             if not has_used_stream:
                 raise
             sys.excepthook(type(failure), failure, failure.__traceback__)
             exit_now(1)
     finish(status)
+    while replaced:
+        os.close(replaced.pop())
 
 
 @contextmanager

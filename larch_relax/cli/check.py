@@ -60,6 +60,8 @@ def _as_json(findings: list[Finding], link: "LinkCheck | None") -> dict[str, obj
             "unused_members": link.unused_members,
             "verified": link.verified._asdict(),
             "unverified": [row._asdict() for row in link.unverified],
+            "tables": link.tables,
+            "warnings": [row._asdict() for row in link.warnings],
         }
     return document
 
@@ -83,6 +85,9 @@ def _coverage_lines(link: "LinkCheck") -> Iterator[str]:
         f"{counted(verified.boundaries, 'boundary', 'boundaries')}, "
         f"{counted(verified.shortened, 'shortened sequence')}"
     )
+    if link.tables:
+        yield f"Checked the linker's tables: {', '.join(link.tables)}"
+    yield from (f"Warning: {warning}" for warning in link.warnings)
     if link.unverified or link.unused_members:
         yield "Not verified:"
     for row in link.unverified:
@@ -91,7 +96,7 @@ def _coverage_lines(link: "LinkCheck") -> Iterator[str]:
             for count, unit in ((row.bytes, "byte"), (row.references, "reference"))
             if count
         ]
-        yield f"  {' and '.join(amounts)}: {row.reason}"
+        yield f"  {' and '.join(amounts) or 'some objects'}: {row.reason}"
         yield f"    such as {printable(row.examples[0])}"
     if link.unused_members:
         yield f"  {counted(link.unused_members, 'archive member')}: no sign of being in the link"

@@ -10,7 +10,6 @@ from larch_relax.inspect.dump.listing import Listing, Options
 from larch_relax.inspect.dump.records import Relocation, relocation_records
 from larch_relax.inspect.hazards.peers import PEERS
 from larch_relax.inspect.hazards.scan import find_hazards
-from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.results import LinkCheck
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
@@ -29,17 +28,22 @@ def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> lis
 
 
 def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:
-    """Verifies an executable or shared library against objects and archives that it was linked from."""
-    from larch_relax.inspect.linked.verify import verify
+    """Verifies an executable or shared library against some or all of the files that it was linked from."""
+    from larch_relax.inspect.linked.inputs import LinkInputs
+    from larch_relax.inspect.linked.verifier import Verifier
 
-    image = Image(ElfFile(*open_source(executable)))
-    objects = Objects(list(_open_all(sources)))
-    objects.refuse_out_of_bounds()
-    return verify(image, objects)
+    output, inputs = ElfFile(*open_source(executable)), LinkInputs()
+    for source in _each(sources):
+        inputs.add_source(source)
+    return Verifier(inputs).verify(output)
+
+
+def _each(sources: Source | Iterable[Source]) -> Iterable[Source]:
+    return [sources] if isinstance(sources, bytes | str | os.PathLike) else sources
 
 
 def _open_all(sources: Source | Iterable[Source]) -> Iterator[ElfFile]:
     failures: list[Diagnostic] = []
-    for source in [sources] if isinstance(sources, bytes | str | os.PathLike) else sources:
+    for source in _each(sources):
         yield from open_files(source, failures)
     raise_any(failures)

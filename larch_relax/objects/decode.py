@@ -5,7 +5,7 @@ The linker uses none of this: a check that shared its mistakes could not find th
 """
 
 from larch_relax.arch.fields import Number, sign_extend
-from larch_relax.arch.opcodes import ADDI_D, ADDI_W, BL, JIRL, LD_D, LD_W, B
+from larch_relax.arch.opcodes import ADDI_D, ADDI_W, BL, JIRL, LD_D, LD_W, ST_D, ST_W, STPTR_D, STPTR_W, B
 
 TEMPORARIES = frozenset(range(12, 21))
 
@@ -40,6 +40,15 @@ def is_jump(word: Number) -> Number:
 
 def is_word_load(word: Number) -> Number:
     return LD_W.matches(word) | LD_D.matches(word)
+
+
+def is_word_store(word: Number) -> Number:
+    return ST_W.matches(word) | ST_D.matches(word) | STPTR_W.matches(word) | STPTR_D.matches(word)
+
+
+def is_comparison(word: Number) -> Number:
+    """`sub.w`, `sub.d` and `xor`, with which compilers test two pointers for equality."""
+    return (word >> 16 == 0x11) | (word >> 15 == 0x2B)
 
 
 def is_memory_access(word: Number) -> Number:

@@ -71,18 +71,27 @@ def run_sequence(image: Image, steps: Sequence[Step], is_thread_local: bool) -> 
 
 
 def _is_complete(first: Step, last: Step) -> bool:
+    if op.rd(first.word) == op.ZERO:
+        # Go writes such a pair only to keep its target alive.
+        return False
     if first.reloc.target is Target.DESC:
         return first.part in _STARTS and last.part == Part.CALL_RESOLVER
     return first.part in _STARTS and last.part not in (Part.HIGH, Part.ADD_TP) and last.part != Part.THIRD
 
 
 def _results(steps: Sequence[Step]) -> set[int]:
-    return {op.rd(word) for step in steps for word in (step.word, step.last_word)}
+    """The registers that the sequence may write."""
+    results = {op.rd(word) for step in steps for word in (step.word, step.last_word)}
+    if steps[0].reloc.target is Target.DESC:
+        # $a0 belongs to the call. In front of that, it may hold something that is still needed.
+        early = (word for step in steps if step.part < Part.LOAD_RESOLVER for word in step.linked)
+        results |= {op.A0} - set(map(op.rd, early))
+    return results
 
 
 def _run(emulator: Emulator, steps: Sequence[Step]) -> Effect | None:
     """The last effect. Unrelocated code between two steps is assumed to pass the result on."""
-    effect, result = NO_EFFECT, op.ZERO
+    effect, result, page = NO_EFFECT, op.ZERO, UNKNOWN
     for step in steps:
         source = source_register(step.part, step.word)
         if step.part not in _STARTS and source not in (op.ZERO, result):
@@ -94,9 +103,11 @@ def _run(emulator: Emulator, steps: Sequence[Step]) -> Effect | None:
                 return None
             effect = effect if done is NO_EFFECT else done
         result = op.rd(step.last_word)
+        # A compiler may spill the page, and use its register for the other parts.
+        page = emulator.read(result) if step is steps[0] else page
         if step.part == Part.FOURTH and step.reloc.value is not absolute:
             # The page and the rest of the distance are in two registers, which the next instruction adds.
-            value = emulator.add(emulator.read(op.rd(steps[0].word)), emulator.read(result))
+            value = emulator.add(page, emulator.read(result))
             emulator.registers[result] = value
             effect = effect._replace(value=value)
             if step.reloc.target is Target.DESC:

@@ -1,21 +1,26 @@
 """A linked file as the loader leaves it in memory."""
 
 from bisect import bisect_right
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS_1
+from elftools.elf.enums import ENUM_D_TAG_COMMON
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number, sign_extend
 from larch_relax.columns import Column, Mask, join, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Relocations
+from larch_relax.elf.tables import Relocations, as_text
 from larch_relax.errors import error
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
+from larch_relax.objects.findings import Finding
 from larch_relax.relax.patching import read_words, write_words
 
+_LOWEST = -(1 << 63)
+_RANGE_LIMITS = ("DT_ENCODING", "DT_LOOS", "DT_HIOS", "DT_LOPROC", "DT_HIPROC", "_default_")
+_TAG_NAMES = {number: name for name, number in ENUM_D_TAG_COMMON.items() if name not in _RANGE_LIMITS}
 _DYNAMIC_KINDS = {
     row.number: kind
     for kind, rows in {
@@ -31,16 +36,41 @@ _DYNAMIC_KINDS = {
 }
 
 
-class Image:
-    """`data` holds each section at `starts[section]`, inflated, and relocated for a load address of 0."""
+def dynamic_tags(file: ElfFile) -> dict[str, list[int]]:
+    """The values of each tag in `.dynamic`, by the tag's name, up to and with DT_NULL."""
+    tags: dict[str, list[int]] = {}
+    if index := file.find_section(elf.SHT_DYNAMIC):
+        entries = file.records(index, file.layouts.record("Dyn"))
+        for tag, value in rows_of(entries["d_tag"], entries["d_val"]):
+            tags.setdefault(_TAG_NAMES.get(tag, hex(tag)), []).append(value)
+            if not tag:
+                break
+    return tags
 
-    def __init__(self, file: ElfFile) -> None:
+
+def _layout(file: ElfFile) -> list[tuple[int, ...]]:
+    sections = file.sections
+    columns = (np.arange(row_count(sections)), sections.address, sections.size)
+    return list(rows_of(*columns, where=sections.flagged(elf.SHF_ALLOC)))
+
+
+class Image:
+    """`data` holds each section at `starts[section]`, inflated, and relocated for a load address of 0.
+
+    `unstripped` is the same link without `-s`. Its symbols are used if it has the same layout.
+    """
+
+    def __init__(self, file: ElfFile, unstripped: ElfFile | None = None) -> None:
         if file.header.type not in (elf.ET_EXEC, elf.ET_DYN):
             raise error(file.name, "this is not an executable or a shared library")
         if not row_count(file.sections):
             raise error(file.name, "this file has no section table, so its inputs cannot be found in it")
         self.file = file
         self.sections = file.sections
+        self.symbols = file.symbols if len(file.symbols) > 1 else file.dynamic_symbols
+        if unstripped and _layout(unstripped) == _layout(file):
+            section = unstripped.symbols.section
+            self.symbols = replace(unstripped.symbols, section=section * (section < row_count(file.sections)))
         self.word_size = file.layouts.word_size
         self.is_pic = file.header.type == elf.ET_DYN
         self.bytes = bytearray(file.view)
@@ -52,25 +82,44 @@ class Image:
         self.addresses = file.sections.address * file.sections.flagged(elf.SHF_ALLOC)
         thread_segments = file.segments.address[file.segments.type == elf.PT_TLS]
         self.thread_start = int(thread_segments[0]) if len(thread_segments) else 0
-        self._relative, self.dynamic_relocs = self._relocate()
+        self.relative_places, self.dynamic_relocs = self._relocate()
         """`dynamic_relocs`: what the loader stores at each address, but for relative relocations."""
 
     def wrap(self, number: Number) -> Number:
         """As a register holds it. Columns wrap at 64 bits by themselves."""
         if self.word_size == 4:
             return number & 0xFFFFFFFF
-        return sign_extend(number, 64) if isinstance(number, int) else number
+        is_too_wide = isinstance(number, int) and not _LOWEST <= number < -_LOWEST
+        return sign_extend(number, 64) if is_too_wide else number
 
     @cached_property
     def is_library(self) -> bool:
         """Whether its thread-local block is at an offset that only the loader knows."""
-        index = self.file.find_section(elf.SHT_DYNAMIC)
-        if not self.is_pic or not index:
+        if not self.is_pic or not self.tags:
             return False
-        entries = self.file.records(index, self.file.layouts.record("Dyn"))
-        flags = entries["d_val"][entries["d_tag"] == ENUM_D_TAG_COMMON["DT_FLAGS_1"]]
-        has_loader = (self.file.segments.type == elf.PT_INTERP).any()
-        return not has_loader and not (flags & ENUM_DT_FLAGS_1["DF_1_PIE"]).any()
+        return not (self.tag("DT_FLAGS_1") & elf.DF_1_PIE or self.has_segment(elf.PT_INTERP))
+
+    @cached_property
+    def is_hosted(self) -> bool:
+        """Whether an operating system maps it. Firmware is copied into place, in its own ways."""
+        has_loader_data = self.has_segment(elf.PT_DYNAMIC) or self.has_segment(elf.PT_TLS)
+        return has_loader_data or bool(self.section_named(b".note.ABI-tag"))
+
+    @cached_property
+    def tags(self) -> dict[str, list[int]]:
+        return dynamic_tags(self.file)
+
+    def tag(self, name: str) -> int:
+        """The value that a loader uses, which is the last. 0 if there is none."""
+        return self.tags.get(name, [0])[-1]
+
+    def has_segment(self, kind: int) -> bool:
+        return bool((self.file.segments.type == kind).any())
+
+    def finding(self, kind: str, section: int, message: str) -> Finding:
+        """About a section of the image itself, or with 0 about all of it."""
+        name = as_text(self.file.section_names[section]) if section else None
+        return Finding(kind, self.file.name, name, None, message)
 
     @cached_property
     def _by_name(self) -> dict[bytes, int]:
@@ -92,7 +141,7 @@ class Image:
 
     def is_relative(self, addresses: Column) -> Mask:
         """Which words the loader moves with the program."""
-        return np.isin(addresses, self._relative)
+        return np.isin(addresses, self.relative_places)
 
     def read(self, address: int, size: int, non_alloc_section: int = 0) -> bytes:
         """Fewer bytes than asked for, or none, where the file has none."""
@@ -122,7 +171,7 @@ class Image:
 
     @cached_property
     def _relative_set(self) -> set[int]:
-        return set(self._relative.tolist())
+        return set(self.relative_places.tolist())
 
     @cached_property
     def _loaded_spans(self) -> tuple[list[int], list[tuple[int, int]]]:
@@ -151,7 +200,7 @@ class Image:
     def _dynamic_relocs_of(self, rows: Relocations) -> dict[int, RuntimeValue]:
         dynamic_relocs = {}
         # The start-up code of a static program applies only IRELATIVE.
-        has_loader = (self.file.segments.type == elf.PT_DYNAMIC).any()
+        has_loader = self.has_segment(elf.PT_DYNAMIC)
         members = (rows.offset, rows.type, rows.symbol, rows.addend, self.sections.link[rows.table])
         for address, number, symbol, addend, table in rows_of(*members):
             kind = _DYNAMIC_KINDS.get(number, Kind.UNKNOWN)

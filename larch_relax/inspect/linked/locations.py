@@ -32,12 +32,11 @@ class Located(NamedTuple):
 class Locations:
     def __init__(self, image: Image, spans: Iterable[Span]) -> None:
         self.image = image
-        rows = [
-            (-1, -1, 0, 0),
-            *((start, end, image.wrap(address), output) for start, end, address, output in spans),
-        ]
+        rows = [(-1, -1, 0, 0), *spans]
         table = np.fromiter(chain.from_iterable(rows), np.int64, 4 * len(rows)).reshape(-1, 4)
-        self.starts, self.ends, self.addresses, self.outputs = table[np.argsort(table[:, 0], kind="stable")].T
+        self.starts, self.ends, self.addresses, self.outputs = table[
+            np.argsort(table[:, 0], kind="stable")
+        ].T.copy()
 
     def landings(self, sites: Sites, positions: Column) -> Located:
         """Where a jump to each position must land. In a shortened sequence, that is on what is left of it."""

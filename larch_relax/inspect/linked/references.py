@@ -20,7 +20,7 @@ from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects import decode
 from larch_relax.objects.branches import BRANCHES
 from larch_relax.objects.model import Objects, per_type
-from larch_relax.objects.sequences import Part, find_chains, part_of
+from larch_relax.objects.sequences import Part, part_of
 from larch_relax.objects.sites import Sites
 from larch_relax.relax.patching import read_words
 
@@ -74,25 +74,28 @@ class Reached(NamedTuple):
             self.names[index] = value.name
 
 
+def list_references(objects: Objects, chains: list[list[int]], owners: Column) -> References:
+    relocations = objects.relocations
+    form = _form_of(relocations.type)
+    distances = np.flatnonzero(form == Form.DISTANCE)
+    form[distances[np.diff(relocations.position[distances], prepend=-1) == 0]] = Form.NONE
+    rows = np.flatnonzero(form)
+    firsts, lasts = (np.array([chain[end] for chain in chains], np.int64) for end in (0, -1))
+    single = References(rows, owners[rows], form[rows], 0 * rows)
+    sequences = References(firsts, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
+    references = join_tables(References, [single, sequences])
+    return take(references, np.argsort(references.owner, kind="stable"))
+
+
 class Decoder:
-    def __init__(self, objects: Objects, image: Image, sites: Sites, owners: Column) -> None:
+    def __init__(
+        self, objects: Objects, image: Image, sites: Sites, references: References, chains: list[list[int]]
+    ) -> None:
         self.objects = objects
         self.image = image
         self.sites = sites
-        self.chains = find_chains(objects)
-        self.references = self._list_references(owners)
-
-    def _list_references(self, owners: Column) -> References:
-        relocations = self.objects.relocations
-        form = _form_of(relocations.type)
-        distances = np.flatnonzero(form == Form.DISTANCE)
-        form[distances[np.diff(relocations.position[distances], prepend=-1) == 0]] = Form.NONE
-        rows = np.flatnonzero(form)
-        firsts, lasts = (np.array([chain[end] for chain in self.chains], np.int64) for end in (0, -1))
-        single = References(rows, owners[rows], form[rows], 0 * rows)
-        sequences = References(firsts, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
-        references = join_tables(References, [single, sequences])
-        return take(references, np.argsort(references.owner, kind="stable"))
+        self.references = references
+        self.chains = chains
 
     def owned_by(self, sections: Column) -> References:
         starts, ends = (np.searchsorted(self.references.owner, sections, side) for side in ("left", "right"))

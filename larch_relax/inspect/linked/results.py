@@ -57,10 +57,15 @@ class Unverified(NamedTuple):
 
 
 class LinkCheck(NamedTuple):
-    """`unused_members` counts the archive members that show no sign of being in the link."""
+    """`unused_members` counts the archive members that show no sign of being in the link.
+
+    `tables` names the linker's own tables that were checked. `warnings` do not fail a check.
+    """
 
     findings: list[Finding]
     verified: Verified
     unverified: list[Unverified]
     objects: int
     unused_members: int
+    tables: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()

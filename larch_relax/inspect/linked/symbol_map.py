@@ -31,13 +31,19 @@ def _count_global_definitions(symbols: SymbolTable) -> int:
     return int(np.count_nonzero((symbols.binding != elf.STB_LOCAL) & (symbols.section != 0)))
 
 
+def defined_names(image: Image, *, statics: bool) -> list[bytes]:
+    """Of the image's symbols. Without `statics`, only those that are known to have been global."""
+    symbols = image.symbols
+    rows = _named(symbols)
+    is_wanted = (symbols.section != 0) & (symbols.type != elf.STT_FILE) & (statics | _were_global(symbols))
+    return [name.partition(b"@")[0] for name in symbols.names(rows[is_wanted[rows]])]
+
+
 class SymbolMap:
     """`symbols` and `addresses` are the image's. `candidates` has only the input symbols that have some."""
 
     def __init__(self, objects: Objects, image: Image) -> None:
-        self.symbols = symbols = (
-            image.file.symbols if len(image.file.symbols) > 1 else image.file.dynamic_symbols
-        )
+        self.symbols = symbols = image.symbols
         is_thread_local = (symbols.type == elf.STT_TLS) & (symbols.section > 0)
         self.addresses: Column = image.wrap(symbols.value + image.thread_start * is_thread_local)
         self._globals: dict[bytes, list[int]] = defaultdict(list)
@@ -58,6 +64,13 @@ class SymbolMap:
     def named(self, name: bytes) -> list[int]:
         """What a global name may have become. A hidden symbol turns local."""
         return self._globals.get(name) or self._locals.get(name, [])
+
+    def globals_named(self, name: bytes) -> list[int]:
+        return self._globals.get(name, [])
+
+    def address_of(self, name: bytes) -> int | None:
+        found = [row for row in self.named(name) if self.symbols.section[row]]
+        return int(self.addresses[found[0]]) if len(found) == 1 else None
 
     def has_all_cxx_sources(self, objects: Objects) -> bool:
         """Whether the objects account for every source file of the image that can have had a COMDAT group."""

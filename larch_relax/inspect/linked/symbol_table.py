@@ -6,7 +6,10 @@ import numpy as np
 
 from larch_relax.columns import Column, mask_of, row_count, rows_of
 from larch_relax.elf import constants as elf
+from larch_relax.elf.tables import as_text
+from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locate.placement import Placement
+from larch_relax.inspect.linked.symbol_map import SymbolMap
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.objects.findings import Finding
@@ -57,3 +60,45 @@ def _checkable_symbols(targets: Targets, placement: Placement) -> Column:
     is_inside = (symbols.value >= 0) & (symbols.value <= objects.sections.size[section])
     is_matched = mask_of(len(symbols), list(symbol_map.candidates))
     return np.flatnonzero(is_sound[section] & is_own & is_inside & is_matched & ~targets.is_ifunc)
+
+
+def start_stop_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
+    """`__start_NAME` and `__stop_NAME` enclose every input section of that name."""
+    objects, symbols = targets.objects, targets.objects.symbols
+    undefined = np.flatnonzero((symbols.section == 0) & (symbols.binding != elf.STB_LOCAL))
+    names = set(symbols.names(undefined))
+    wanted = {name[8:] for name in names if name.startswith(b"__start_") and b"__stop_" + name[8:] in names}
+    for section, walk in placement.walks.items() if wanted else ():
+        name = objects.section_names[section]
+        if name not in wanted or not placement.live[section] or not objects.sections.size[section]:
+            continue
+        start, stop = (targets.symbol_map.address_of(prefix + name) for prefix in (b"__start_", b"__stop_"))
+        if start is not None and stop is not None and not start <= walk.spans[0].address < stop:
+            bounds = f"{hex_address(start)} and {hex_address(stop)}"
+            message = f"the section is not between its __start_ and __stop_ symbols, {bounds}"
+            yield objects.finding("wrong-symbol", section, 0, message).at(walk.spans[0].address)
+
+
+def dynamic_symbol_findings(image: Image, symbol_map: SymbolMap) -> Iterator[Finding]:
+    """`.dynsym` agrees with `.symtab`, which was compared with the objects."""
+    dynamic, linked, index = (
+        image.file.dynamic_symbols,
+        symbol_map.symbols,
+        image.file.find_section(elf.SHT_DYNSYM),
+    )
+    is_local = dynamic.binding == elf.STB_LOCAL
+    if index and (is_local != (np.arange(len(dynamic)) < image.sections.info[index])).any():
+        yield image.finding("wrong-symbol", index, "its local symbols are not those before sh_info")
+    is_defined = ~is_local & (dynamic.section > 0)
+    details = rows_of(dynamic.value, dynamic.size, dynamic.type, where=is_defined)
+    values, sizes = linked.value, linked.size
+    for name, (value, size, kind) in zip(dynamic.names(is_defined), details, strict=True):
+        # A linker may export an IFUNC as its PLT entry.
+        rows = [
+            row
+            for row in symbol_map.globals_named(name)
+            if linked.type[row] == kind and linked.section[row] > 0
+        ]
+        if rows and not any(values[row] == value and sizes[row] == size for row in rows):
+            message = f"{as_text(name)} has another address or size than in the symbol table"
+            yield image.finding("wrong-symbol", index, message)

@@ -51,6 +51,11 @@ class Targets:
         self._known = is_absolute | (linked.section[first] != 0)
         self._addresses = np.where(is_absolute, symbols.value, symbol_map.addresses[first])
         self.is_ifunc = (symbols.type == elf.STT_GNU_IFUNC) | (linked.type[first] == elf.STT_GNU_IFUNC)
+        self.is_function = (
+            self.is_ifunc | (symbols.type == elf.STT_FUNC) | (linked.type[first] == elf.STT_FUNC)
+        )
+        self.is_tls = np.where(first > 0, linked.type[first], symbols.type) == elf.STT_TLS
+        self.is_unique = (linked.binding[first] == elf.STB_GNU_UNIQUE) & (first > 0)
         self.is_imported = (first > 0) & (linked.section[first] == 0)
         self.is_missing = (symbols.binding == elf.STB_WEAK) & (symbols.section == 0) & ~self._known
         # Linkers also call some of their own symbols absolute, although those move with the program.

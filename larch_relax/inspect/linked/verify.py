@@ -1,55 +1,105 @@
 """The steps of verifying a link."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
 from larch_relax.columns import rows_of
 from larch_relax.elf import constants as elf
+from larch_relax.elf.reader import ElfFile
+from larch_relax.inspect.linked.bindings import binding_findings, dropped_target_warnings
 from larch_relax.inspect.linked.coverage import measure_coverage
+from larch_relax.inspect.linked.frame_records import LinkedFde, read_linked_fdes
+from larch_relax.inspect.linked.function_addresses import split_addresses
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locate.eh_frame import EhFrames
 from larch_relax.inspect.linked.locate.placement import Placement, place_sections
 from larch_relax.inspect.linked.locate.walk import Mismatch, Walker
 from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.prepared import PreparedObjects
 from larch_relax.inspect.linked.reference_check import ReferenceChecker
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import LinkCheck, Verdict
-from larch_relax.inspect.linked.segments import segment_findings
 from larch_relax.inspect.linked.symbol_map import SymbolMap
-from larch_relax.inspect.linked.symbol_table import symbol_findings
+from larch_relax.inspect.linked.symbol_table import (
+    dynamic_symbol_findings,
+    start_stop_findings,
+    symbol_findings,
+)
+from larch_relax.inspect.linked.tables.dynamic import dynamic_findings
+from larch_relax.inspect.linked.tables.eh_frame_hdr import EH_FRAME_HDR, HIDDEN_LEAF, eh_frame_hdr_findings
+from larch_relax.inspect.linked.tables.hashes import hash_findings
+from larch_relax.inspect.linked.tables.relro import relro_findings, relro_warnings
+from larch_relax.inspect.linked.tables.segments import segment_findings
+from larch_relax.inspect.linked.tables.versions import version_findings
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.objects.branches import fixed_branches
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
-from larch_relax.objects.sites import find_sites
 
 
-def verify(image: Image, objects: Objects) -> LinkCheck:
-    sites = find_sites(objects)
+def verify(image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile]) -> LinkCheck:
+    objects, sites = prepared.objects, prepared.sites
     symbol_map = SymbolMap(objects, image)
-    walker = Walker(objects, sites, image)
-    frames = EhFrames(objects, image, walker.mask)
-    decoder = Decoder(objects, image, sites, frames.owners)
-    placement = place_sections(walker, symbol_map, frames, decoder)
+    fdes = read_linked_fdes(image)
+    frames = EhFrames(prepared.frames, image, fdes, prepared.template.mask)
+    decoder = Decoder(objects, image, sites, prepared.references, prepared.chains)
+    placement = place_sections(
+        Walker(prepared.template, image), symbol_map, frames, decoder, prepared.contested
+    )
     # Nothing more is placed after this line.
     locations = Locations(image, placement.spans())
     targets = Targets(objects, image, symbol_map, locations, sites)
-    checker = ReferenceChecker(
-        decoder.owned_by(np.array(sorted(placement.walks), np.int64)), targets, placement
-    )
-    checker.check_addresses(decoder.decode(checker.references, locations))
+    references = decoder.owned_by(np.array(sorted(placement.walks), np.int64))
+    reached = decoder.decode(references, locations)
+    checker = ReferenceChecker(references, targets, placement)
+    checker.check_addresses(reached)
     checker.check_distances()
 
     findings, foreign = _reference_findings(checker)
-    findings += [*_section_findings(objects, placement), *symbol_findings(targets, placement)]
-    findings += [*_stale_branch_findings(targets, placement), *segment_findings(image)]
+    is_right = (checker.verdicts == Verdict.RIGHT) & placement.live[references.owner]
+    tables = _check_tables(image, fdes, targets, placement, libraries)
+    findings += chain(
+        _section_findings(objects, placement),
+        _stale_branch_findings(targets, placement),
+        symbol_findings(targets, placement),
+        start_stop_findings(targets, placement),
+        binding_findings(targets, references, reached, placement.live),
+        split_addresses(decoder, targets, references, reached, is_right),
+        *tables.values(),
+    )
+    warnings = [*dropped_target_warnings(targets, references, reached, placement)]
+    warnings += relro_warnings(image) if "relro" in tables else []
+    warnings += [finding for finding in findings if finding.kind == HIDDEN_LEAF]
+    findings = [finding for finding in findings if finding.kind != HIDDEN_LEAF]
     result = measure_coverage(checker, decoder.references, sites, frames.is_unwind, foreign)
-    if not result.verified.sections and not findings:
-        message = "no section of the objects was found in it; is it stripped, or linked from other files?"
-        findings.append(Finding("nothing-verified", image.file.name, None, None, message))
-    return result._replace(findings=objects.in_order(findings))
+    return result._replace(
+        findings=objects.in_order(findings), tables=tuple(tables), warnings=tuple(warnings)
+    )
+
+
+def _check_tables(
+    image: Image, fdes: list[LinkedFde], targets: Targets, placement: Placement, libraries: Sequence[ElfFile]
+) -> dict[str, Iterator[Finding]]:
+    """The check of each table that the image has, by the name that the result gives it."""
+    checks = {}
+    if image.is_hosted:
+        checks["segments"] = segment_findings(image)
+    if image.tags and image.has_segment(elf.PT_DYNAMIC):
+        checks["dynamic"] = dynamic_findings(image)
+    if "dynamic" in checks and image.file.find_section(elf.SHT_DYNSYM):
+        checks["dynsym"] = dynamic_symbol_findings(image, targets.symbol_map)
+        checks["hash"] = hash_findings(image)
+        checks["versions"] = version_findings(image, targets.objects, placement.live, libraries)
+    # It takes a C library to apply RELRO.
+    has_libc = image.is_library or image.has_segment(elf.PT_INTERP) or image.section_named(b".note.ABI-tag")
+    if image.has_segment(elf.PT_GNU_RELRO) and has_libc:
+        checks["relro"] = relro_findings(image)
+    if image.sizes[image.section_named(EH_FRAME_HDR)]:
+        checks["eh_frame_hdr"] = eh_frame_hdr_findings(image, fdes)
+    return checks
 
 
 def _reference_findings(checker: ReferenceChecker) -> tuple[list[Finding], set[int]]:
@@ -92,6 +142,11 @@ def _section_findings(objects: Objects, placement: Placement) -> Iterator[Findin
             start, align = walk.spans[0], int(objects.sections.align[section])
             is_placed = objects.sections.flags[section] & elf.SHF_ALLOC and objects.sections.size[section]
             is_placed = is_placed and start.start == objects.bases[section]
+            if (
+                objects.sections.flags[section] & elf.SHF_EXECINSTR
+                and objects.sections.size[section] % 4 == 0
+            ):
+                align = max(align, 4)
             if is_placed and align > 1 and start.address % align and not walk.mismatches:
                 message = f"the section must start on a boundary of {align} bytes"
                 yield describe(section, Mismatch("broken-boundary", start.start, start.address, message))

@@ -208,3 +208,33 @@ def test_code_before_the_first_symbol(repeats, is_whole):
 def test_hazards_that_we_link_rightly(name):
     source = text((FIXTURES / f"hazards/{name}.s").read_text())
     assert unverified_references(verified(link([source]).image, source)) == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["spilled-page", "starts-with-descriptor", "move-in-descriptor-call", "pair-into-zero"]
+)
+def test_unusual_sequences_that_compilers_write(tmp_path, name):
+    source = sample(f"{name}.s")
+    link([source], output=tmp_path / "a")
+    qemu(tmp_path / "a")
+    verified(tmp_path / "a", source)
+
+
+@pytest.mark.parametrize("options, is_replaced", [([], True), (["-Wl,-x"], True), (["-fno-lto"], False)])
+def test_fat_lto_objects(tmp_path, options, is_replaced):
+    main = save(tmp_path / "a.c", b"int shared_function(int); int main(int n) { return shared_function(n); }")
+    run(*GCC, "-O2", "-flto", "-ffat-lto-objects", "-c", main, SAMPLES / "library.c", cwd=tmp_path)
+    objects = [tmp_path / "a.o", tmp_path / "library.o"]
+    run(*GCC, *objects, *options, "-o", tmp_path / "a")
+    result = verified(tmp_path / "a", *objects)
+    assert any("link-time" in row.reason for row in result.unverified) == is_replaced
+    assert (result.verified.references == 0) == is_replaced
+
+
+def test_destructors_that_gcc_and_clang_group_differently(tmp_path):
+    first, second = tmp_path / "a.o", tmp_path / "b.o"
+    common = ["-g", "-fPIC", "-c", SAMPLES / "copies.cc"]
+    run(*GCC, *common, "-O1", '-DNAME="a"', "-DENTRY=first", "-o", first)
+    run(*CLANG, *common, "-O0", '-DNAME="b"', "-DENTRY=second", "-DMAIN", "-o", second)
+    for objects in ((first, second), (second, first)):
+        verified(drive("gnu", tmp_path / "a", *objects), *objects)

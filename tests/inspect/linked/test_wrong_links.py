@@ -208,8 +208,7 @@ def test_pointer_that_does_not_move_with_the_program():
     program = edited(
         program, file_offset(program, "pointer"), struct.pack("<Q", symbol(program, "aligned")["st_value"])
     )
-    (finding,) = findings(program)
-    assert "aligned moves with the program" in finding.message
+    assert any("aligned moves with the program" in finding.message for finding in findings(program))
 
 
 def test_stubs_and_slots(tmp_path):

@@ -1,6 +1,5 @@
 """Finding the records of `.eh_frame`, which linkers drop, share and move one by one."""
 
-import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,27 +8,11 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.columns import Bytes, Column, is_any, rows_of
-from larch_relax.files import Buffer
+from larch_relax.inspect.linked.frame_records import EH_FRAME, HEAD, Fde, LinkedFde, Record, read_fdes
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locate.walk import Mismatch
 from larch_relax.inspect.linked.locations import Locations, Span
 from larch_relax.objects.model import Objects
-
-EH_FRAME = b".eh_frame"
-_HEAD = struct.Struct("<II")
-"""A record's length, and how far back its CIE is."""
-_RANGE = struct.Struct("<iI")
-"""Where an FDE's function is, and how long."""
-
-
-class Record(NamedTuple):
-    start: int
-    end: int
-
-
-class Fde(NamedTuple):
-    record: Record
-    cie: Record
 
 
 class LinkedFrame(NamedTuple):
@@ -40,38 +23,16 @@ class LinkedFrame(NamedTuple):
     end: int
 
 
-def read_fdes(data: Buffer, start: int, end: int) -> Iterator[Fde]:
-    """Stops at the first record that makes no sense."""
-    cies = {}
-    while start + _HEAD.size <= end:
-        length, back = _HEAD.unpack_from(data, start)
-        record = Record(start, start + 4 + length)
-        if record.end > end or 0 < length < 12:
-            return
-        if length and not back:
-            cies[start] = record
-        elif length and start + 4 - back in cies:
-            yield Fde(record, cies[start + 4 - back])
-        start = record.end
-
-
-class EhFrames:
+class InputFrames:
     """The FDEs of the objects, by the section of the function that each describes."""
 
-    def __init__(self, objects: Objects, image: Image, mask: Bytes) -> None:
+    def __init__(self, objects: Objects) -> None:
         self.objects = objects
-        self.image = image
-        self.mask = mask.data
-        self.is_unwind = (
-            np.array([name == EH_FRAME for name in objects.section_names], bool) & objects.has_bytes
-        )
+        self.is_unwind = objects.named(EH_FRAME) & objects.has_bytes
         self.by_function: dict[int, list[tuple[Fde, int, int]]] = defaultdict(list)
         """With the positions at which each one's function starts and ends."""
         self.owners = self._read_objects()
         """For each relocation, the section without which it is not in the link."""
-        self.output = image.section_named(EH_FRAME)
-        self.bias = int(image.addresses[self.output] - image.starts[self.output])
-        self.linked = self._read_image()
 
     def _read_objects(self) -> Column:
         objects, relocations, symbols = self.objects, self.objects.relocations, self.objects.symbols
@@ -87,25 +48,30 @@ class EhFrames:
         for section in np.flatnonzero(self.is_unwind).tolist():
             start = int(objects.bases[section])
             for fde in read_fdes(objects.data.data, start, start + int(objects.sections.size[section])):
-                field = fde.record.start + _HEAD.size
+                field = fde.record.start + HEAD.size
                 function, position = target_at.get(field, (0, 0))
                 if function:
-                    stored_end = position + _RANGE.unpack_from(objects.data.data, field)[1]
+                    stored_end = position + int.from_bytes(objects.data.data[field + 4 : field + 8], "little")
                     end = target_at[field + 4][1] if field + 4 in target_at else stored_end
                     self.by_function[function].append((fde, position, end))
                     owners[slice(*relocations.position.searchsorted(fde.record))] = function
         return owners
 
-    def _read_image(self) -> dict[int, list[tuple[int, Fde]]]:
+
+class EhFrames:
+    """Pairs the FDEs of the objects with those of the image."""
+
+    def __init__(self, inputs: InputFrames, image: Image, linked: list[LinkedFde], mask: Bytes) -> None:
+        self.objects = inputs.objects
+        self.is_unwind, self.by_function, self.owners = inputs.is_unwind, inputs.by_function, inputs.owners
+        self.image = image
+        self.mask = mask.data
+        self.output = image.section_named(EH_FRAME)
+        self.bias = int(image.addresses[self.output] - image.starts[self.output])
+        self.linked: dict[int, list[tuple[int, Fde]]] = {}
         """By the address of each function, with its length."""
-        image, linked = self.image, defaultdict(list)
-        start = int(image.starts[self.output])
-        size = int(image.sizes[self.output] * image.sections.stored[self.output])
-        for fde in read_fdes(image.bytes, start, start + size):
-            field = fde.record.start + _HEAD.size
-            distance, length = _RANGE.unpack_from(image.bytes, field)
-            linked[image.wrap(field + self.bias + distance)].append((length, fde))
-        return linked
+        for function, length, _, fde in linked:
+            self.linked.setdefault(function, []).append((length, fde))
 
     def in_input_order(self, sections: Iterable[int], locations: Locations) -> Iterator[LinkedFrame]:
         entries = sorted(
@@ -148,10 +114,10 @@ class EhFrames:
 
     def _is_same(self, record: Record, linked: Record) -> bool:
         """But for the head, and for zeros at the end, which linkers add and trim."""
-        body = slice(record.start + _HEAD.size, record.end)
+        body = slice(record.start + HEAD.size, record.end)
         wanted, mask = (int.from_bytes(data[body], "little") for data in (self.objects.data.data, self.mask))
-        found = int.from_bytes(self.image.bytes[linked.start + _HEAD.size : linked.end], "little")
+        found = int.from_bytes(self.image.bytes[linked.start + HEAD.size : linked.end], "little")
         return (wanted ^ found) & (mask | -1 << 8 * (body.stop - body.start)) == 0
 
     def _span(self, record: Record, linked: Record) -> Span:
-        return Span(record.start, record.end, linked.start + self.bias, self.output)
+        return Span(record.start, record.end, self.image.wrap(linked.start + self.bias), self.output)

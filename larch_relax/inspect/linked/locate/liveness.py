@@ -3,12 +3,12 @@
 Only a fault in a live section is a finding. Any other may have been discarded, or replaced by another copy.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, distinct, is_any, row_count, rows_of
+from larch_relax.columns import Column, Mask, distinct, is_any, mask_of, row_count, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.locate.eh_frame import LinkedFrame
 from larch_relax.objects.model import Objects
@@ -34,17 +34,41 @@ def reference_graph(objects: Objects, owners: Column, locally_bound: Mask) -> di
     return graph
 
 
+def contested_sections(objects: Objects) -> Mask:
+    """COMDAT sections that define a name which is also defined outside the copies of their group.
+
+    GCC and clang name the group of a destructor differently. Both groups are then kept, and the name
+    leads to only one of them.
+    """
+    symbols, groups = objects.symbols, objects.groups
+    rows = np.flatnonzero((symbols.binding != elf.STB_LOCAL) & (symbols.section > 0))
+    section = symbols.section[rows]
+    signature = (
+        objects.first_symbol[objects.file_of_section[section]] + objects.sections.info[groups[section]]
+    )
+    signatures = symbols.names(np.clip(signature, 0, len(symbols) - 1) * (groups[section] > 0))
+    names = symbols.names(rows)
+    counts = Counter(name for name, _ in set(zip(names, signatures, strict=True)))
+    is_contested = np.array([counts[name] > 1 for name in names], bool) & (groups[section] > 0)
+    contested: Mask = mask_of(len(groups), groups[section[is_contested]])[groups]
+    return contested
+
+
 def live_sections(
-    objects: Objects, prevailing: list[int], graph: dict[int, list[int]], frames: Iterable[LinkedFrame]
+    objects: Objects,
+    prevailing: list[int],
+    graph: dict[int, list[int]],
+    frames: Iterable[LinkedFrame],
+    contested: Mask,
 ) -> Mask:
-    """`frames` are in the order of the objects."""
+    """`frames` are in the order of the objects. No `contested` section counts as live."""
     sections = objects.sections
     live = np.zeros(row_count(sections), bool)
 
     def mark(roots: Iterable[int]) -> None:
         pending = list(roots)
         while pending:
-            if not live[section := pending.pop()]:
+            if not live[section := pending.pop()] and not contested[section]:
                 live[section] = True
                 pending += graph.get(section, ())
 

@@ -44,7 +44,9 @@ class Placement:
             yield from walk.spans
 
 
-def place_sections(walker: Walker, symbol_map: SymbolMap, frames: EhFrames, decoder: Decoder) -> Placement:
+def place_sections(
+    walker: Walker, symbol_map: SymbolMap, frames: EhFrames, decoder: Decoder, contested: Mask
+) -> Placement:
     objects = walker.objects
     has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
     placeable = has_room & ~objects.merged & ~frames.is_unwind
@@ -56,7 +58,7 @@ def place_sections(walker: Walker, symbol_map: SymbolMap, frames: EhFrames, deco
 
     def live_given(walks: dict[int, Walk]) -> Mask:
         locations = Locations(walker.image, (span for walk in walks.values() for span in walk.spans))
-        return live_sections(objects, prevailing, graph, frames.in_input_order(walks, locations))
+        return live_sections(objects, prevailing, graph, frames.in_input_order(walks, locations), contested)
 
     placement = Placement(live_given(plausible))
     placer = _Placer(walker, frames, decoder, is_local, placeable, placement)

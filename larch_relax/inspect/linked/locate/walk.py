@@ -5,6 +5,7 @@ number that fits, and the unchanged bytes that follow soon rule out all but one.
 """
 
 import struct
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP, NOP_BYTES
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import distinct, rows_of
+from larch_relax.columns import distinct, rows_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.disassembly import spell_word
 from larch_relax.inspect.linked.image import Image
@@ -73,16 +74,30 @@ class _Hypothesis(NamedTuple):
     site_start: int
     site_end: int
     shift: int
+    origin: int
+    """The shift at the start of the walk."""
+
+    @staticmethod
+    def starting_at(position: int, shift: int) -> "_Hypothesis":
+        return _Hypothesis(None, position, position, shift, shift)
+
+
+class Template:
+    """What the bytes of the objects must look like after any link: fixed bits, and sites that may shrink."""
+
+    def __init__(self, objects: Objects, sites: Sites) -> None:
+        self.objects = objects
+        self.mask = fixed_bits(objects)
+        self.sites = list(map(_Site._make, rows_of(*(getattr(sites, member) for member in _Site._fields))))
+        self.site_starts: list[int] = sites.start.tolist()
+        self.site_bytes: list[int] = running_total(sites.end - sites.start).tolist()
 
 
 class Walker:
-    def __init__(self, objects: Objects, sites: Sites, image: Image) -> None:
-        self.objects = objects
+    def __init__(self, template: Template, image: Image) -> None:
+        self.objects, self.mask, self.sites = template.objects, template.mask, template.sites
+        self._site_starts, self._site_bytes = template.site_starts, template.site_bytes
         self.image = image
-        self.mask = fixed_bits(objects)
-        self.sites = list(map(_Site._make, rows_of(*(getattr(sites, member) for member in _Site._fields))))
-        self._site_starts = sites.start
-        self._site_bytes = np.append(0, np.cumsum(sites.end - sites.start))
 
     def walk(self, section: int, anchor: Anchor, resync_points: Iterable[Anchor] = ()) -> Walk:
         """A walk that gets out of step goes on at the next of the `resync_points`, which are sorted."""
@@ -91,7 +106,15 @@ class Walker:
         end = start + int(sections.size[section])
         has_bytes = self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]
         if start == end or not has_bytes:
-            return Walk([Span(start, end, anchor.address - (anchor.position - start), anchor.output)], [], 0)
+            return Walk(
+                [
+                    Span(
+                        start, end, self.image.wrap(anchor.address - (anchor.position - start)), anchor.output
+                    )
+                ],
+                [],
+                0,
+            )
         is_code = bool(sections.flags[section] & elf.SHF_EXECINSTR)
 
         def walk_from(position: int, addresses: Sequence[int], known: Anchor) -> Walk:
@@ -110,12 +133,12 @@ class Walker:
         return Walk(spans, mismatches, matched)
 
     def sites_between(self, start: int, end: int) -> range:
-        return range(*self._site_starts.searchsorted((start, end)).tolist())
+        return range(bisect_left(self._site_starts, start), bisect_left(self._site_starts, end))
 
     def _possible_starts(self, start: int, anchor: Anchor, align: int) -> Sequence[int]:
         sites = self.sites_between(start, anchor.position)
         unshrunk = anchor.address - (anchor.position - start)
-        last = unshrunk + int(self._site_bytes[sites.stop] - self._site_bytes[sites.start])
+        last = unshrunk + self._site_bytes[sites.stop] - self._site_bytes[sites.start]
         aligned = range(unshrunk + -unshrunk % align, last + 1, max(align, 4))
         return aligned or range(unshrunk, last + 1, 4)
 
@@ -137,7 +160,7 @@ class _Scan:
     def walk(self, start: int, end: int, addresses: Sequence[int], anchor: Anchor) -> Walk:
         """`addresses` are those at which the first byte may be."""
         numbers = self.walker.sites_between(start, end)
-        hypotheses = [_Hypothesis(None, start, start, address - self.bias - start) for address in addresses]
+        hypotheses = [_Hypothesis.starting_at(start, address - self.bias - start) for address in addresses]
         mismatches: list[Mismatch] = []
         site, changed = _Site(start, start), 0
         for number in range(numbers.start, numbers.stop + 1):
@@ -163,7 +186,8 @@ class _Scan:
                 return self.walk(anchor.position, end, [anchor.address], anchor)
             hypotheses = survivors if is_before_anchor else survivors[:MAX_HYPOTHESES]
             site = following
-        return Walk(self._spans(hypotheses[0], end), mismatches, end - start - changed)
+        spans = self._spans(hypotheses[0], end)
+        return Walk(spans, mismatches, end - spans[0].start - changed)
 
     def _advance(
         self, hypotheses: list[_Hypothesis], site: _Site, run_end: int, *, strict: bool
@@ -174,7 +198,10 @@ class _Scan:
         survivors: dict[int, _Hypothesis] = {}
         for hypothesis in self._past_site(hypotheses, site, strict):
             start, end = site.end + hypothesis.shift, run_end + hypothesis.shift
-            is_new = hypothesis.shift not in survivors and self.low <= start and end <= self.high
+            if (rival := survivors.get(hypothesis.shift)) and rival.origin != hypothesis.origin:
+                # Two starts of the section explain the same bytes, so all before here stays unverified.
+                survivors[rival.shift] = _Hypothesis.starting_at(site.end, rival.shift)
+            is_new = not rival and self.low <= start and end <= self.high
             if is_new and int.from_bytes(self.found[start:end], "little") & mask == wanted:
                 survivors[hypothesis.shift] = hypothesis
         return list(survivors.values())
@@ -188,7 +215,9 @@ class _Scan:
             elif self.low <= index <= self.high:
                 choose = self._padding_sizes if site.boundary else self._sequence_sizes
                 for kept in choose(site, index, strict):
-                    shrunk = _Hypothesis(hypothesis, site.start, site.end, hypothesis.shift + kept - size)
+                    shrunk = _Hypothesis(
+                        hypothesis, site.start, site.end, hypothesis.shift + kept - size, hypothesis.origin
+                    )
                     yield hypothesis if kept == size else shrunk
 
     def _needed_padding(self, site: _Site, index: int) -> int:
@@ -292,12 +321,15 @@ class _Scan:
         return Mismatch("broken-boundary", site.start, index + self.bias, message)
 
     def _spans(self, last: _Hypothesis, end: int) -> list[Span]:
-        spans = []
+        spans, wrap = [], self.walker.image.wrap
         hypothesis: _Hypothesis | None = last
         while hypothesis:
             spans.append(
                 Span(
-                    hypothesis.site_end, end, hypothesis.site_end + hypothesis.shift + self.bias, self.output
+                    hypothesis.site_end,
+                    end,
+                    wrap(hypothesis.site_end + hypothesis.shift + self.bias),
+                    self.output,
                 )
             )
             end, hypothesis = hypothesis.site_start, hypothesis.before

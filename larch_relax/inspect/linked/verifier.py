@@ -1,0 +1,56 @@
+"""Verifying a link from its inputs: which objects to compare, and what is left out."""
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.reader import ElfFile
+from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.inputs import LinkInputs, has_lto_code
+from larch_relax.inspect.linked.prepared import PreparedObjects
+from larch_relax.inspect.linked.results import LinkCheck, Unverified
+from larch_relax.inspect.linked.symbol_map import defined_names
+from larch_relax.inspect.linked.verify import verify
+
+NOTHING_VERIFIED = "nothing-verified"
+_LTO_REASON = "link-time optimisation replaced their code, or may have"
+_LTO_SOURCES = {b"<artificial>", b"ld-temp.o"}
+"""What GCC and LLVM give as the source file of the code that they generate in a link."""
+
+
+class Verifier:
+    """`uses_lto` says whether the linker had a plugin, where that is known."""
+
+    def __init__(self, inputs: LinkInputs, *, uses_lto: bool = False) -> None:
+        self.inputs = inputs
+        self.uses_lto = uses_lto
+        self._prepared: PreparedObjects | None = None
+
+    def prepare(self) -> PreparedObjects:
+        """Does the part that needs no output. Calling it beforehand is optional."""
+        self.inputs.select_members()
+        files = [file for file in self.inputs.objects if not (self.uses_lto and has_lto_code(file))]
+        if self._prepared is None or self._prepared.objects.files != files:
+            self._prepared = PreparedObjects(files)
+        return self._prepared
+
+    def verify(self, output: ElfFile, unstripped: ElfFile | None = None) -> LinkCheck:
+        image, inputs = Image(output, unstripped), self.inputs
+        # Once the members are prepared, a static with the name of some member is no reason to start again.
+        inputs.select_members(defined_names(image, statics=self._prepared is None))
+        self.uses_lto |= not _LTO_SOURCES.isdisjoint(image.symbols.names(image.symbols.type == elf.STT_FILE))
+        result = verify(image, self.prepare(), inputs.libraries)
+        fat = [file for file in inputs.objects if has_lto_code(file)]
+        if not self.uses_lto and {file.name for file in fat} & {finding.file for finding in result.findings}:
+            self.uses_lto = True
+            result = verify(image, self.prepare(), inputs.libraries)
+
+        skipped = fat if self.uses_lto else []
+        if names := [*(file.name for file in skipped), *inputs.bitcode]:
+            size = sum(
+                int(np.sum(file.sections.size[file.sections.flagged(elf.SHF_ALLOC)])) for file in skipped
+            )
+            result.unverified.append(Unverified(_LTO_REASON, size, 0, tuple(names[:3])))
+        elif not result.verified.sections and not result.findings:
+            message = "no section of the objects was found in it; is it stripped, or linked from other files?"
+            result.findings.append(image.finding(NOTHING_VERIFIED, 0, message))
+        return result._replace(unused_members=result.unused_members + inputs.unread_members)

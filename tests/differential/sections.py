@@ -369,7 +369,7 @@ def observe_piece(layout, piece, verdict):
     else:
         verdict.defects[f"symbol misses its bytes:{name}"] = data[:8].hex()
     facts[f"output section:{name}"] = section.name
-    facts[f"section type:{name}"] = section.type
+    facts[f"section type:{name}" + " given the script" * bool(plan.script)] = section.type
     facts[f"section flags:{name}"] = "".join(
         letter for letter, bit in zip("waxT", (1, 2, 4, elf.SHF_TLS), strict=True) if section.flags & bit
     )
@@ -428,7 +428,8 @@ def observe_gaps(layout, section, members, facts):
     """The fills and data statements: all that is left when the inputs are blanked."""
     data = bytearray(layout.output.contents(section))
     spans = [(offset, size) for offset, _, size in members]
-    if section.flags & elf.SHF_EXECINSTR and "=0x" not in layout.plan.script.text:
+    filled = re.search(rf"^ *{re.escape(section.name)} .* =0x", layout.plan.script.text, re.MULTILINE)
+    if section.flags & elf.SHF_EXECINSTR and not filled:
         return  # Each linker pads code in its own way.
     for name in ("_start", "bounds"):
         symbol = layout.symbols.get(name)
@@ -456,14 +457,16 @@ def observe_bounds(layout, verdict):
 
 
 def observe_unwinding(layout, verdict):
+    plan = layout.plan
+    discards = plan.script and re.search(r"/DISCARD/ : { \*\((\.eh_frame|\*)\)", plan.script.text)
     records = [record for record in loading.unwind_records(layout.output).values() if record[1]]
-    for piece in layout.plan.pieces:
+    for piece in plan.pieces:
         if piece.unwind and piece.extent and piece.number in layout.places:
             record = layout.address(piece.number), piece.extent
-            if layout.plan.script and "/DISCARD/" in layout.plan.script.text:
-                verdict.facts[f"unwind record:s{piece.number}"] = record in records
-            elif record not in records:
+            if not discards and record not in records:
                 verdict.defects[f"unwind record is lost:s{piece.number}"] = hex(record[0])
+            elif discards and not plan.partial:  # Both peers damage the records in -r --gc-sections.
+                verdict.facts[f"unwind record:s{piece.number}"] = record in records
             if record in records:
                 records.remove(record)
     if records:
@@ -491,7 +494,7 @@ def observe_segments(plan, output, verdict):
         # The scripts never declare PT_GNU_EH_FRAME.
         verdict.defects.pop("table lacks its program header:.eh_frame_hdr", None)
     loads = output.segments_of(elf.PT_LOAD)
-    name = "writable code: given the script" if plan.own_layout else "writable code"
+    name = "writable code: given the script" if plan.script else "writable code"
     verdict.facts[name] = any(s.flags & elf.PF_W and s.flags & elf.PF_X and s.size for s in loads)
     verdict.facts["stack"] = [segment.flags for segment in output.segments_of(elf.PT_GNU_STACK)]
     verdict.facts["interpreter"] = bool(output.segments_of(elf.PT_INTERP))

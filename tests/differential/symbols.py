@@ -1,5 +1,6 @@
 """One symbol, `x`: each kind of definition in each place and order, by each kind of reference and output."""
 
+import functools
 import re
 import struct
 import sys
@@ -340,6 +341,7 @@ def call_guard(plan):
     return "la.got $t0, x; beqz $t0, 9f" if plan.binding == "weak" else ""
 
 
+@functools.cache
 def runtime(start):
     options = ["-Os", "-fPIC", "-ffreestanding", "-fno-jump-tables", "-fno-asynchronous-unwind-tables"]
     command = [f"{TRIPLE}-gcc", *options, *["-DSTART"] * start, "-c", "runtime.c", "-o", "made"]
@@ -417,6 +419,10 @@ def generate(rng):
         source = ".weak x\n" * (plan.user == "weak") + probe({USER: usual_reference(plan.tls)}, True)
         files["libuser.so"] = library("libuser.so", source)
         inputs.insert(rng.choice([0, len(inputs)]), "libuser.so")
+    if plan.output == "dynamic":
+        # Without any library, lld names a loader but writes no dynamic section.
+        files["libempty.so"] = library("libempty.so", "")
+        inputs.append("libempty.so")
     options = OUTPUTS[plan.output] + " ".join(plan.options).split() + ["-rpath-link", "."]
     if "--dynamic-list=list" in options:
         files["list"] = rng.choice(["{ x; };\n", "{ other; };\n"])
@@ -439,9 +445,12 @@ def is_x(symbol):
 
 
 def describe(symbol):
+    if symbol.section == elf.SHN_ABS:
+        # Its type and size are left over from whatever it replaced.
+        return words(symbol.name, symbol.binding, symbol.visibility, f"at {symbol.value:#x}")
     if symbol.section == elf.SHN_UNDEF:
         return words(symbol.name, "undefined", symbol.binding, symbol.visibility)
-    where = {elf.SHN_ABS: f"at {symbol.value:#x}", elf.SHN_COMMON: "common"}.get(symbol.section)
+    where = symbol.section == elf.SHN_COMMON and "common"
     size = symbol.type not in ("func", "ifunc") and f"size {symbol.size}"
     return words(symbol.name, symbol.binding, symbol.visibility, symbol.type, where, size)
 
@@ -534,7 +543,8 @@ def observe(plan, images, ran):
     observe_dynamic(plan, output, facts)
     defined = [symbol for symbol in output.symbols if is_x(symbol) and symbol.section != elf.SHN_UNDEF]
     facts["defined"] = bool(defined)
-    if sizes := {symbol.size for symbol in defined if symbol.type in ("object", "tls")}:
+    variables = [symbol for symbol in defined if symbol.type in ("object", "tls")]
+    if sizes := {symbol.size for symbol in variables if symbol.section != elf.SHN_ABS}:
         facts["size"] = max(sizes)
     if plan.partial:
         facts["after -r"] = sorted(describe(symbol) for symbol in elf.Elf(images[0]).symbols if is_x(symbol))

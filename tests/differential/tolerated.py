@@ -72,16 +72,22 @@ def fewer_text_relocations(plan, difference, verdicts):
 def gnu_truncates(plan, difference, verdicts):
     """GNU ld cuts off what does not fit its field. It fits for lld only since its programs start lower."""
     high = not plan.position_independent and "--image-base=0x200000" not in plan.options
-    # An undefined weak symbol must work all the same.
-    defined = verdicts["lld"].facts.get("defined")
+    if not (high and we_refuse(difference) and "out of range" in difference.larch):
+        return False
+    # Instructions can be rewritten to reach an undefined weak symbol, but a 32-bit word cannot.
     cut = "bad address" in verdicts["gnu"].defects or plan.mixes_tls
-    return we_refuse(difference) and "out of range" in difference.larch and high and defined and cut
+    return "R_LARCH_32" in difference.larch or (cut and verdicts["lld"].facts["defined"])
 
 
 def script_asks_for_it(plan, difference, verdicts):
     """A script can demand a layout that no kernel loads. We obey it where GNU ld does, or else lld."""
     obeyed = any(difference.name in peer.defects for peer in accepting(verdicts)[:1])
     return plan.own_layout and difference.kind == "defect" and obeyed
+
+
+def less_writable_code(plan, difference, verdicts):
+    """GNU ld may put code and variables in one segment where we need not."""
+    return difference.name.startswith("writable code") and difference.larch is False
 
 
 TOLERATED = {
@@ -95,5 +101,5 @@ TOLERATED = {
         fewer_text_relocations,
         gnu_truncates,
     ],
-    "sections": [script_asks_for_it],
+    "sections": [script_asks_for_it, less_writable_code],
 }

@@ -33,6 +33,17 @@ def assemble(
     executable_stack: bool | None = None,
     keep_locals: bool = False,
     fatal_warnings: bool = False,
+    thin_add_sub: bool = False,
+    ignore_start_align: bool = False,
+    alternate: bool = False,
+    section_name_substitution: bool = False,
+    data_in_text: bool = False,
+    strip_local_absolute: bool = False,
+    stt_common: bool = False,
+    size_check: str = "error",
+    multibyte: str = "allow",
+    cie_version: int = 1,
+    build_notes: bool = False,
     on_message: Callable[[Diagnostic], object] | None = None,
 ) -> bytes:
     """Gives the object for assembly text as `bytes`, or for the file at a path.
@@ -57,6 +68,17 @@ def assemble(
         executable_stack=executable_stack,
         keep_locals=keep_locals,
         fatal_warnings=fatal_warnings,
+        thin_add_sub=thin_add_sub,
+        ignore_start_align=ignore_start_align,
+        alternate=alternate,
+        section_name_substitution=section_name_substitution,
+        data_in_text=data_in_text,
+        strip_local_absolute=strip_local_absolute,
+        stt_common=stt_common,
+        size_check=size_check,
+        multibyte=multibyte,
+        cie_version=cie_version,
+        build_notes=build_notes,
     )
     assembly = run([source], options, [])
     for message in assembly.messages:

@@ -5,7 +5,7 @@ GNU as has two grammars: its own for directives, and nearly C's for the operands
 
 from typing import Final
 
-from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.problems import MAX_LITERAL_BITS, Problem
 
 _SMALL: Final = 1 << 61
 _MASK: Final = (1 << 64) - 1
@@ -22,13 +22,25 @@ class Grammar:
         }
         self.truth = truth
         """What a comparison that holds gives."""
+        self.wide = False
+        """A literal may have more than 64 bits."""
+        self.wraps = True
+        """Arithmetic on numbers of 64 bits gives 64 bits."""
 
 
-DIRECTIVES: Final = Grammar(
-    ["||", "&&", "== != <> < <= > >=", "+ -", "| & ^ ! !!", "* / % << >>"],
-    {"<>": "!=", "!": "|~", "!!": "^", ">>": ">>>"},
-    truth=-1,
-)
+def _for_directives(wide: bool = False, wraps: bool = True) -> Grammar:
+    grammar = Grammar(
+        ["||", "&&", "== != <> < <= > >=", "+ -", "| & ^ ! !!", "* / % << >>"],
+        {"<>": "!=", "!": "|~", "!!": "^", ">>": ">>>"},
+        truth=-1,
+    )
+    grammar.wide, grammar.wraps = wide, wraps
+    return grammar
+
+
+DIRECTIVES: Final = _for_directives()
+LEB128: Final = _for_directives(wide=True)
+OCTA: Final = _for_directives(wide=True, wraps=False)
 OPERANDS: Final = Grammar(
     ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "+ -", "<< >>", "* / %"], {}, truth=1
 )
@@ -65,6 +77,27 @@ def calculate(operator: str, left: int, right: int) -> int:
     if operator == "int32":
         return _int32(left)
     return int(_test(operator, left, right))
+
+
+def calculate_wide(operator: str, left: int, right: int) -> int:
+    """As `calculate`, but nothing wraps."""
+    if operator == "+":
+        return left + right
+    if operator == "-":
+        return left - right
+    if operator == "*" and left.bit_length() + right.bit_length() <= MAX_LITERAL_BITS:
+        return left * right
+    if operator == "<<" and 0 <= right <= MAX_LITERAL_BITS - left.bit_length():
+        return left << right
+    if operator in ("&", "|", "^"):
+        return left & right if operator == "&" else left | right if operator == "|" else left ^ right
+    if operator == ">>>" and left >= 0 and right >= 0:
+        return left >> min(right, left.bit_length())
+    if operator == "*" or left >> 64 not in (-1, 0) or right >> 64 not in (-1, 0):
+        raise Problem("the numbers are too wide for this operator")
+    result = calculate(operator, left, right)
+    # Only the most negative number, divided by -1, overflows.
+    return abs(result) if operator == "/" and wrap(right) == -1 and wrap(left) < 0 else result
 
 
 def _int32(value: int) -> int:

@@ -1,6 +1,5 @@
 """The `.if` family."""
 
-import re
 from collections.abc import Callable
 from typing import Final
 
@@ -10,6 +9,7 @@ from larch_relax.assembler.problems import Problem
 from larch_relax.assembler.reader import Reader, directive_of
 from larch_relax.assembler.scanner import Scanner
 from larch_relax.assembler.statements import Handler
+from larch_relax.assembler.templates import squeezed
 
 _AGAINST_ZERO: Final = {
     ".if": "!=",
@@ -56,7 +56,7 @@ class Conditions:
         return openers | closers | dict.fromkeys(_ENDIF, self._close)
 
     def _comparing(self, operator: str) -> Handler:
-        return self._opening(lambda: calculate(operator, self.expressions.constant(), 0) != 0, True)
+        return self._opening(lambda: calculate(operator, self.expressions.condition(), 0) != 0, True)
 
     def _opening(self, test: Callable[[], bool], wanted: bool) -> Handler:
         def handler() -> None:
@@ -87,7 +87,7 @@ class Conditions:
     def _texts_match(self) -> bool:
         first = self.scanner.until(",")
         self.scanner.comma()
-        return _squeezed(first) == _squeezed(self.scanner.rest())
+        return squeezed(first) == squeezed(self.scanner.rest())
 
     def _strings_match(self) -> bool:
         first = self.scanner.string()
@@ -134,15 +134,8 @@ class Conditions:
                     return
 
     def _is_true(self) -> bool:
-        return self.expressions.constant() != 0
+        return self.expressions.condition() != 0
 
     def finish(self) -> None:
         for condition in self.open:
             self.reader.report.error(condition.location, Problem("this .if has no .endif"))
-
-
-def _squeezed(text: str) -> str:
-    """Without the spaces that a macro's argument would lose."""
-    if " " not in text and "\t" not in text:
-        return text
-    return re.sub(r" (?![\w.$])|(?<![\w.$]) ", "", " ".join(text.split()))

@@ -103,9 +103,8 @@ class Contents:
         """With zeros where fixups go."""
         parts = section.ordered_parts()
         if section.type == elf.SHT_NOBITS:
-            fills = [_fill_of(gap) for part in parts for gap in part.gaps]
-            if b"".join(fills + [part.data.getvalue() for part in parts]).strip(b"\0"):
-                self.report.error(section.location, Problem(f"{quoted(section.name)} can hold only zeros"))
+            for gap in [gap for part in parts for gap in part.gaps if any(_fill_of(gap))]:
+                self.report.error(gap.location, Problem(f"{quoted(section.name)} can hold only zeros"))
             return BytesWriter()
         if len(parts) == 1 and not parts[0].gaps:
             return parts[0].data

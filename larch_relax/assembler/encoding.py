@@ -34,7 +34,8 @@ def fits(value: int, size: int) -> bool:
 
 
 def check_fit(value: int, size: int) -> None:
-    if not fits(value, size):
+    # 0xffffffffffffffff is -1.
+    if not fits(value, size) and not (size < 8 and value >> 63 == 1 and fits(value - (1 << 64), size)):
         bits = 8 * size
         raise Problem(f"{value} does not fit; {bits} bits take {-(1 << bits)}..{(1 << bits) - 1}")
 

@@ -30,6 +30,14 @@ def in_one_section(one: Symbol | None, other: Symbol | None) -> bool:
     return one.part.section is other.part.section
 
 
+def may_change(distance: Value) -> bool:
+    """After layout: whether a linker may change the distance between two labels of one section."""
+    plus, minus = distance.plus, distance.minus
+    if plus is None or minus is None or plus.part is None or not plus.part.section.shrinks:
+        return False
+    return plus.part.section.may_shrink(minus.address(), plus.address())
+
+
 class Evaluator:
     """Formulas keep their results until `forget` says that addresses may have moved."""
 
@@ -41,6 +49,9 @@ class Evaluator:
         self.promises: list[tuple[Symbol, Symbol, int, int]] = []
         """Distances given out while parsing, for layout to confirm: two labels, the bytes, a location."""
         self.location = 0
+        self.in_condition = False
+        self.taken_as_undefined: dict[Symbol, int] = {}
+        """The symbols that a condition compared before they were defined, and where."""
 
     def forget(self) -> None:
         self.epoch += 1
@@ -147,6 +158,12 @@ class Evaluator:
     def _are_unlike(self, difference: Value) -> bool:
         """Two names for registers, as macros compare them, or for places in different sections."""
         plus, minus = difference.plus, difference.minus
+        if self.in_condition:
+            undefined = [symbol for symbol in (plus, minus) if symbol is not None and not symbol.is_defined()]
+            for symbol in undefined:
+                self.taken_as_undefined.setdefault(symbol, self.location)
+            if undefined:
+                return True
         if plus is None or minus is None or in_one_section(plus, minus):
             return False
         return all(symbol.part is not None or symbol.name.startswith("$") for symbol in (plus, minus))

@@ -2,11 +2,19 @@
 
 from typing import Final
 
-from larch_relax.assembler.arithmetic import COMPARISONS, DIRECTIVES, OPERANDS, Grammar, calculate, wrap
+from larch_relax.assembler.arithmetic import (
+    COMPARISONS,
+    DIRECTIVES,
+    OPERANDS,
+    Grammar,
+    calculate,
+    calculate_wide,
+    wrap,
+)
 from larch_relax.assembler.encoding import encode
 from larch_relax.assembler.evaluator import Evaluator, NotConstant, linear
 from larch_relax.assembler.model import ZERO, Formula, Symbol, Value, number
-from larch_relax.assembler.problems import MAX_EXPRESSION_DEPTH, Problem, quoted
+from larch_relax.assembler.problems import MAX_EXPRESSION_DEPTH, MAX_LITERAL_BITS, Problem, quoted
 from larch_relax.assembler.scanner import (
     BACKSLASH,
     COMMA,
@@ -17,9 +25,10 @@ from larch_relax.assembler.scanner import (
     is_digit,
     read_escape,
 )
+from larch_relax.assembler.symbols import describe
 from larch_relax.assembler.unit import Unit
 
-_MAX_LITERAL: Final = (1 << 128) - 1
+_SECTION_OPERATORS: Final = (".startof.", ".sizeof.")
 _NO_OPERATOR: Final = (0, "")
 
 
@@ -47,6 +56,20 @@ class Expressions:
     def constant(self, grammar: Grammar = DIRECTIVES) -> int:
         return wrap(self.known(self.value(grammar)))
 
+    def condition(self) -> int:
+        """As in GNU as, a symbol that is not defined so far differs from everything else."""
+        self.evaluator.in_condition = True
+        try:
+            return self.constant()
+        finally:
+            self.evaluator.in_condition = False
+
+    def check_assumptions(self) -> None:
+        for symbol, location in self.evaluator.taken_as_undefined.items():
+            if symbol.is_defined():
+                text = f"{describe(symbol)} is compared here before it is defined, so it equals nothing"
+                self.unit.reader.report.warn(location, text)
+
     def ranged(self, what: str, low: int, high: int) -> int:
         value = self.constant()
         if not low <= value <= high:
@@ -73,6 +96,9 @@ class Expressions:
 
     def combine(self, operator: str, left: Value, right: Value) -> Value:
         if left.is_constant() and right.is_constant():
+            grammar = self._grammar
+            if grammar.wide and (not grammar.wraps or max(abs(left.addend), abs(right.addend)) >> 64):
+                return number(calculate_wide(operator, left.addend, right.addend))
             return number(calculate(operator, left.addend, right.addend))
         if operator == "+" or operator == "-":
             result = linear(operator, left, right)
@@ -150,22 +176,32 @@ class Expressions:
     def _unary(self, code: int, value: Value) -> Value:
         if code == ord("-") or code == ord("~"):
             negated = -value.addend - (code == ord("~"))
-            # Only .octa has a use for a number of more than 64 bits.
-            return Value(value.minus, value.plus, negated if value.addend >> 64 > 0 else wrap(negated))
+            return Value(value.minus, value.plus, negated if self._grammar.wide else wrap(negated))
         return self.combine("==", value, ZERO) if code == ord("!") else value
 
     def _literal(self, word: str) -> Value:
         if word.endswith(("b", "f")) and word[:-1].isdecimal():
             return self._symbol(self.unit.symbols.numeric_name(word[:-1], word.endswith("f")))
+        if word.endswith("$") and word[:-1].isdecimal():
+            return self._symbol(self.unit.symbols.dollar_name(word))
         # C's suffixes come with the constants of shared headers.
         digits = word.rstrip("uUlL")
+        if digits.startswith(("0x", "0X")) and digits.count("_") == 3:
+            # Four groups of 32 bits.
+            groups = digits[2:].split("_")
+            digits = "0x" + "".join([group.zfill(8) if len(group) <= 8 else "?" for group in groups])
         try:
-            # Python would skip an underscore, which GNU as takes for the end of a 32-bit group.
+            # Python would skip any other underscore.
             value = int(digits.replace("_", "?"), 8 if digits.startswith("0") and digits.isdecimal() else 0)
         except ValueError:
             raise Problem(f"{quoted(word)} is not a whole number") from None
-        if value > _MAX_LITERAL:
-            raise Problem(f"{quoted(word)} has more than 128 bits")
+        bits = value.bit_length()
+        if bits > 64 and not self._grammar.wide and bits % 16 == 0 and value - (1 << bits) >= -(1 << 63):
+            # A negative number, written in two's complement at a greater width.
+            return number(value - (1 << bits))
+        limit = MAX_LITERAL_BITS if self._grammar.wide else 64
+        if bits > limit:
+            raise Problem(f"{quoted(word)} has more than {limit} bits")
         return number(value)
 
     def _character(self) -> int:
@@ -190,6 +226,11 @@ class Expressions:
             return Value(part.label(len(part.data) + self.unwritten), None, 0)
         if self.lazy and name in self.lazy:
             return self._expand(self.lazy[name])
+        if self.scanner.char == ord("(") and name.lower() in _SECTION_OPERATORS:
+            # GNU ld defines these symbols for the output section of that name.
+            self.scanner.expect(ord("("))
+            name = name.lower() + self.scanner.name()
+            self.scanner.expect(ord(")"))
         symbol = self.unit.symbols.get(name)
         formula = symbol.formula
         return formula.result if formula is not None and formula.final else Value(symbol, None, 0)

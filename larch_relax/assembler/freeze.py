@@ -35,6 +35,9 @@ def freeze_values(unit: Unit, evaluator: Evaluator) -> None:
     """Evaluates whatever may depend on a distance, only for what that freezes."""
     for symbol in unit.symbols.with_formulas:
         _probe(evaluator, Value(symbol, None, 0), symbol.is_exported(), bool(symbol.name))
+    for symbol in unit.symbols.named:
+        if symbol.traits is not None and symbol.traits.size is not None:
+            _freeze_size(evaluator, symbol, symbol.traits.size)
     for span in unit.spans:
         _freeze_span(span)
     for _, fixup in unit.explicit:
@@ -64,6 +67,22 @@ def _probe(evaluator: Evaluator, value: Value, as_number: bool, as_place: bool) 
             _freeze_span(resolved)
     elif as_number:
         evaluator.constant(resolved)
+
+
+def _freeze_size(evaluator: Evaluator, symbol: Symbol, size: Value) -> None:
+    """A linker corrects a size only for what it deletes from the symbol's own bytes."""
+    try:
+        size, own = evaluator.resolve(size), evaluator.resolve(Value(symbol, None, 0))
+    except Problem:
+        return
+    start, label = size.minus, own.plus
+    if start is None or not in_one_section(size.plus, start):
+        return
+    is_own_start = label is not None and label.part is start.part and label.position == start.position
+    if is_own_start and own.minus is None and not own.addend:
+        _freeze_span(Value(size.plus, None, size.addend))
+    else:
+        evaluator.constant(size)
 
 
 def _freeze_span(place: Value) -> None:

@@ -81,7 +81,7 @@ class Form:
         if name in _ONLY_ON or operand is None:
             return self.row.name in _ONLY_ON.get(name, ())
         if self.row.name == "jirl":
-            return name == "pc_lo12"
+            return name in ("pc_lo12", "b16")
         places = [(part.width, part.at) for part in MODIFIERS[name].field.slices]
         return places == [(width, at) for _, width, at in operand.slices]
 
@@ -113,6 +113,11 @@ class InstructionParser:
                 word |= operand.encode(self._register(operand, operand.registers))
             elif scanner.char == ord("%"):
                 word |= self._modified(form, operand)
+            elif scanner.char == ord("(") and scanner.following() == ord("%"):
+                # Macros put their arguments in parentheses.
+                scanner.expect(ord("("))
+                word |= self._modified(form, operand)
+                scanner.expect(ord(")"))
             else:
                 word |= self._immediate(form, operand, form.deferred[index])
         if scanner.char != END and scanner.more():

@@ -68,6 +68,8 @@ class _Layout:
         self.sections = list(unit.sections.values())
         self.faults: list[tuple[int, Problem]] = []
         """Those of the latest pass. Earlier passes work from wrong addresses."""
+        self.last_resized = 0
+        """The location of the gap whose size changed last."""
 
     def run(self) -> None:
         self.evaluator.parsing = False
@@ -105,7 +107,7 @@ class _Layout:
             if not moved:
                 return
         text = f"the size of {quoted(moved[0].name)} never settles; does a size in it depend on itself?"
-        self.faults = [(moved[0].location, Problem(text))]
+        self.faults = [(self.last_resized or moved[0].location, Problem(text))]
 
     def _measure(self, section: Section, was_moved: bool) -> bool:
         """Tells whether a size changed. Nothing moves meanwhile, so that all values see one layout."""
@@ -129,7 +131,8 @@ class _Layout:
                     self._measure_gap(gap)
                 except Problem as problem:
                     self.faults.append((gap.location, problem))
-                changed |= gap.size != size
+                if gap.size != size:
+                    changed, self.last_resized = True, gap.location
         return changed
 
     def _measure_gap(self, gap: Gap) -> None:

@@ -3,14 +3,14 @@
 from typing import Final
 
 from larch_relax.assembler.conditions import Conditions
-from larch_relax.assembler.encoding import decode
+from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.interrupts import allow_interrupt
 from larch_relax.assembler.problems import MAX_EXPANSION, FatalProblem, Problem, quoted
 from larch_relax.assembler.reader import Expansion, Reader, directive_of
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
 from larch_relax.assembler.statements import Handler
-from larch_relax.assembler.templates import Template, read_argument
+from larch_relax.assembler.templates import Template, read_alternate_strings, read_argument, squeezed
 
 _REPEATS: Final = frozenset((".rept", ".rep", ".irp", ".irpc", ".irep", ".irepc"))
 _CHARACTERS_PER_STATEMENT: Final = 32
@@ -37,13 +37,16 @@ class Macro:
     def __init__(self, name: str, signature: Signature, body: Body, alternate: bool) -> None:
         self.name = name
         self.signature = signature
-        self.body = body
-        self.local_names = _take_locals(body) if alternate else []
+        self.written = self.body = body
+        self.local_names: list[str] = []
         self.alternate = alternate
         self.template = self.cut(alternate)
         self.calls = 0
 
     def cut(self, alternate: bool) -> Template:
+        """The syntax is that which holds at the call."""
+        self.alternate, self.local_names = alternate, []
+        self.body = _without_locals(self.written, self.local_names) if alternate else self.written
         return Template(self.body.statements, self.signature.names + self.local_names, alternate)
 
 
@@ -58,6 +61,7 @@ class Repeat(Expansion):
         self.repeats = self.count = count
         self.turn = 0
         self.template = template
+        self.body = body
         self.items = items
         self.calls = str(calls)
 
@@ -69,7 +73,7 @@ class Repeat(Expansion):
             return False
         if self.template is not None:
             self.lines = self.template.expand(self.values(self.turn))
-        self.index = 0
+        self.index, self.locations = 0, self.body.locations
         self.turn += 1
         if self.turn % 1024 == 0:
             allow_interrupt()
@@ -93,6 +97,7 @@ class Macros:
             ".macro": self.define,
             ".purgem": self.purge,
             ".exitm": self.leave,
+            ".mexit": self.leave,
             ".endm": lambda: _unmatched(".endm", ".macro"),
             ".endmacro": lambda: _unmatched(".endm", ".macro"),
             ".endr": lambda: _unmatched(".endr", ".rept, .irp or .irpc"),
@@ -174,10 +179,10 @@ class Macros:
 
     def call(self, macro: Macro) -> None:
         values = self._arguments(macro)
+        if macro.alternate != self.alternate:
+            macro.template = macro.cut(self.alternate)
         for name in macro.local_names:
             values.append(f".LL{self.calls}.{name}")
-        if macro.alternate != self.alternate:
-            macro.alternate, macro.template = self.alternate, macro.cut(self.alternate)
         if macro.template.counts_calls:
             values += [str(self.calls), str(macro.calls)]
         self.calls += 1
@@ -200,7 +205,7 @@ class Macros:
             if index >= len(values):
                 count = "1 argument" if len(values) == 1 else f"{len(values)} arguments"
                 raise Problem(f"the macro {quoted(macro.name)} takes {count}", scanner.position)
-            given = scanner.rest() if index == signature.vararg else self._argument()
+            given = squeezed(scanner.rest()) if index == signature.vararg else self._argument()
             values[index] = given or values[index]
             scanner.more()
         for index in signature.required:
@@ -213,7 +218,7 @@ class Macros:
     def _keyword(self, macro: Macro) -> int:
         """Passes `name=` and gives that parameter's index, or gives -1."""
         scanner, start = self.scanner, self.scanner.position
-        if not in_name(scanner.char) or "=" not in scanner.text:
+        if self.alternate or not in_name(scanner.char) or "=" not in scanner.text:
             return -1
         name = scanner.word()
         if scanner.following() == ord("=") or not scanner.accept(ord("=")):
@@ -228,10 +233,10 @@ class Macros:
         if self.alternate and scanner.accept(ord("%")):
             return str(self.expressions.constant())
         if self.alternate and scanner.char == ord("<"):
-            return _bracketed(scanner)
-        keeps_quotes = self.alternate and scanner.char == QUOTE
-        argument = read_argument(scanner)
-        return f'"{argument}"' if keeps_quotes else argument
+            return read_alternate_strings(scanner)
+        if self.alternate and scanner.char == QUOTE:
+            return f'"{read_alternate_strings(scanner)}"'
+        return read_argument(scanner)
 
     def leave(self) -> None:
         frames = [*self.reader.outer, self.reader.frame]
@@ -262,12 +267,12 @@ class Macros:
         scanner = self.scanner
         name = scanner.name()
         scanner.more()
-        items: list[str] = []
+        items: list[str] = [""] if scanner.char == END else []
+        if by_character:
+            items += _characters(scanner.rest())
         while scanner.char != END:
             items.append(self._argument())
-            if scanner.more() and by_character:
-                items.append(",")
-        items = (list("".join(items)) if by_character else items) or [""]
+            scanner.more()
         body = self._body(_REPEATS, (".endr",))
         self._start(
             Repeat(body, len(items), Template(body.statements, [name], self.alternate), items, self.calls)
@@ -289,25 +294,22 @@ def _unmatched(closer: str, opener: str) -> None:
     raise Problem(f"{closer} has no {opener} before it")
 
 
-def _take_locals(body: Body) -> list[str]:
-    """Under `.altmacro`, a body may start with `LOCAL name, ...`."""
-    names: list[str] = []
-    while body.statements and body.statements[0].lower().split()[:1] == ["local"]:
-        names += body.statements.pop(0).replace(",", " ").split()[1:]
-        body.locations.pop(0)
-    return names
+def _without_locals(body: Body, names: list[str]) -> Body:
+    """Under `.altmacro`: moves the names of each `LOCAL name, ...` to `names`. Inner macros keep theirs."""
+    rest, scanner, depth = Body(), Scanner(), 0
+    for statement, location in zip(body.statements, body.locations, strict=True):
+        directive = directive_of(scanner, statement)
+        depth += (directive == ".macro") - (directive in (".endm", ".endmacro"))
+        words = statement.replace(",", " ").split()
+        if not depth and len(words) > 1 and words[0].lower() == "local" and in_name(ord(words[1][0])):
+            names += words[1:]
+        else:
+            rest.statements.append(statement)
+            rest.locations.append(location)
+    return rest
 
 
-def _bracketed(scanner: Scanner) -> str:
-    """Under `.altmacro`: `<text>`, in which `!` takes the next character as it is."""
-    text, position, depth = scanner.text, scanner.position + 1, 1
-    characters: list[str] = []
-    while position < len(text):
-        depth += (text[position] == "<") - (text[position] == ">")
-        if not depth:
-            scanner.move_to(position + 1)
-            return "".join(characters)
-        position += text[position] == "!"
-        characters.append(text[position : position + 1])
-        position += 1
-    raise Problem("this < has no closing >", scanner.position)
+def _characters(text: str) -> list[str]:
+    """The bytes that `.irpc` goes through. Quotes are left out, and so are spaces outside them."""
+    kept = [piece if index % 2 else "".join(piece.split()) for index, piece in enumerate(text.split('"'))]
+    return [decode(bytes([byte])) for byte in encode("".join(kept))]

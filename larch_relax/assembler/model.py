@@ -14,7 +14,7 @@ from librt.strings import BytesWriter, write_u32_le
 from mypy_extensions import i64, mypyc_attr
 
 from larch_relax.arch.instructions import Operand
-from larch_relax.assembler.problems import Problem
+from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.elf import constants as elf
 
 PLACEHOLDER: Final = 4
@@ -79,6 +79,7 @@ class Traits:
         self.visibility = 0
         self.size: Value | None = None
         self.common_alignment = 0
+        self.size_location = 0
         self.weak_reference = False
         """This is a .weakref: using it does not make its target a strong reference."""
         self.location = 0
@@ -240,6 +241,8 @@ class Part:
         self.gaps: list[Gap] = []
         self.gap_positions: list[int] = []
         self.start = 0
+        self.holds_only_zeros = section.type == elf.SHT_NOBITS and bool(section.name)
+        self._zeros_checked = 0
         self.guesses: list[int] = []
         """The positions of the gaps whose estimates may be wrong even with all relaxation off."""
         self._most_padding = [0]
@@ -260,6 +263,13 @@ class Part:
         """Those of a statement that turned out to be faulty."""
         while self.fixups and self.fixups[-1].offset >= len(self.data):
             self.fixups.pop()
+
+    def check_zeros(self) -> None:
+        """For a section such as .bss, after each statement."""
+        start, self._zeros_checked = self._zeros_checked, len(self.data)
+        for index in range(start, len(self.data)):
+            if self.data[index]:
+                raise Problem(f"{quoted(self.section.name)} can hold only zeros")
 
     def is_exact(self) -> bool:
         """Whether `end` is already the address that it would have with no relaxation."""
@@ -320,6 +330,7 @@ class Section:
         self.group = ""
         self.comdat = False
         self.linked_to = ""
+        self.info = 0
         self.index = 0
         self.parts: dict[int, Part] = {}
         self.frozen: list[tuple[int, int]] = []

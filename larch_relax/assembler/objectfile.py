@@ -3,6 +3,7 @@
 from librt.strings import BytesWriter
 
 from larch_relax.assembler import kinds
+from larch_relax.assembler.directives.sections import SHF_GNU_MBIND
 from larch_relax.assembler.encoding import encode, write_word
 from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.model import Section, Symbol, Value
@@ -66,7 +67,8 @@ class ObjectWriter:
             written.append(self._section(section))
             if section.relocations:
                 written.append(self._relocations(section))
-        is_gnu = self.symbols.needs_gnu_abi or any(section.flags & elf.SHF_GNU_RETAIN for section in written)
+        gnu_flags = elf.SHF_GNU_RETAIN | SHF_GNU_MBIND
+        is_gnu = self.symbols.needs_gnu_abi or any(section.flags & gnu_flags for section in written)
         header = writer.FileHeader(ABI_FLAGS[self.options.abi], os_abi=elf.ELFOSABI_GNU if is_gnu else 0)
         return writer.write_elf(self.layouts, header, written + self._symbol_sections())
 
@@ -98,6 +100,9 @@ class ObjectWriter:
 
     def _section(self, section: Section) -> writer.Section:
         data = section.contents
+        if section.flags & (elf.SHF_MERGE | elf.SHF_STRINGS) and section.entry_size:
+            # Linkers refuse a part of an entry.
+            data += bytes(-len(data) % min(section.entry_size & -section.entry_size, 1 << 16))
         flags, alignment = section.flags, max(section.alignment, 4 if section.is_code and data else 1)
         method = self.options.compress_debug_sections
         if method != "none" and section.name.startswith(".debug_") and not flags & elf.SHF_ALLOC:
@@ -113,6 +118,7 @@ class ObjectWriter:
             flags,
             alignment,
             link=self._linked_index(section),
+            info=section.info,
             entry_size=section.entry_size,
             nobits_size=section.size(),
         )

@@ -13,6 +13,9 @@ ABI_FLAGS = {
 }
 ALIGN_ENCODINGS = ("plain", "packed")
 COMPRESSIONS = ("none", "zlib", "zstd")
+SIZE_CHECKS = ("error", "warning")
+MULTIBYTE_HANDLINGS = ("allow", "warn", "warn-sym-only")
+CIE_VERSIONS = (1, 3, 4)
 
 
 class Options(NamedTuple):
@@ -34,6 +37,17 @@ class Options(NamedTuple):
     executable_stack: bool | None = None
     keep_locals: bool = False
     fatal_warnings: bool = False
+    thin_add_sub: bool = False
+    ignore_start_align: bool = False
+    alternate: bool = False
+    section_name_substitution: bool = False
+    data_in_text: bool = False
+    strip_local_absolute: bool = False
+    stt_common: bool = False
+    size_check: str = "error"
+    multibyte: str = "allow"
+    cie_version: int = 1
+    build_notes: bool = False
 
     @property
     def bits(self) -> int:
@@ -49,6 +63,9 @@ class Options(NamedTuple):
             ("form of la.local", self.la_local, ("pcrel", "abs")),
             ("DWARF version", self.dwarf_version, (2, 3, 4, 5)),
             ("compression", self.compress_debug_sections, COMPRESSIONS),
+            ("size check", self.size_check, SIZE_CHECKS),
+            ("handling of multibyte characters", self.multibyte, MULTIBYTE_HANDLINGS),
+            ("CIE version", self.cie_version, CIE_VERSIONS),
         ):
             if value is not None and value not in allowed:
                 raise error("", f"the {what} must be one of {', '.join(map(str, allowed))}; not {value}")

@@ -4,8 +4,9 @@ from typing import Final
 
 from larch_relax.arch import instructions as isa
 from larch_relax.assembler.conditions import Conditions
-from larch_relax.assembler.directives.control import Control
+from larch_relax.assembler.directives.control import Control, refusal
 from larch_relax.assembler.directives.data import Data
+from larch_relax.assembler.directives.notes import Notes
 from larch_relax.assembler.directives.padding import Padding
 from larch_relax.assembler.directives.sections import Sections
 from larch_relax.assembler.directives.symbols import Symbols
@@ -40,14 +41,17 @@ class Parser:
         self.sequences = Sequences(self.instructions, options)
         self.conditions = Conditions(scanner, expressions, reader)
         self.macros = Macros(scanner, expressions, reader, self.conditions)
+        self.macros.alternate = options.alternate
         self.procedures = Procedures(scanner, expressions, unit)
         self.rows = LineRows(scanner, expressions, unit, options.debug)
+        self.notes = Notes(scanner, expressions, unit)
         padding = Padding(scanner, expressions, unit)
         self.symbols = Symbols(padding)
         self.directives: dict[str, Handler] = {
             **Data(scanner, expressions, unit).directives(),
             **Sections(scanner, expressions, unit).directives(),
             **Control(scanner, expressions, unit).directives(),
+            **self.notes.directives(),
             **padding.directives(),
             **self.symbols.directives(),
             **self.conditions.directives(),
@@ -70,6 +74,7 @@ class Parser:
 
     def finish(self) -> None:
         self.conditions.finish()
+        self.expressions.check_assumptions()
         self.procedures.finish()
 
     def _run(self) -> None:
@@ -95,6 +100,12 @@ class Parser:
                 self._parse_line(line, code)
             else:
                 self._carry_out(statement, code)
+            if self.unit.part.holds_only_zeros:
+                self._check_zeros(code)
+
+    def _check_zeros(self, text: str) -> None:
+        self.scanner.start(text)
+        self.unit.part.check_zeros()
 
     def _carry_out(self, statement: Statement, text: str) -> None:
         if statement.is_instruction and self.rows.automatic:
@@ -136,6 +147,8 @@ class Parser:
             if scanner.accept(ord(":")):
                 self.expressions.used_symbols = True
                 self.symbols.label(word)
+                if self.rows.marks_labels:
+                    self.rows.note_label()
                 if scanner.char == END:
                     return None
             elif scanner.accept(ord("=")):
@@ -174,6 +187,13 @@ class Parser:
 
     def _unknown(self, word: str) -> Problem:
         if word.startswith("."):
-            return Problem(f"unknown directive {quoted(word)}{suggestion(word, self.directives)}")
+            return Problem(
+                refusal(word) or f"unknown directive {quoted(word)}{suggestion(word, self.directives)}"
+            )
         known = [*isa.rows(), *ALIASES, *SEQUENCES, *self.macros.by_name]
+        family = sorted([name for name in known if name.startswith(word + ".")])
+        if family:
+            return Problem(
+                f"{quoted(word)} needs a suffix: {', '.join(family[:8])}{', ...' if family[8:] else ''}"
+            )
         return Problem(f"unknown instruction {quoted(word)}{suggestion(word, known)}")

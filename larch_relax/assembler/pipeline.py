@@ -5,6 +5,7 @@ from larch_relax.assembler.dwarf.frames import write_frames
 from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.layout import lay_out
 from larch_relax.assembler.model import ZERO, Formula, number
+from larch_relax.assembler.multibyte import warn_of_multibyte_characters
 from larch_relax.assembler.objectfile import ObjectWriter
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.parser import Parser
@@ -30,7 +31,7 @@ def assemble_files(files: list[SourceFile], options: Options, included: list[str
     """The files are read as one source. The paths of those that they include are added to `included`."""
     sources = Sources(options, included)
     report = Report(sources, options.fatal_warnings)
-    unit, evaluator = Unit(Reader(report), options.relax, options.bits), Evaluator()
+    unit, evaluator = Unit(Reader(report), options), Evaluator()
     parser = _parse([sources.add(file) for file in files], unit, evaluator, options)
 
     lay_out(unit, evaluator)
@@ -40,8 +41,8 @@ def assemble_files(files: list[SourceFile], options: Options, included: list[str
     if not report.errors:
         _generate_sections(unit, parser, options)
 
-    symbols = SymbolWriter(unit, evaluator, options.keep_locals)
-    relocator = Relocator(evaluator, symbols, report)
+    symbols = SymbolWriter(unit, evaluator)
+    relocator = Relocator(evaluator, symbols, report, options.thin_add_sub)
     for section in unit.sections.values():
         data = contents.data(section)
         fixups = code_fixups.pop(section) if section.is_code else contents.fixups(section)
@@ -59,9 +60,12 @@ def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: O
     for file in files:
         parser.parse(file)
     parser.finish()
+    if options.multibyte != "allow":
+        warn_of_multibyte_characters(unit, only_symbols=options.multibyte == "warn-sym-only")
     if options.executable_stack is not None:
         note = unit.section(".note.GNU-stack")
-        note.flags = elf.SHF_EXECINSTR if options.executable_stack else 0
+        # A source that asks for an executable stack needs one, whatever the build's default.
+        note.flags |= elf.SHF_EXECINSTR if options.executable_stack else 0
     name_sections(unit)
     return parser
 
@@ -69,9 +73,12 @@ def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: O
 def _generate_sections(unit: Unit, parser: Parser, options: Options) -> None:
     try:
         write_frames(unit, parser.procedures.all)
+        parser.notes.write_attributes()
+        if options.build_notes:
+            parser.notes.write_build_notes()
         if parser.rows.files or unit.has_contents(".debug_info"):
             from larch_relax.assembler.dwarf.info import write_debug_sections
 
             write_debug_sections(unit, parser.rows, options)
     except Problem as problem:
-        unit.reader.report.error(NOWHERE, problem)
+        unit.reader.report.error(problem.location, problem)

@@ -14,7 +14,8 @@ MAX_ALIGN_POWER: Final = 30
 MAX_OUTPUT: Final = 1 << 30
 MAX_RESERVED: Final = 1 << 46
 """In bytes, of a section such as .bss that takes no room in the file."""
-MAX_SUBSECTION: Final = 8191
+MAX_SUBSECTION: Final = (1 << 31) - 1
+MAX_LITERAL_BITS: Final = 1024
 MAX_FILE_NUMBER: Final = 1 << 20
 MAX_LAYOUT_PASSES: Final = 200
 
@@ -26,6 +27,12 @@ class Problem(Exception):
         super().__init__(message)
         self.message = message
         self.column = column
+        self.location = 0
+        """Set where the line is not the one that is being read."""
+
+    def at(self, location: int) -> "Problem":
+        self.location = location
+        return self
 
 
 class FatalProblem(Problem):

@@ -59,31 +59,51 @@ def form_of(name: str, instructions: InstructionParser) -> Form:
 
 
 class Load(NamedTuple):
-    """How `la.*` gets an address: the parts of a page-relative one, and of LA32's pcadd pair."""
+    """How `la.*` gets an address: the parts of a page-relative one, of LA32's pcadd pair, and of a GOT
+    slot's absolute address.
+    """
 
     parts: tuple[Reloc, Reloc, Reloc, Reloc]
     pcadd: tuple[Reloc, Reloc]
+    absolute: tuple[Reloc, Reloc, Reloc, Reloc]
     from_slot: bool = False
 
 
 _GOT_LOWER: Final = (r.GOT_PC_LO12, r.GOT64_PC_LO20, r.GOT64_PC_HI12)
+_GOT_ABSOLUTE_LOWER: Final = (r.GOT_LO12, r.GOT64_LO20, r.GOT64_HI12)
+_ABSOLUTE: Final = (r.ABS_HI20, r.ABS_LO12, r.ABS64_LO20, r.ABS64_HI12)
 _PCREL: Final = Load(
-    (r.PCALA_HI20, r.PCALA_LO12, r.PCALA64_LO20, r.PCALA64_HI12), (r.PCADD_HI20, r.PCADD_LO12)
+    (r.PCALA_HI20, r.PCALA_LO12, r.PCALA64_LO20, r.PCALA64_HI12), (r.PCADD_HI20, r.PCADD_LO12), _ABSOLUTE
 )
-_GOT: Final = Load((r.GOT_PC_HI20, *_GOT_LOWER), (r.GOT_PCADD_HI20, r.GOT_PCADD_LO12), from_slot=True)
+_GOT: Final = Load(
+    (r.GOT_PC_HI20, *_GOT_LOWER),
+    (r.GOT_PCADD_HI20, r.GOT_PCADD_LO12),
+    (r.GOT_HI20, *_GOT_ABSOLUTE_LOWER),
+    from_slot=True,
+)
 _DESC: Final = Load(
     (r.TLS_DESC_PC_HI20, r.TLS_DESC_PC_LO12, r.TLS_DESC64_PC_LO20, r.TLS_DESC64_PC_HI12),
     (r.TLS_DESC_PCADD_HI20, r.TLS_DESC_PCADD_LO12),
+    (r.TLS_DESC_HI20, r.TLS_DESC_LO12, r.TLS_DESC64_LO20, r.TLS_DESC64_HI12),
 )
 _LOADS: Final = {
     "la.got": _GOT,
     "la.pcrel": _PCREL,
     "la.tls.desc": _DESC,
-    "la.tls.gd": Load((r.TLS_GD_PC_HI20, *_GOT_LOWER), (r.TLS_GD_PCADD_HI20, r.TLS_GD_PCADD_LO12)),
-    "la.tls.ld": Load((r.TLS_LD_PC_HI20, *_GOT_LOWER), (r.TLS_LD_PCADD_HI20, r.TLS_LD_PCADD_LO12)),
+    "la.tls.gd": Load(
+        (r.TLS_GD_PC_HI20, *_GOT_LOWER),
+        (r.TLS_GD_PCADD_HI20, r.TLS_GD_PCADD_LO12),
+        (r.TLS_GD_HI20, *_GOT_ABSOLUTE_LOWER),
+    ),
+    "la.tls.ld": Load(
+        (r.TLS_LD_PC_HI20, *_GOT_LOWER),
+        (r.TLS_LD_PCADD_HI20, r.TLS_LD_PCADD_LO12),
+        (r.TLS_LD_HI20, *_GOT_ABSOLUTE_LOWER),
+    ),
     "la.tls.ie": Load(
         (r.TLS_IE_PC_HI20, r.TLS_IE_PC_LO12, r.TLS_IE64_PC_LO20, r.TLS_IE64_PC_HI12),
         (r.TLS_IE_PCADD_HI20, r.TLS_IE_PCADD_LO12),
+        (r.TLS_IE_HI20, r.TLS_IE_LO12, r.TLS_IE64_LO20, r.TLS_IE64_HI12),
         from_slot=True,
     ),
 }
@@ -113,6 +133,9 @@ class Sequences:
         self.use_pcadd = options.bits == 32 and options.machine in (None, "la32r")
         self._meanings = dict.fromkeys(("la", "la.global"), f"la.{options.la_global}")
         self._meanings["la.local"] = f"la.{options.la_local}"
+        self.absolute_got = options.la_global == "abs"
+        # As in GNU as, code that is built for absolute addresses keeps its address loads whole.
+        self.marks_loads = "abs" not in (options.la_global, options.la_local)
         self.suffix = ".d" if self.unit.word_size == 8 else ".w"
         self._rows: dict[str, Instruction] = {}
         self._name = ""
@@ -186,9 +209,12 @@ class Sequences:
             value = self.expressions.combine("|" if wide else "int32", value, model.ZERO)
         elif wide:
             self._relocate(r.MARK_LA, model.ZERO)
-        steps = [(r.ABS_HI20, "lu12i.w", [rd]), (r.ABS_LO12, "ori", [rd, rd])]
+        self._load_parts(_ABSOLUTE, rd, value, wide)
+
+    def _load_parts(self, rows: tuple[Reloc, Reloc, Reloc, Reloc], rd: int, value: Value, wide: bool) -> None:
+        steps = [(rows[0], "lu12i.w", [rd]), (rows[1], "ori", [rd, rd])]
         if wide:
-            steps += [(r.ABS64_LO20, "lu32i.d", [rd]), (r.ABS64_HI12, "lu52i.d", [rd, rd])]
+            steps += [(rows[2], "lu32i.d", [rd]), (rows[3], "lu52i.d", [rd, rd])]
         for row, name, operands in steps:
             self._relocate(row, value)
             self._emit(name, operands)
@@ -233,23 +259,28 @@ class Sequences:
                 )
         if load is _DESC and rd != A0:
             raise Problem("la.tls.desc always loads $a0")
-        if scratch < 0:
+        is_near = scratch < 0 and (load is _PCREL or not self.absolute_got)
+        if is_near:
             self._load_near(load, rd, value)
-        else:
+        elif scratch >= 0:
             self._load_far(load, rd, scratch, value)
+        else:
+            self._load_parts(load.absolute, rd, value, self.unit.word_size == 8)
+            if load.from_slot:
+                self._emit("ld" + self.suffix, [rd, rd])
         if offset:
             self._emit("addi" + self.suffix, [rd, rd, offset])
         if load is _DESC:
-            self._relocate(r.TLS_DESC_LD, value, scratch < 0)
+            self._relocate(r.TLS_DESC_LD, value, is_near and self.marks_loads)
             self._emit("ld" + self.suffix, [RA, A0])
-            self._relocate(r.TLS_DESC_CALL, value, scratch < 0)
+            self._relocate(r.TLS_DESC_CALL, value, is_near and self.marks_loads)
             self._emit("jirl", [RA, RA])
 
     def _load_near(self, load: Load, rd: int, value: Value) -> None:
         high, low = load.pcadd if self.use_pcadd else (load.parts[0], load.parts[1])
-        self._relocate(high, value, True)
+        self._relocate(high, value, self.marks_loads)
         self._emit("pcaddu12i" if self.use_pcadd else "pcalau12i", [rd])
-        self._relocate(low, Value(self.unit.here(), None, 0) if self.use_pcadd else value, True)
+        self._relocate(low, Value(self.unit.here(), None, 0) if self.use_pcadd else value, self.marks_loads)
         self._emit(("ld" if load.from_slot else "addi") + self.suffix, [rd, rd])
 
     def _load_far(self, load: Load, rd: int, scratch: int, value: Value) -> None:

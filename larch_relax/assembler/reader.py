@@ -118,6 +118,23 @@ class Reader:
         self.charge(_COST_OF_FILE + file.lines_read)
         self.push(FileFrame(file))
 
+    def renumber(self, name: str, line: int) -> None:
+        """Gives the next line a number, and a file if one is named. That ends with an expansion."""
+        sources, frame = self.report.sources, self.frame
+        here = frame.location()
+        name = name or sources.origin(here)[0]
+        for enclosing in reversed(self.outer):
+            frame = enclosing if isinstance(frame, SplitLine) else frame
+        if isinstance(frame, FileFrame):
+            frame.file.add_marker(here - frame.file.base, name, line)
+        elif isinstance(frame, Expansion):
+            self.charge(len(frame.lines))
+            first = sources.unread(name).base + line
+            following = [first + max(at - here - 1, 0) for at in frame.locations[frame.index :]]
+            frame.locations = frame.locations[: frame.index] + following
+            # Its lines now count as source of their own, not as part of the call.
+            frame.call_site = NOWHERE
+
     def complain(self, problem: Problem, scanner: Scanner) -> None:
         column = problem.column if problem.column >= 0 else scanner.operand_start
         self.message("error", problem.message, scanner.text, column)

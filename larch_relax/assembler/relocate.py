@@ -7,7 +7,7 @@ from larch_relax.arch.instructions import Operand
 from larch_relax.assembler import kinds
 from larch_relax.assembler.arithmetic import wrap
 from larch_relax.assembler.encoding import check_fit, check_range
-from larch_relax.assembler.evaluator import Evaluator, in_one_section
+from larch_relax.assembler.evaluator import Evaluator, in_one_section, may_change
 from larch_relax.assembler.layout import branch_distance
 from larch_relax.assembler.model import Fixup, FixupKind, Section, Symbol, Value
 from larch_relax.assembler.problems import Problem
@@ -17,10 +17,13 @@ from larch_relax.elf import constants as elf
 
 
 class Relocator:
-    def __init__(self, evaluator: Evaluator, symbols: SymbolWriter, report: Report) -> None:
+    def __init__(
+        self, evaluator: Evaluator, symbols: SymbolWriter, report: Report, thin_add_sub: bool
+    ) -> None:
         self.evaluator = evaluator
         self.symbols = symbols
         self.report = report
+        self.thin_add_sub = thin_add_sub
 
     def apply(self, section: Section, data: BytesWriter, fixups: list[Fixup]) -> list[Fixup]:
         """Gives those that the linker must see, each now with its final kind, symbols and addend."""
@@ -58,7 +61,7 @@ class Relocator:
         """A zero of the right length is there already."""
         signed = fixup.kind is kinds.SLEB
         number = self.evaluator.leb_number(value, signed)
-        if not signed and _is_variable(value):
+        if not signed and may_change(value):
             if number < 0:
                 raise Problem(f"an unsigned distance in relaxable code cannot be {number}")
             return self._keep(fixup, kinds.DIFFERENCE_ULEB, value)
@@ -73,7 +76,7 @@ class Relocator:
 
     def _datum(self, fixup: Fixup, value: Value, section: Section, data: BytesWriter) -> bool:
         plus, minus, size = value.plus, value.minus, fixup.kind.size
-        if value.is_constant() or size > 8 or (in_one_section(plus, minus) and not _is_variable(value)):
+        if value.is_constant() or size > 8 or (in_one_section(plus, minus) and not may_change(value)):
             number = self.evaluator.constant(value)
             check_fit(number, size)
             _merge(data, fixup.offset, number, size)
@@ -81,9 +84,11 @@ class Relocator:
         if minus is None:
             # There is no absolute relocation of one or two bytes, but adding to zero does the same.
             return self._keep(fixup, fixup.kind if size >= 4 else kinds.DIFFERENCE[size], value)
-        is_here = minus.part is not None and minus.part.section is section and minus.address() == fixup.offset
-        if is_here and plus is not None and size in kinds.PC_RELATIVE and not in_one_section(plus, minus):
-            return self._keep(fixup, kinds.PC_RELATIVE[size], Value(plus, None, value.addend))
+        is_near = minus.part is not None and minus.part.section is section and size in kinds.PC_RELATIVE
+        if is_near and plus is not None and not in_one_section(plus, minus):
+            gap = fixup.offset - minus.address()
+            if not gap or (self.thin_add_sub and not section.may_shrink(minus.address(), fixup.offset)):
+                return self._keep(fixup, kinds.PC_RELATIVE[size], Value(plus, None, value.addend + gap))
         if plus is not None and minus is not None and in_one_section(plus, minus):
             # The linker's arithmetic wraps silently, and the distance may not shrink at all.
             check_fit(plus.address() - minus.address() + value.addend, size)
@@ -126,14 +131,6 @@ def _can_stand_for(definition: Value, value: Value) -> bool:
     if definition.minus is not None or definition.plus is not value.plus:
         return False
     return value.plus is None or value.plus.part is not None
-
-
-def _is_variable(value: Value) -> bool:
-    """For two labels of one section."""
-    plus, minus = value.plus, value.minus
-    if plus is None or minus is None or plus.part is None or not plus.part.section.shrinks:
-        return False
-    return plus.part.section.may_shrink(minus.address(), plus.address())
 
 
 def _is_private(symbol: Symbol | None) -> bool:

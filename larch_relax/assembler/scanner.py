@@ -163,6 +163,9 @@ class Scanner:
 
     def quoted_name(self) -> str:
         name = decode(self.string())
+        # As strings are, adjacent names are joined.
+        while self.char == QUOTE and ord(self.text[self.position - 1]) == QUOTE:
+            name += decode(self.string())
         if not name or "\0" in name:
             raise Problem("a name cannot be empty or hold a NUL byte")
         return name

@@ -102,12 +102,19 @@ class Sources:
         self.include_dirs = [os.fspath(folder) for folder in options.include_dirs]
         self.files: list[SourceFile] = []
         self.included_paths = included_paths
+        self._unread: dict[str, SourceFile] = {}
         self.included: dict[str, SourceFile] = {}
 
     def add(self, file: SourceFile) -> SourceFile:
         self.files.append(file)
         file.base = len(self.files) << LINE_BITS
         return file
+
+    def unread(self, name: str) -> SourceFile:
+        """A file that lines are only said to come from."""
+        if name not in self._unread:
+            self._unread[name] = self.add(SourceFile(name, b""))
+        return self._unread[name]
 
     def find(self, name: str, location: int) -> SourceFile:
         """Looks in the working folder, the -I folders, and then beside the file at `location`."""

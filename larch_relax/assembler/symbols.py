@@ -24,7 +24,8 @@ class Version:
 def describe(symbol: Symbol) -> str:
     """For a message, as the source spells it."""
     if symbol.name.startswith(".L") and _NUMERIC_MARK in symbol.name:
-        return quoted(symbol.name[2:].partition(_NUMERIC_MARK)[0] + ("b" if symbol.part else "f"))
+        label = symbol.name[2:].partition(_NUMERIC_MARK)[0]
+        return quoted(label if label.endswith("$") else label + ("b" if symbol.part else "f"))
     return quoted(symbol.name or ".")
 
 
@@ -54,6 +55,8 @@ class SymbolTable:
         self.source_names: list[str] = []
         self._by_name: dict[str, Symbol] = {}
         self._pages: dict[str, list[Symbol | None]] = {}
+        self.dollar_labels: set[str] = set()
+        """The labels such as `1$` since the last ordinary one, which ended the scope of those before."""
         self._numeric_counts: dict[str, int] = {}
 
     def find(self, name: str) -> Symbol | None:
@@ -121,6 +124,9 @@ class SymbolTable:
         if not count:
             raise Problem(f"there is no label {digits or 0}: before this line")
         return f".L{digits or 0}{_NUMERIC_MARK}{count}"
+
+    def dollar_name(self, label: str) -> str:
+        return self.numeric_name(label, label not in self.dollar_labels)
 
     def count_numeric(self, digits: str) -> str:
         name, key = self.numeric_name(digits, True), digits.lstrip("0")

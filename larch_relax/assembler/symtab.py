@@ -5,10 +5,11 @@ from typing import Final
 from librt.strings import BytesWriter, write_u32_le
 
 from larch_relax.assembler.encoding import encode, fits
-from larch_relax.assembler.evaluator import Evaluator, in_one_section
-from larch_relax.assembler.model import UNDECLARED, ZERO, Formula, Section, Symbol, Traits, Value
+from larch_relax.assembler.evaluator import Evaluator, in_one_section, may_change
+from larch_relax.assembler.model import ZERO, Formula, Section, Symbol, Traits, Value
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.records import pack_columns
+from larch_relax.assembler.sources import Message
 from larch_relax.assembler.symbols import Version, describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
@@ -21,6 +22,7 @@ _COMMON: Final = -2
 _ALIAS_DEPTH: Final = 16
 _RESERVED_INDICES: Final[dict[int, int]] = {_ABSOLUTE: elf.SHN_ABS, _COMMON: elf.SHN_COMMON}
 _FIRST_RESERVED: Final[int] = elf.SHN_LORESERVE
+_STT_COMMON: Final = 5
 _SHF_TLS: Final[int] = elf.SHF_TLS
 
 
@@ -45,10 +47,10 @@ def _is_only_a_spelling(symbol: Symbol, value: Value) -> bool:
 
 
 class SymbolWriter:
-    def __init__(self, unit: Unit, evaluator: Evaluator, keep_locals: bool) -> None:
+    def __init__(self, unit: Unit, evaluator: Evaluator) -> None:
         self.unit = unit
         self.evaluator = evaluator
-        self.keep_locals = keep_locals
+        self.options = unit.options
         self.report = unit.reader.report
         self.strings = BytesWriter()
         self.extended_indices = BytesWriter()
@@ -66,11 +68,20 @@ class SymbolWriter:
         self._strongly_used: set[Symbol] = set()
         self._versioned: dict[Symbol, Symbol] = {}
         """Symbols that are left out, each with the versioned one that takes its references."""
+        self._versioned_imports: set[Symbol] = set()
         for version in unit.symbols.versions:
             try:
                 self._add_version(version)
             except Problem as problem:
                 self.report.error(version.location, problem)
+        # Every version copies the symbol as it was declared. Then the last action, if any, changes it.
+        actions = {version.symbol: version.action for version in unit.symbols.versions if version.action}
+        for symbol, action in actions.items():
+            traits = symbol.traits
+            if traits is not None and action == "local" and traits.binding != elf.STB_WEAK:
+                traits.binding = elf.STB_LOCAL
+            elif traits is not None and action == "hidden":
+                traits.visibility = elf.STV_HIDDEN
 
     def _add_version(self, version: Version) -> None:
         symbol = version.symbol
@@ -88,12 +99,10 @@ class SymbolWriter:
         traits.binding, traits.visibility, traits.type = own.binding, own.visibility, own.type
         if symbol.is_defined():
             alias.formula = Formula("", Value(symbol, None, 0), ZERO, version.location)
+        else:
+            self._versioned_imports.add(alias)
         if not symbol.is_defined() or version.action == "remove" or "@@@" in version.name:
             self._versioned.setdefault(symbol, alias)
-        elif version.action == "local":
-            own.binding = elf.STB_LOCAL
-        elif version.action == "hidden":
-            own.visibility = elf.STV_HIDDEN
 
     def use(self, symbol: Symbol, weakly: bool, as_thread_local: bool) -> Symbol:
         """Notes that a relocation names the symbol, and gives the one to name."""
@@ -148,11 +157,12 @@ class SymbolWriter:
         if traits is not None and (traits.weak_reference or symbol in self._versioned):
             return False
         if symbol.is_defined():
-            is_temporary = symbol.name.startswith(".L") and not self.keep_locals
-            return bool(symbol.name) and (symbol.is_exported() or not is_temporary)
-        return traits is not None and (
-            traits.binding == elf.STB_GLOBAL or (traits.binding == UNDECLARED and traits.visibility != 0)
-        )
+            name = symbol.name
+            is_temporary = name.startswith((".L", "..", "_.L_"))
+            return bool(name) and (symbol.is_exported() or not is_temporary or self.options.keep_locals)
+        if traits is None or traits.binding == elf.STB_WEAK or symbol in self._versioned_imports:
+            return False
+        return symbol.is_exported() or not symbol.name.startswith(".L")
 
     def _write_symbol(self, symbol: Symbol) -> None:
         part = symbol.part
@@ -177,16 +187,24 @@ class SymbolWriter:
             index, address = section.index, label.address() + value.addend
         elif symbol.formula is None:
             index, address = _COMMON if symbol.is_common() else 0, traits.common_alignment
-        elif _is_only_a_spelling(symbol, value):
+        elif _is_only_a_spelling(symbol, value) or self._is_left_out(symbol, value):
             return
         else:
             index, address = _ABSOLUTE, self.evaluator.constant(value)
         type, size = self._type_and_size(symbol, section)
+        if index == _COMMON and type == elf.STT_OBJECT and self.options.stt_common:
+            type = _STT_COMMON
         binding = self._binding(symbol)
         self.needs_gnu_abi |= type == elf.STT_GNU_IFUNC or binding == elf.STB_GNU_UNIQUE
         name = self._string(symbol.name)
         mask = (1 << 8 * self.unit.word_size) - 1
         self._write_record(name, binding << 4 | type, traits.visibility, index, address & mask, size & mask)
+
+    def _is_left_out(self, symbol: Symbol, value: Value) -> bool:
+        """For a name of a number. A distance that relaxation may change would be stale in the program."""
+        if symbol.is_exported() or symbol.used:
+            return False
+        return self.options.strip_local_absolute or may_change(value)
 
     def _binding(self, symbol: Symbol) -> int:
         if symbol.traits is not None and symbol.is_exported():
@@ -197,20 +215,22 @@ class SymbolWriter:
 
     def _type_and_size(self, symbol: Symbol, section: Section | None) -> tuple[int, int]:
         """An alias takes what it does not declare from the symbol that it names."""
-        type, size = 0, None
+        type, sized = 0, _PLAIN
         source: Symbol | None = symbol
         for _ in range(_ALIAS_DEPTH):
             if source is None:
                 break
             traits = source.traits or _PLAIN
-            type, size = type or traits.type, size or traits.size
+            type, sized = type or traits.type, traits if sized.size is None else sized
             source = None if source.formula is None or section is None else source.formula.left.plus
         if section is not None and section.flags & _SHF_TLS:
             type = elf.STT_TLS
         try:
-            return type, 0 if size is None else self.evaluator.constant(size)
+            return type, 0 if sized.size is None else self.evaluator.constant(sized.size)
         except Problem as problem:
-            raise Problem(f"in the size of {quoted(symbol.name)}: {problem.message}") from None
+            text = f"in the size of {quoted(symbol.name)}: {problem.message}"
+            self.report.add(Message(self.options.size_check, text, sized.size_location))
+            return type, 0
 
     def _string(self, name: str) -> int:
         if not name:

@@ -1,8 +1,9 @@
 """The text work of macros: splitting arguments, and putting them into a body."""
 
+import re
 from typing import Final
 
-from larch_relax.assembler.problems import MAX_EXPANDED_TEXT, FatalProblem
+from larch_relax.assembler.problems import MAX_EXPANDED_TEXT, FatalProblem, Problem
 from larch_relax.assembler.scanner import (
     BACKSLASH,
     COMMA,
@@ -15,6 +16,7 @@ from larch_relax.assembler.scanner import (
     string_end,
 )
 
+_LITERAL_OR_SPACE: Final = r"""("(?:[^"\\]|\\.)*"|'\\?.|[ \t]+)"""
 COUNTERS: Final = ["@", "+"]
 """`\\@` counts all macro calls, and `\\+` those of one macro. They follow a template's own parameters."""
 
@@ -22,11 +24,15 @@ COUNTERS: Final = ["@", "+"]
 def read_argument(scanner: Scanner) -> str:
     """As in GNU as, a space ends an argument only between two words: `a + b c` is two arguments."""
     text, start = scanner.text, scanner.position
+    argument = ""
     if scanner.char == QUOTE:
         end = string_end(text, start)
+        # Two quotes in a row stand for one.
+        while text.startswith('"', end):
+            argument += text[start + 1 : end]
+            start, end = end, string_end(text, end)
         scanner.move_to(end)
-        return text[start + 1 : end - 1]
-    argument = ""
+        return argument + text[start + 1 : end - 1]
     position, depth = start, 0
     while position < len(text):
         code = ord(text[position])
@@ -53,6 +59,47 @@ def read_argument(scanner: Scanner) -> str:
             position += 1
     scanner.move_to(position)
     return argument + text[start:position]
+
+
+def squeezed(text: str) -> str:
+    """As GNU as sees text: outside strings, the only spaces are single ones between words."""
+    if " " not in text and "\t" not in text:
+        return text
+    return re.sub(_LITERAL_OR_SPACE, _squeeze, text)
+
+
+def _squeeze(match: re.Match[str]) -> str:
+    text, start, end = match.string, match.start(), match.end()
+    if not match[0].isspace():
+        return match[0]
+    is_inside = start > 0 and end < len(text)
+    return " " if is_inside and _is_wordlike(ord(text[start - 1])) and _is_wordlike(ord(text[end])) else ""
+
+
+def read_alternate_strings(scanner: Scanner) -> str:
+    """Under `.altmacro`: a run of `<text>`, `"text"` and `'text'`, in which `!` escapes a character."""
+    text, position = scanner.text, scanner.position
+    characters: list[str] = []
+    while text.startswith(("<", '"', "'"), position):
+        opener, depth = text[position], 1
+        closer = ">" if opener == "<" else opener
+        while depth:
+            position += 1
+            character = text[position : position + 1]
+            if not character:
+                raise Problem(f"this {opener} has no closing {closer}", scanner.position)
+            if character == "!" or (opener != "<" and text.startswith(2 * closer, position)):
+                position += 1
+                character = text[position : position + 1]
+            elif character == "\\" and opener != "<":
+                character = text[position : position + 2]
+                position += 1
+            else:
+                depth += -1 if character == closer else int(character == opener)
+            characters.append(character if depth else "")
+        position += 1
+    scanner.move_to(position)
+    return "".join(characters)
 
 
 def _is_wordlike(code: int) -> bool:
@@ -86,15 +133,23 @@ class Template:
         start = position = 0
         while position < len(statement):
             code = ord(statement[position])
-            if code == BACKSLASH and statement.startswith("()", position + 1):
-                line.texts[-1] += statement[start:position]
-                start = position = position + 3
+            if code == BACKSLASH and statement.startswith("(", position + 1) and ")" in statement[position:]:
+                # What stands in \( ) is copied as it is. Most often that is nothing, to end a name.
+                close = statement.index(")", position)
+                line.texts[-1] += statement[start:position] + statement[position + 2 : close]
+                start = position = close + 1
                 continue
-            escaped = code == BACKSLASH or (self._bare_names and code == ord("&"))
+            escaped = code == BACKSLASH or code == ord("&")
             if not escaped and not (self._bare_names and in_name(code)):
                 position += 1
                 continue
             first = position + escaped
+            if code == BACKSLASH and statement.startswith(" ", first) and '"' not in statement[:position]:
+                # The C preprocessor can put a space there.
+                first += 1
+            elif code == ord("&") and statement.startswith("&", first) and not self._bare_names:
+                position += 2
+                continue
             is_counter = code == BACKSLASH and statement[first : first + 1] in COUNTERS
             end = first + 1 if is_counter else name_end(statement, first)
             slot = self._slots.get(statement[first:end], -1)
@@ -102,7 +157,9 @@ class Template:
                 line.texts[-1] += statement[start:position]
                 line.texts.append("")
                 line.slots.append(slot)
-                start = end = end + (self._bare_names and statement.startswith("&", end))
+                start = end = end + (
+                    (self._bare_names or code == ord("&")) and statement.startswith("&", end)
+                )
             position = end
         line.texts[-1] += statement[start:]
         return line

@@ -27,6 +27,9 @@ def assemble(arguments: tuple[str, ...]) -> None:
         click.echo(_help_text(click.get_current_context()))
     elif request.show == "version":
         click.echo(f"{VERSION_LINE}\nThis assembler was configured for a target of `loongarch64-linux-gnu'.")
+    elif request.show == "configuration":
+        click.echo("alias = loongarch64-linux-gnu\ncanonical = loongarch64-unknown-linux-gnu", err=True)
+        click.echo("cpu-type = loongarch64\nbfd-target = elf64-loongarch", err=True)
     else:
         if request.show == "banner":
             click.echo(VERSION_LINE, err=True)
@@ -72,7 +75,12 @@ def _report(messages: list[Diagnostic], request: Request) -> None:
         if message.severity == "print":
             click.echo(printable(message.message))
         elif message.severity == "error" or request.show_warnings:
-            click.echo(message, err=True)
+            details = [
+                line for line in message.details if request.show_notes or ": note: in the macro" not in line
+            ]
+            click.echo(message._replace(details=tuple(details)), err=True)
+    if request.show_statistics:
+        click.echo(f"larch-relax assemble: total time in assembly: {sum(os.times()[:4]):.6f}", err=True)
     if any(message.severity == "error" for message in messages):
         raise click.exceptions.Exit(1)
 

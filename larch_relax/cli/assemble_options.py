@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from larch_relax.assembler.options import ABI_FLAGS, ALIGN_ENCODINGS, COMPRESSIONS, Options
+from larch_relax.assembler.options import (
+    ABI_FLAGS,
+    ALIGN_ENCODINGS,
+    CIE_VERSIONS,
+    COMPRESSIONS,
+    MULTIBYTE_HANDLINGS,
+    SIZE_CHECKS,
+    Options,
+)
 from larch_relax.errors import printable
 from larch_relax.gnu_options import Option, OptionError, OptionTable
 
@@ -18,6 +26,8 @@ _MACHINES = {
     **dict.fromkeys(("la32r", "la32rv1.0"), "la32r"),
     **dict.fromkeys(("loongarch32", "native", "abi-default"), None),
 }
+_OBSOLETE = {"zlib-gnu": ".zdebug sections are obsolete, so use zlib"}
+_YES_OR_NO = {"no": False, "yes": True}
 
 
 class Request:
@@ -30,6 +40,8 @@ class Request:
         self.jobs = 0
         self.dependency_file: str | None = None
         self.show_warnings = True
+        self.show_notes = True
+        self.show_statistics = False
         self.show: str | None = None
         self.settings: dict[str, Any] = {
             "include_dirs": [],
@@ -58,7 +70,7 @@ def _store(name: str, fixed: object = ...) -> Action:
 def _choose(name: str, choices: dict[str, Any]) -> Action:
     def action(request: Request, value: str) -> None:
         if value not in choices:
-            raise ValueError(f"choose from {', '.join(choices)}")
+            raise ValueError(_OBSOLETE.get(value) or f"choose from {', '.join(filter(None, choices))}")
         request.settings[name] = choices[value]
 
     return action
@@ -76,7 +88,8 @@ def _define_symbol(request: Request, definition: str) -> None:
         raise ValueError("expected NAME=NUMBER") from None
     if not name or "\0" in name or value.bit_length() > 64:
         raise ValueError("expected a name, and a number of up to 64 bits")
-    request.settings["symbols"][name] = value
+    # In GNU as, the first definition holds.
+    request.settings["symbols"].setdefault(name, value)
 
 
 def _map_prefix(request: Request, mapping: str) -> None:
@@ -98,6 +111,11 @@ def _for_preprocessor(flag: str) -> Action:
 
 def _dwarf(version: int) -> Action:
     return lambda request, _: request.settings.update(debug=True, dwarf_version=version)
+
+
+def _global_with_abs(request: Request, value: str) -> None:
+    """-mla-global-with-pcrel outranks it, in either order."""
+    request.settings.setdefault("la_global", "abs")
 
 
 def _nothing(request: Request, value: str) -> None:
@@ -126,8 +144,27 @@ OPTIONS: tuple[Option[Request], ...] = (
         "plain (default), or packed to give every R_LARCH_ALIGN a symbol",
     ),
     Option("mla-global-with-pcrel", "", _set("la_global", "pcrel"), "Make la.global and la mean la.pcrel"),
-    Option("mla-global-with-abs", "", _set("la_global", "abs"), "Make them mean la.abs"),
+    Option(
+        "mla-global-with-abs",
+        "",
+        _global_with_abs,
+        "Make them mean la.abs, and reach GOT slots by absolute addresses",
+    ),
     Option("mla-local-with-abs", "", _set("la_local", "abs"), "Make la.local mean la.abs"),
+    Option(
+        "mthin-add-sub", "", _set("thin_add_sub", True), "Prefer R_LARCH_32_PCREL and 64_PCREL to ADD and SUB"
+    ),
+    Option(
+        "mignore-start-align", "", _set("ignore_start_align", True), "Put no NOPs at the start of a section"
+    ),
+    Option("alternate", "", _set("alternate", True), "Start as if after .altmacro"),
+    Option(
+        "sectname-subst",
+        "",
+        _set("section_name_substitution", True),
+        "In .section, make %S the present section's name",
+    ),
+    Option("R", "", _set("data_in_text", True), "Put .data at the end of .text"),
     Option(
         "I",
         "DIR",
@@ -141,6 +178,12 @@ OPTIONS: tuple[Option[Request], ...] = (
         "g gen-debug", "", _set("debug", True), "Describe the source's lines, unless it has .loc directives"
     ),
     Option("gdwarf-5", "", _dwarf(5), "The same, in DWARF 5; also --gdwarf-2, -3 and -4"),
+    Option(
+        "gdwarf-cie-version",
+        "N",
+        _choose("cie_version", {str(version): version for version in CIE_VERSIONS}),
+        "Of unwind tables: 1 (default), 3 or 4",
+    ),
     Option("gdwarf-4", "", _dwarf(4)),
     Option("gdwarf-3", "", _dwarf(3)),
     Option("gdwarf-2 gdwarf2", "", _dwarf(2)),
@@ -156,22 +199,67 @@ OPTIONS: tuple[Option[Request], ...] = (
     Option("noexecstack", "", _set("executable_stack", False), "Note that the stack need not be executable"),
     Option("execstack", "", _set("executable_stack", True), "Note that it must be"),
     Option("L keep-locals", "", _set("keep_locals", True), "List .L labels in the symbol table"),
+    Option(
+        "strip-local-absolute", "", _set("strip_local_absolute", True), "Leave out local names of numbers"
+    ),
+    Option(
+        "elf-stt-common",
+        "no|yes",
+        _choose("stt_common", _YES_OR_NO),
+        "Give common symbols the type STT_COMMON",
+    ),
+    Option(
+        "generate-missing-build-notes",
+        "no|yes",
+        _choose("build_notes", _YES_OR_NO),
+        "Write .gnu.build.attributes if the source has none",
+    ),
+    Option(
+        "size-check",
+        "LEVEL",
+        _choose("size_check", _same(*SIZE_CHECKS)),
+        "For a .size that is no number: error (default) or warning",
+    ),
+    Option(
+        "multibyte-handling",
+        "METHOD",
+        _choose("multibyte", _same(*MULTIBYTE_HANDLINGS)),
+        "For characters outside ASCII: allow (default), warn or warn-sym-only",
+    ),
     Option("MD", "FILE", _store("dependency_file"), "Write a make rule that names the files read"),
     Option("fatal-warnings", "", _set("fatal_warnings", True), "Treat warnings as errors"),
     Option("no-fatal-warnings", "", _set("fatal_warnings", False)),
     Option("W no-warn", "", _store("show_warnings", False), "Show no warnings"),
     Option("warn", "", _store("show_warnings", True)),
-    Option("v", "", _store("show", "banner"), "Print the version, and go on"),
+    Option("no-info", "", _store("show_notes", False), "Do not say which macros a message comes from"),
+    Option("info", "", _store("show_notes", True)),
+    Option("statistics", "", _store("show_statistics", True), "Print the time taken"),
+    Option("dump-config", "", _store("show", "configuration"), "Print the target"),
+    Option("v verbose", "", _store("show", "banner"), "Print the version, and go on"),
     Option("version", "", _store("show", "version"), "Print the version"),
     Option("h help", "", _store("show", "help"), "Show this message"),
     Option("target-help", "", _store("show", "help")),
     # Every extension is always accepted, since code often chooses among them at run time.
-    Option("mfpu msimd mtune mcmodel size-check", "VALUE", _nothing),
-    Option("mlsx mlasx mlvz mlbt mthin-add-sub mignore-start-align", "", _nothing),
-    Option("traditional-format no-pad-sections reduce-memory-overheads w X Qy Qn", "", _nothing),
+    Option("mfpu msimd mtune mcmodel hash-size", "VALUE", _nothing),
+    Option("mlsx mlasx mlvz mlbt fpic fPIC fno-pic", "", _nothing),
+    Option("traditional-format no-pad-sections reduce-memory-overheads nocpp f J K w X Qy Qn", "", _nothing),
+    Option("listing-lhs-width listing-lhs-width2 listing-rhs-width listing-cont-lines", "N", _nothing),
 )
+REFUSED = {
+    "a al": "there are no listings; use `larch-relax dump -d`",
+    "M mri": "the MRI syntax is for other processors",
+    "Z": "an object is never written from a source with errors",
+    "gstabs gstabs+": "stabs is obsolete, so use -g",
+    "gsframe": "binutils 2.44 defines no SFrame for LoongArch",
+    "gdwarf-sections": "the line table is always written as one section",
+    "emulation": "there is only one target",
+}
 TABLE = OptionTable(
-    OPTIONS, short_first="o", one_dash=lambda name: name.startswith(("m", "Q")), clusters=True
+    OPTIONS,
+    refused=REFUSED,
+    short_first="o",
+    one_dash=lambda name: name.startswith(("m", "Q")) and name not in ("mri", "multibyte-handling"),
+    clusters=True,
 )
 
 

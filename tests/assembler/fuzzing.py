@@ -66,6 +66,10 @@ _USES = [
     ),
     *(".reloc {}, R_LARCH_32", ".reloc a, R_LARCH_B26, {}", "ori $a0, $a0, %abs_lo12({})", ".comm u, {}"),
 ]
+_SWITCHES = (
+    *("alternate", "thin_add_sub", "ignore_start_align", "section_name_substitution", "data_in_text"),
+    *("strip_local_absolute", "stt_common", "build_notes"),
+)
 
 
 def damaged_source(rng):
@@ -101,11 +105,13 @@ def is_accepted(rng, source):
         "abi": rng.choice(["lp64d", "lp64d", "ilp32s"]),
         "relax": rng.random() < 0.8,
         "debug": rng.random() < 0.2,
+        **{name: rng.random() < 0.1 for name in _SWITCHES},
     }
     try:
         contents = assemble(source.encode("utf-8", "surrogateescape"), on_message=str, **options)
     except LarchError as failure:
-        assert str(failure)
+        first = failure.diagnostics[0]
+        assert re.search(r":\d+", first.place) or "not assembly source" in str(first) or "UTF-" in str(first)
         return False
     assert Elf(contents).table
     return True

@@ -163,7 +163,59 @@ def test_debug_data_for_hand_written_source(tmp_path, version, second_section):
 def test_a_compilers_own_debug_data_replaces_that_of_the_source():
     source = 'nop; .file 1 "a.c"; .loc 1 5; nop; .section .debug_info; .byte 1'
     assert ours(source, debug=True).contents == ours(source).contents
-    assert ours("nop; .section .debug_info; .byte 1", debug=True).section(".debug_line") is None
+    source = "nop; .section .debug_info; .byte 1; .section .debug_line; .byte 2"
+    assert ours(source, debug=True).contents == ours(source).contents
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "nop\n.nop 8\n.section .debug_info\n.byte 1",
+        'nop\n.section a, "x"\nnop\n.section b, "a"\n.nop',
+        '.file "a.s"\n.line 7\nnop\n\nnop\n.linefile 20 "b.s"\nnop',
+        '.macro m\n.file "m.s"\n.line 7\nnop\n.endm\nnop\nm\nnop',
+        '.irp n, 1, 2\n.file "r.s"\n.line 7\nnop\nnop\n.endr',
+        '.file 1 "a.c"\n.loc_mark_labels 1\n.loc 1 5\na: nop\nb: nop\n.loc_mark_labels 0\nc: nop',
+        ".loc_mark_labels 1\na:\n.word 0\nb:\nnop\n.data\nc:",
+    ],
+)
+def test_rows_for_written_source_are_those_of_gnu_as(tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    gnu(tmp_path, source, "--gdwarf-4")
+    ours(tmp_path / "peer.s", debug=True).save(tmp_path / "ours.o")
+
+    def rows(path):
+        """With names for the files' numbers."""
+        files = dict(re.findall(r'file_names\[ *(\d+)\]:\s+name: "(.*)"', dwarfdump("--debug-line", path)))
+        return [[*row[:3], files[row[3]], *row[4:]] for row in map(str.split, line_rows(path))]
+
+    assert rows("ours.o") == rows("peer.o") != []
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+def test_versions_of_unwind_tables(tmp_path, version):
+    source = """.cfi_sections .debug_frame; .cfi_startproc; .cfi_return_column 200
+        nop; .cfi_def_cfa_offset 16; nop; .cfi_endproc"""
+    gnu(tmp_path, source, f"--gdwarf-cie-version={version}")
+    ours(source, cie_version=version).save(tmp_path / "ours.o")
+    mine, theirs = (
+        re.findall(r"(?:Version|column|size):.*", dwarfdump("--debug-frame", tmp_path / name))
+        for name in ("ours.o", "peer.o")
+    )
+    assert mine == theirs != []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        ".cfi_startproc; .cfi_sections .debug_frame; nop; .cfi_endproc",
+        ".cfi_startproc; nop; .cfi_endproc; .cfi_sections .debug_frame; .cfi_startproc; nop; .cfi_endproc",
+    ],
+)
+def test_a_late_choice_of_unwind_tables_takes_none_away(tmp_path, source):
+    mine, theirs = ours(source), gnu(tmp_path, source)
+    assert mine.offsets("32_PCREL", ".eh_frame") == theirs.offsets("32_PCREL", ".eh_frame")
+    assert mine.offsets("64", ".debug_frame") == theirs.offsets("64", ".debug_frame")
 
 
 @pytest.mark.parametrize("method", ["zlib", "zstd"])

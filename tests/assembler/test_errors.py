@@ -32,7 +32,6 @@ preld %pc_lo12(x), $a0, 0               => does not fit this operand
 ori $a0, $a0, %abs_lo12 x               => expected '('
 ori $a0, $a0, %abs_lo12(1) + 1          => inside the modifier's parentheses
 ld.d $a0, $a0, %got_pc_lo12(4)          => needs a symbol
-.octa 0x1_2_3_4                         => not a whole number
 .float 0x3f800000                       => not a floating-point number
 li.w $a0, 1 << 32                       => does not fit in 32 bits
 la.got $a0, x + 4096                    => cannot add 4096
@@ -59,7 +58,7 @@ a = a + 1                               => defined in terms of itself
 a: la $a0, x; .space 600; b: .byte b - a => 608 does not fit
 a: la $a0, x; b: .uleb128 a - b         => cannot be -8
 .word 09                                => '09' is not a whole number
-.octa 0x100000000000000000000000000000000 => more than 128 bits
+.octa 0x100000000000000000000000000000000 => does not fit; 128 bits
 .word (1                                => expected ')'
 .word 1 +                               => expected a number or a symbol
 .word 1 / 0                             => division by zero
@@ -79,7 +78,6 @@ a: la $a0, x; b: .uleb128 a - b         => cannot be -8
 .include "absent"                       => cannot find a file named 'absent'
 .balign 3                               => must be a power of two
 .p2align 31                             => must be 0..30
-.p2align 4,,-1                          => cannot be -1
 .space -1                               => the size must be
 .space n; n = -1                        => the size must be
 .space 1 << 50                          => the size must be
@@ -96,19 +94,16 @@ a: beqz $a0, c; b: .if b - a; .endif; .space 1 << 22; c: => a far branch changes
 .bss; .byte 1                           => can hold only zeros
 .bss; .dword x                          => can hold only zeros
 .section .a, "q"                        => unknown section flag
-.section .a, "1z"                       => not a number
+.section .a, "1z"                       => unknown section flag
 .section .a, "a", @progbit              => did you mean 'progbits'?
 .section .a, "a", @4                    => needs links
-.section .a, "aM", @progbits            => the flag M needs
 .section .a, "a", @progbits, comdat     => behind a group
 .section .a, "a"; .section .a, "aw"     => other flags
 .section .a,"aM",@progbits,1; .section .a,"aM",@progbits,2 => entries of 1 bytes
 .section .a, "ao", @progbits, x         => which is not defined
 .section                                => expected a name
 .attach_to_group a; .attach_to_group b  => already in the group
-.popsection                             => no .pushsection
-.previous                               => no change of section
-.subsection 9000                        => must be 0..8191
+.subsection -1                          => must be 0..2147483647
 .type a, @fucntion                      => did you mean 'function'?
 a: .size a, b                           => in the size of 'a'
 .weak a; .comm a, 4                     => both weak and common
@@ -167,12 +162,51 @@ a: .size a, b                           => in the size of 'a'
 .file 1 "a"; .loc 1 1 is_stm 1          => did you mean 'is_stmt'?
 .file 1 "a"; .loc 1 1, 2                => expected the end
 .file 1 "a"; .loc 1 1; .loc 1 2 view 0  => must be 0, at a new address
+li $t0, 5                               => needs a suffix: li.d, li.w
+.octa 0x1_2                             => not a whole number
+li.d $a0, 0x10000000000000001           => more than 64 bits
+addi.d $a0, $a0, 0x10000000000000001    => more than 64 bits
+.byte 0xffffffffffff0000                => does not fit
+.octa (1 << 100) / 3                    => too wide
+.float 0f:123456789                     => too large
+.ascii <256>                            => 0..255
+1$: 1$:                                 => '1$' is already defined
+b 1$                                    => the label '1$' is not defined
+.comm a, 4; .weak a                     => both weak and common
+.bss; .space 100, 1                     => can hold only zeros
+.bss; nop                               => can hold only zeros
+.section .a, "a", @09                   => not a number
+.fail 499                               => has a .fail 499
+.stabs "a", 1, 2, 3, 4                  => not supported: stabs is obsolete
+.dc.x 1.5                               => not supported: LoongArch has no 80-bit
+.gnu_attribute 4, "a"                   => 'a' is not defined
+.section .note, "ax"; .version "1"      => must be a section of data
 """
 
 
 @pytest.mark.parametrize(("source", "cause"), [line.split(" => ") for line in MISTAKES.strip().splitlines()])
 def test_a_mistake_is_named(source, cause):
-    assert cause in faults(source.rstrip())[0].message
+    found = faults(source.rstrip())[0]
+    assert cause in found.message
+    assert found.place.startswith("<bytes>:1:")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        ".bss\n.byte 0\n.byte 1\n.byte 0",
+        ".bss\n.byte 0\n.balign 4096, 1\n.byte 0",
+        "a: nop\nnop\n.space b - a + 1\nb:",
+        "a: nop\nnop\n.size a, b\n.globl a",
+    ],
+)
+def test_a_fault_that_is_found_late_names_its_own_line(source):
+    assert [found.place for found in faults(source)] == ["<bytes>:3:1"]
+
+
+def test_line_directives_renumber():
+    found = faults('.file "x.s"\n.line 7\nbad\n.linefile 20 "y.s"\nbad')
+    assert [message.place for message in found] == ["x.s:8:1", "y.s:20:1"]
 
 
 def test_a_message_shows_the_place():
@@ -258,6 +292,15 @@ def test_an_empty_source_gives_an_empty_object():
         ('.warning "careful"', "careful"),
         ("#define A 1", "only a comment here"),
         (".fill -1", "does nothing"),
+        (".byte 1,", "a value is missing"),
+        (".fail 500", "has a .fail 500"),
+        (".linkonce discard", "does nothing in ELF"),
+        (".popsection", "no .pushsection"),
+        (".previous", "no change of section"),
+        ('.section .a, "aM", @progbits', "the flag M needs"),
+        ('.section .a, "aG", @progbits', "the flag G needs"),
+        (".comm a, 8; .comm a, 4", "the larger holds"),
+        (".if a == 1; .endif; a = 1", "before it is defined"),
         (".purgem m", "no macro 'm'"),
         ('.section .text,"aw"', "keeps the flags"),
     ],

@@ -43,6 +43,9 @@ def test_hazards_run_right_under_other_linkers(tmp_path, name, linker):
         ".data; .fill (b - a) / 4, 4",
         ".data; .org b - a",
         ".data; .octa b - a",
+        ".data; t: .size t, b - a",
+        ".data; n = b - a; t: .size t, n",
+        "t: .size t, b - a",
         ".if b - a == 8; .endif",
         ".rept b - a; .endr",
         "addi.d $a0, $a0, b - a",
@@ -222,3 +225,17 @@ def test_random_programs_hold_after_linking(tmp_path, linker):
     assert sum(word >> 25 == 0x0C for word in linked.words()) > 100, (
         "pairs outside the stretches still shrink"
     )
+
+
+@pytest.mark.parametrize("linker", LINKERS)
+def test_sizes_and_symbols_hold_no_stale_distance(tmp_path, linker):
+    elf = ours(f""".globl _start; _start: alias = _start; {PAIR}; a: {PAIR}; b: {PAIR}; c: nop
+        .size _start, c - _start; .size alias, c - _start; kept = b - a; changed = c - a
+        .data; table: .size table, b - a; .space 8""")
+    assert marked_pairs(elf) == [True, False, True]
+    program = link(tmp_path, elf, linker)
+    start, a, b, c = map(program.address, ("_start", "a", "b", "c"))
+    sizes = [program.symbols[name]["st_size"] for name in ("_start", "alias", "table")]
+    assert sizes == [c - start, c - start, b - a] == [16, 16, 8]
+    assert program.address("kept") == b - a
+    assert "changed" not in program.symbols

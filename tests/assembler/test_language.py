@@ -64,6 +64,34 @@ def test_symbol_versions(tmp_path):
     assert mine.relocations(".data") == theirs.relocations(".data")
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        ".globl a; a: .symver a, a@@V2, local; .symver a, a@V1, hidden",
+        ".globl a; a: .symver a, a@@V2, hidden; .symver a, a@V1, local",
+        ".weak a; a: .symver a, a @ V, local",
+        ".globl a; .symver a, a@V",
+        ".data; .dword .startof.(.text), .sizeof.(.data)",
+    ],
+)
+def test_symbols_are_those_of_gnu_as(tmp_path, source):
+    assert symbols_of(ours(source)) == symbols_of(gnu(tmp_path, source))
+
+
+@pytest.mark.parametrize(
+    ("section", "source"),
+    [
+        (".note", '.version "1.0"; .version "abcd"'),
+        (".comment", '.ident "a", "b"; .ident "c"'),
+        (".gnu.attributes", '.gnu_attribute 200, 3; .gnu_attribute 5, "a"; .gnu_attribute 32, 1, "gnu"'),
+        (".gnu.attributes", ".gnu_attribute 4, 1; .gnu_attribute 6, 300; .gnu_attribute 4, 0"),
+    ],
+)
+def test_notes_are_those_of_gnu_as(tmp_path, section, source):
+    mine, theirs = ours(source), gnu(tmp_path, source)
+    assert (sections_of(mine), mine.data(section)) == (sections_of(theirs), theirs.data(section))
+
+
 def test_a_version_can_change_the_original_symbol():
     symbols = ours(".globl a, b; a: b: .symver a, x@V, local; .symver b, y@V, hidden").symbols
     assert [symbols[name]["st_info"]["bind"] for name in ("a", "x@V")] == ["STB_LOCAL", "STB_GLOBAL"]
@@ -114,6 +142,8 @@ def test_files_as_people_save_them(variant):
     [
         (".float 1.00000005960464477539062501, 0x1.8p1", "0100803f 00004040"),
         (".byte 1; .align 3, 54525952, 0", "01000000 00004003"),
+        (".octa 1 << 100", 12 * "00" + "10000000"),
+        ('.macro m a; .ascii \\a; .endm; m """b"""', "62"),
         ("p = .; .byte . - p; .byte 7; p = .; .byte . - p", "00 07 00"),
         (".if $a0 == $a0; .byte 1; .endif; .if $a0 != $a1; .byte 2; .endif", "01 02"),
         ("a: .eqv here, . - a; .byte 9, here", "09 01"),

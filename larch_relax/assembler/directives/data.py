@@ -1,18 +1,19 @@
 """Numbers, strings and included bytes."""
 
 import os
-import struct
 from typing import Final
 
 from librt.strings import BytesWriter
 
 from larch_relax.arch import relocations as r
 from larch_relax.assembler import kinds
+from larch_relax.assembler.arithmetic import DIRECTIVES, LEB128, OCTA
 from larch_relax.assembler.encoding import check_fit, decode, leb_size, write_integer, write_leb
 from larch_relax.assembler.expressions import Expressions
-from larch_relax.assembler.model import FixupKind, Leb, Value
+from larch_relax.assembler.floats import pack_float
+from larch_relax.assembler.model import ZERO, FixupKind, Leb, Value
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.scanner import END, QUOTE, Scanner
+from larch_relax.assembler.scanner import COMMA, END, QUOTE, Scanner
 from larch_relax.assembler.statements import Emit, Handler, Statement
 from larch_relax.assembler.unit import Unit
 from larch_relax.files import open_input
@@ -50,8 +51,8 @@ class Data:
         for size, names in _INTEGERS.items():
             table |= dict.fromkeys(names.split(), self._sized(size))
         table |= dict.fromkeys((".asciz", ".string", ".string8"), lambda: self.strings(1, True))
-        table |= dict.fromkeys((".float", ".single", ".dc.s"), lambda: self.floats("<f"))
-        return table | dict.fromkeys((".double", ".dc.d"), lambda: self.floats("<d"))
+        table |= dict.fromkeys((".float", ".single", ".dc.s"), lambda: self.floats(4))
+        return table | dict.fromkeys((".double", ".dc.d"), lambda: self.floats(8))
 
     def _sized(self, size: int) -> Handler:
         kind = kinds.DATA[size]
@@ -76,16 +77,26 @@ class Data:
 
     def numbers(self, kind: FixupKind) -> Statement | None:
         scanner, out = self.scanner, self._writer()
-        more = scanner.char != END
+        is_leb = kind is kinds.ULEB or kind is kinds.SLEB
+        grammar = LEB128 if is_leb else OCTA if kind.size > 8 else DIRECTIVES
+        more = is_leb or scanner.char != END
         while more:
             self.expressions.unwritten = len(out)
-            value = self.expressions.value()
-            if kind is kinds.ULEB or kind is kinds.SLEB:
+            if scanner.char == COMMA or scanner.char == END:
+                value = self._missing()
+            else:
+                value = self.expressions.value(grammar)
+            if is_leb:
                 self._leb(self._destination(out), value, kind)
             else:
                 self._integer(self._destination(out), value, kind)
             more = scanner.more()
         return self._result(out)
+
+    def _missing(self) -> Value:
+        self.unit.reader.warn("a value is missing, and is taken to be 0")
+        self.expressions.used_symbols = True
+        return ZERO
 
     def _integer(self, out: BytesWriter, value: Value, kind: FixupKind) -> None:
         if value.is_constant():
@@ -117,7 +128,7 @@ class Data:
         scanner, out = self.scanner, self._writer()
         more = scanner.char != END
         while more:
-            text = scanner.string()
+            text = self._byte_in_brackets() if scanner.char == ord("<") else scanner.string()
             if width == 1:
                 out.write(text)
             else:
@@ -129,17 +140,19 @@ class Data:
             more = scanner.char == QUOTE or (scanner.more() and scanner.char != END)
         return self._result(out)
 
-    def floats(self, layout: str) -> Statement | None:
+    def _byte_in_brackets(self) -> bytes:
+        self.scanner.expect(ord("<"))
+        byte = self.scanner.small_number()
+        if not 0 <= byte <= 255:
+            raise Problem("expected a number of 0..255 between < and >")
+        self.scanner.expect(ord(">"))
+        return bytes([byte])
+
+    def floats(self, size: int) -> Statement | None:
         scanner, out = self.scanner, self._writer()
         more = scanner.char != END
         while more:
-            text = scanner.until(",")
-            try:
-                out.write(struct.pack(layout, _parse_float(text, layout == "<f")))
-            except ValueError:
-                raise Problem(f"{quoted(text)} is not a floating-point number") from None
-            except OverflowError:
-                raise Problem(f"{quoted(text)} is too large for this type") from None
+            out.write(pack_float(scanner.until(","), size))
             more = scanner.more()
         return self._result(out)
 
@@ -183,28 +196,3 @@ def _certain_size(value: Value) -> int:
     size = leb_size(least + value.addend, False)
     is_ordered = last.position >= first.position and least + value.addend >= 0
     return size if is_ordered and most < 1 << 28 and size == leb_size(most + value.addend, False) else 0
-
-
-def _parse_float(text: str, single: bool) -> float:
-    text = text.replace(" ", "").lower()
-    if "0x" in text and "p" in text:
-        return float.fromhex(text)
-    # GNU as allows a letter for the type, as in 0f1.5 and 0d-2.
-    if len(text) > 2 and text[0] == "0" and text[1] in "fdrs":
-        text = text[2:]
-    value = float(text)
-    if abs(value) == float("inf") and "inf" not in text:
-        raise OverflowError
-    return _rounded_to_odd(text, value) if single else value
-
-
-def _rounded_to_odd(text: str, value: float) -> float:
-    """Rounding to a double and then to a single is wrong where the double is a tie that the text is not."""
-    import math
-
-    if not math.isfinite(value) or not value or struct.unpack("<Q", struct.pack("<d", value))[0] & 0xFFFFFFF:
-        return value
-    from decimal import Decimal
-
-    exact, rounded = Decimal(text), Decimal(value)
-    return value if exact == rounded else math.nextafter(value, math.inf if exact > rounded else -math.inf)

@@ -3,11 +3,13 @@
 from typing import Final
 
 from larch_relax.arch.align import NOP, NOP_BYTES
+from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import check_fit
 from larch_relax.assembler.evaluator import NotConstant
 from larch_relax.assembler.expressions import Expressions
+from larch_relax.assembler.floats import pack_float
 from larch_relax.assembler.layout import aim, padding_bytes
-from larch_relax.assembler.model import Align, Fill, Org, Value, number
+from larch_relax.assembler.model import ZERO, Align, Fill, Org, Value, number
 from larch_relax.assembler.problems import MAX_ALIGN_POWER, MAX_RESERVED, Problem
 from larch_relax.assembler.scanner import COMMA, END, Scanner
 from larch_relax.assembler.statements import NOTHING, Handler, Statement
@@ -30,6 +32,8 @@ class AlignTo(Statement):
         part = unit.part
         section, offset = part.section, part.end()
         section.alignment = max(section.alignment, self.boundary)
+        if unit.options.ignore_start_align and part.number == 0 and not len(part.data):
+            return
         gap = Align(self.boundary, self.limit, self.fill, unit.location())
         gap.size = gap.padding(offset)
         # Code shrinks by whole instructions, so a boundary of 4 or less holds wherever it held.
@@ -56,6 +60,15 @@ def add_space(unit: Unit, count: Value, pattern: bytes) -> None:
     part.add_gap(Fill(count, pattern, unit.location()), count.is_constant())
 
 
+class Nops(Statement):
+    def __init__(self, count: int) -> None:
+        super().__init__(is_instruction=True)
+        self.count = count
+
+    def run(self, unit: Unit) -> None:
+        add_space(unit, number(self.count), NOP_BYTES)
+
+
 class Padding:
     def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit) -> None:
         self.scanner = scanner
@@ -68,6 +81,10 @@ class Padding:
             ".fill": self.fill,
             ".org": self.org,
             ".nop": self.nops,
+            ".ds.s": self._spacing(4),
+            ".ds.d": self._spacing(8),
+            ".dcb.s": lambda: self.floats(4),
+            ".dcb.d": lambda: self.floats(8),
         }
         for suffix, width in _WIDTHS.items():
             table[".p2align" + suffix] = self._aligning(True, width)
@@ -82,8 +99,8 @@ class Padding:
     def _spacing(self, width: int) -> Handler:
         return lambda: self.space(width)
 
-    def boundary(self) -> int:
-        boundary = self.expressions.ranged("an alignment", 0, 1 << MAX_ALIGN_POWER) or 1
+    def boundary(self, for_zero: int = 1) -> int:
+        boundary = self.expressions.ranged("an alignment", 0, 1 << MAX_ALIGN_POWER) or for_zero
         if boundary & (boundary - 1):
             raise Problem(f"an alignment must be a power of two, not {boundary}")
         return boundary
@@ -100,14 +117,24 @@ class Padding:
             value = expressions.constant()
             # Older GCCs name the NOP as the fill of `.align`, although a fill is one byte.
             fill = b"" if value == NOP and width == 1 else _pattern(value, width)
-        limit = expressions.optional(0)
-        if limit < 0:
-            raise Problem(f"the most bytes to skip cannot be {limit}")
-        return AlignTo(boundary, limit, fill)
+        # A negative limit is a very large one to GNU as.
+        return AlignTo(boundary, max(expressions.optional(0), 0), fill)
 
     def space(self, width: int) -> None:
         count = self.expressions.settled(self.expressions.value())
-        add_space(self.unit, count, _pattern(self.expressions.optional(0), width))
+        scanner, unit = self.scanner, self.unit
+        fill = self.expressions.value() if scanner.more() and scanner.char != END else ZERO
+        if fill.is_constant() or not count.is_constant() or count.addend < 0:
+            add_space(unit, count, _pattern(self.expressions.known(fill), width))
+            return
+        unit.reader.charge(count.addend)
+        for _ in range(count.addend):
+            unit.add_fixup(kinds.DATA[width], fill)
+            unit.part.data.write(bytes(width))
+
+    def floats(self, width: int) -> None:
+        count = self.expressions.settled(self.expressions.value())
+        add_space(self.unit, count, pack_float(self.scanner.rest() if self.scanner.more() else "0", width))
 
     def fill(self) -> None:
         count = self.expressions.settled(self.expressions.value())
@@ -124,6 +151,9 @@ class Padding:
     def org(self) -> None:
         unit = self.unit
         target = self.expressions.value()
+        if not unit.part.section.name:
+            # In a .struct, places are numbers that count from its start.
+            target = number(self.expressions.known(target) - unit.part.start)
         gap = Org(target, _pattern(self.expressions.optional(0), 1), unit.here(), unit.location())
         evaluator = self.expressions.evaluator
         evaluator.begin_query(unit.location())
@@ -138,9 +168,9 @@ class Padding:
         else:
             add_space(unit, number(gap.size), gap.fill)
 
-    def nops(self) -> None:
-        size = self.expressions.ranged("the size", 0, MAX_RESERVED) if self.scanner.char != END else 4
-        add_space(self.unit, number(max(1, (size + 3) // 4)), NOP_BYTES)
+    def nops(self) -> Statement:
+        size = self.expressions.constant() if self.scanner.char != END else 4
+        return Nops(max(1, (size + 3) // 4))
 
 
 def _pattern(value: int, width: int) -> bytes:

@@ -1,5 +1,6 @@
 """Choosing the section and the subsection."""
 
+import re
 from typing import Final
 
 from larch_relax.assembler.encoding import decode
@@ -7,16 +8,23 @@ from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import Part, Section
 from larch_relax.assembler.problems import MAX_SUBSECTION, Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, is_digit
+from larch_relax.assembler.section_names import conventional_kind
 from larch_relax.assembler.statements import Handler
-from larch_relax.assembler.unit import Unit, conventional_kind
+from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 from larch_relax.gnu_options import suggestion
 
+SHF_GNU_MBIND: Final = 0x1000000
+_SYSTEM_FLAGS: Final = 0x7FF00000
+"""Those of the operating system and the processor, which a section can gain later."""
+_DATA_IN_TEXT: Final = 1000
+"""Under -R, the subsection of .text that stands for .data."""
 _FLAGS: Final = {
     "a": elf.SHF_ALLOC,
     "w": elf.SHF_WRITE,
     "x": elf.SHF_EXECINSTR,
     "e": elf.SHF_EXCLUDE,
+    "d": SHF_GNU_MBIND,
     "o": elf.SHF_LINK_ORDER,
     "M": elf.SHF_MERGE,
     "S": elf.SHF_STRINGS,
@@ -64,10 +72,11 @@ class _Request:
         self.group = ""
         self.comdat = False
         self.unique = ""
+        self.memory_node = 0
 
     def identity(self) -> str:
         retained = "R" if self.flags & elf.SHF_GNU_RETAIN else ""
-        marks = [self.group, self.linked_to, self.unique, retained]
+        marks = [self.group, self.linked_to, self.unique, retained, str(self.memory_node or "")]
         return "\0".join(marks) if any(marks) else ""
 
 
@@ -86,7 +95,7 @@ class Sections:
                 for name in (".text", ".data", ".bss", ".rodata", ".tdata", ".tbss")
             },
             ".subsection": lambda: self.enter(self.unit.part.section),
-            ".section": lambda: self.switch(self._named_part(False)),
+            **dict.fromkeys((".section", ".sect", ".section.s", ".sect.s"), self.section),
             ".pushsection": self.push,
             ".popsection": self.pop,
             ".previous": self.go_back,
@@ -96,13 +105,18 @@ class Sections:
         }
 
     def _entering(self, name: str) -> Handler:
+        if name == ".data" and self.unit.options.data_in_text:
+            return lambda: self.enter(self.unit.section(".text"), _DATA_IN_TEXT)
         return lambda: self.enter(self.unit.section(name))
+
+    def section(self) -> None:
+        self.switch(self._named_part(False))
 
     def switch(self, part: Part) -> None:
         self.previous, self.unit.part = self.unit.part, part
 
-    def enter(self, section: Section) -> None:
-        self.switch(section.part(self._subsection() if self.scanner.char != END else 0))
+    def enter(self, section: Section, first: int = 0) -> None:
+        self.switch(section.part(first + (self._subsection() if self.scanner.char != END else 0)))
 
     def push(self) -> None:
         part = self._named_part(True)
@@ -111,12 +125,14 @@ class Sections:
 
     def pop(self) -> None:
         if not self.stack:
-            raise Problem(".popsection has no .pushsection before it")
+            self.unit.reader.warn(".popsection has no .pushsection before it")
+            return
         self.unit.part, self.previous = self.stack.pop()
 
     def go_back(self) -> None:
         if self.previous is None:
-            raise Problem(".previous has no change of section before it")
+            self.unit.reader.warn(".previous has no change of section before it")
+            return
         self.switch(self.previous)
 
     def attach_to_group(self) -> None:
@@ -141,9 +157,17 @@ class Sections:
             raise self.scanner.expected("a name")
         return name
 
+    def _section_name(self) -> str:
+        name = self._name()
+        return (
+            name.replace("%S", self.unit.part.section.name)
+            if self.unit.options.section_name_substitution
+            else name
+        )
+
     def _named_part(self, allows_subsection: bool) -> Part:
         scanner = self.scanner
-        request, subsection = _Request(self._name()), 0
+        request, subsection = _Request(self._section_name()), 0
         more = scanner.more()
         if more and allows_subsection and is_digit(scanner.char):
             subsection = self._subsection()
@@ -155,25 +179,25 @@ class Sections:
     def _read_attributes(self, request: _Request) -> None:
         scanner = self.scanner
         letters = decode(scanner.string())
-        request.flags = _parse_flags(letters)
+        self._read_flags(request, letters)
         more = scanner.more()
         if more and chr(scanner.char) in '@%"':
             request.type = self._type()
             more = scanner.more()
-        if request.flags & elf.SHF_MERGE:
-            self._require(more, "M", "the size of an entry")
+        has_other_operands = request.flags & (elf.SHF_LINK_ORDER | SHF_GNU_MBIND)
+        if self._has_operand(request, "M", more, "the size of an entry"):
             request.entry_size = self.expressions.ranged("the size of an entry", 1, 1 << 30)
             more = scanner.more()
-        elif more and is_digit(scanner.char) and not request.flags & elf.SHF_LINK_ORDER:
+        elif more and is_digit(scanner.char) and not has_other_operands:
             request.entry_size = self.expressions.ranged("the size of an entry", 0, 1 << 30)
             more = scanner.more()
-        if request.flags & elf.SHF_LINK_ORDER:
-            self._require(more, "o", "a symbol in the section to follow")
+        elif request.flags & elf.SHF_STRINGS:
+            request.entry_size = request.entry_size or 1
+        if request.flags & elf.SHF_LINK_ORDER and more:
             request.linked_to = self._name()
             more = scanner.more()
-        if request.flags & elf.SHF_GROUP:
-            self._require(more, "G", "the name of a group")
-            request.group = self._name()
+        if self._has_operand(request, "G", more, "the name of a group"):
+            request.group = self._section_name()
             more = scanner.more()
         elif "?" in letters and self.unit.part.section.group:
             request.group, request.comdat = self.unit.part.section.group, self.unit.part.section.comdat
@@ -183,6 +207,9 @@ class Sections:
             more = scanner.more()
 
     def _read_keyword(self, request: _Request) -> None:
+        if request.flags & SHF_GNU_MBIND and is_digit(self.scanner.char):
+            request.memory_node = self.expressions.ranged("a kind of memory", 0, 0xFFFFFFFE)
+            return
         word = self.scanner.word()
         if word == "comdat" and request.group:
             request.comdat = True
@@ -192,20 +219,41 @@ class Sections:
         else:
             raise Problem(f"expected 'unique', or 'comdat' behind a group, found {quoted(word)}")
 
-    def _require(self, present: bool, flag: str, what: str) -> None:
-        if not present:
-            raise Problem(f"the flag {flag} needs {what}, after the section's type", self.scanner.position)
+    def _read_flags(self, request: _Request, letters: str) -> None:
+        """A leading + or - changes the flags of the present section, and takes its type."""
+        if not letters.startswith(("+", "-")):
+            request.flags = _parse_flags(letters)
+            return
+        present, changed = self.unit.part.section, _parse_flags(letters[1:])
+        request.flags = present.flags | changed if letters[0] == "+" else present.flags & ~changed
+        request.type = present.type
+        if request.flags & (elf.SHF_MERGE | elf.SHF_STRINGS):
+            request.entry_size = present.entry_size
+        if request.flags & elf.SHF_LINK_ORDER:
+            request.linked_to = present.linked_to
+        if request.flags & elf.SHF_GROUP:
+            request.group, request.comdat = present.group, present.comdat
+
+    def _has_operand(self, request: _Request, letter: str, more: bool, what: str) -> bool:
+        """A flag that lacks its operand, and has inherited none, is dropped."""
+        if not request.flags & _FLAGS[letter]:
+            return False
+        inherited = bool(request.group if letter == "G" else request.entry_size)
+        if not more and not inherited:
+            self.unit.reader.warn(f"the flag {letter} needs {what} after the section's type, and is dropped")
+            request.flags &= ~_FLAGS[letter]
+        return more
 
     def _type(self) -> int:
         scanner = self.scanner
         if scanner.char != QUOTE:
             scanner.expect(scanner.char)
-        if is_digit(scanner.char):
-            type = self.expressions.ranged("a section's type", 1, 0xFFFFFFFF)
-            if type in _LINKED_TABLES:
+        name = scanner.name()
+        if is_digit(ord(name[0])):
+            type = _parse_number(name)
+            if not type or type in _LINKED_TABLES:
                 raise Problem(f"a section of type {type} needs links that source cannot give")
             return type
-        name = scanner.name()
         if name not in _TYPES:
             raise Problem(f"unknown section type {quoted(name)}{suggestion(name, _TYPES)}")
         return _TYPES[name]
@@ -218,6 +266,10 @@ class Sections:
         # Flags that add nothing to those of the name are completed by them.
         flags = request.flags | (0 if request.flags & _ACCESS & ~flags else flags)
         section = self.unit.sections.get(key)
+        while section is not None and section.group != request.group:
+            # .attach_to_group has taken that one.
+            key = key[0], key[1] + "\0"
+            section = self.unit.sections.get(key)
         if section is None:
             section = self.unit.sections[key] = Section(request.name, type, flags, self.unit.location())
             section.entry_size = request.entry_size or (self.unit.word_size if type in _ARRAYS else 0)
@@ -226,7 +278,10 @@ class Sections:
                 request.comdat,
                 request.linked_to,
             )
-        elif (request.flags and (flags ^ section.flags) & ~elf.SHF_GROUP) or (
+            section.info = request.memory_node
+            return section
+        section.flags |= flags & _SYSTEM_FLAGS
+        if (request.flags and (flags ^ section.flags) & ~(elf.SHF_GROUP | _SYSTEM_FLAGS)) or (
             request.type and type != section.type
         ):
             if not conventional_kind(request.name)[1]:
@@ -237,14 +292,19 @@ class Sections:
         return section
 
 
+def _parse_number(text: str) -> int:
+    try:
+        return int(text, 8 if text.startswith("0") and text.isdecimal() else 0) & 0xFFFFFFFF
+    except ValueError:
+        raise Problem(f"{quoted(text)} is not a number") from None
+
+
 def _parse_flags(letters: str) -> int:
-    if letters[:1].isdecimal():
-        try:
-            return int(letters, 0) & 0xFFFFFFFF
-        except ValueError:
-            raise Problem(f"{quoted(letters)} is not a number") from None
     flags = 0
-    for letter in letters:
+    for letter in re.findall(r"0[xX][0-9a-fA-F]+|[0-9]+|.", letters, re.DOTALL):
+        if is_digit(ord(letter[0])):
+            flags |= _parse_number(letter)
+            continue
         if letter not in _FLAGS:
             raise Problem(f"unknown section flag {quoted(letter)}; the flags are {''.join(_FLAGS)}")
         flags |= _FLAGS[letter]

@@ -24,6 +24,7 @@ _TYPES: Final = {
     "gnu_ifunc": elf.STT_GNU_IFUNC,
     "notype": elf.STT_NOTYPE,
 }
+_TYPES.update({str(type): type for type in _TYPES.values()})
 
 
 class Symbols:
@@ -38,6 +39,7 @@ class Symbols:
         return {
             ".globl": lambda: self.bind(elf.STB_GLOBAL),
             ".global": lambda: self.bind(elf.STB_GLOBAL),
+            ".xdef": lambda: self.bind(elf.STB_GLOBAL),
             ".weak": lambda: self.bind(elf.STB_WEAK),
             ".local": lambda: self.bind(elf.STB_LOCAL),
             ".hidden": lambda: self.set_visibility(elf.STV_HIDDEN),
@@ -51,19 +53,31 @@ class Symbols:
             ".size": self.set_size,
             ".comm": lambda: self.common(False),
             ".common": lambda: self.common(False),
+            ".tls_common": lambda: self.common(False, elf.STT_TLS),
             ".lcomm": lambda: self.common(True),
             ".symver": self.version,
             ".weakref": self.weak_reference,
         }
 
     def label(self, name: str) -> None:
-        if is_digit(ord(name[0])) and name.isdecimal():
-            name = self.table.count_numeric(name)
+        if is_digit(ord(name[0])):
+            name = self._numbered(name)
+        elif self.table.dollar_labels and not name.startswith(".L"):
+            self.table.dollar_labels.clear()
         symbol, part = self.table.get(name), self.unit.part
         if not symbol.is_defined():
             self._place_here(symbol)
         elif symbol.part is not part or symbol.position != len(part.data):
             self._place_here(self._to_define(name, False))
+
+    def _numbered(self, name: str) -> str:
+        if not name.removesuffix("$").isdecimal():
+            return name
+        if name in self.table.dollar_labels:
+            raise Problem(f"{quoted(name)} is already defined")
+        if name.endswith("$"):
+            self.table.dollar_labels.add(name)
+        return self.table.count_numeric(name)
 
     def _to_define(self, name: str, redefinable: bool) -> Symbol:
         if self.expressions.lazy and name in self.expressions.lazy:
@@ -83,6 +97,7 @@ class Symbols:
             self.padding.org()
         elif scanner.char == ord(".") and scanner.following() == END:
             scanner.expect(ord("."))
+            self.expressions.used_symbols = True
             self._place_here(self._to_define(name, redefinable))
         else:
             value = _without_old_self(name, self.expressions.value())
@@ -113,10 +128,10 @@ class Symbols:
 
     def bind(self, binding: int) -> None:
         for traits in self._listed():
-            # .weak and a unique object's binding outrank .globl, whichever comes first.
-            if traits.binding != elf.STB_GNU_UNIQUE and (
-                binding != elf.STB_GLOBAL or traits.binding != elf.STB_WEAK
-            ):
+            if traits.common_alignment and binding == elf.STB_WEAK:
+                raise Problem("a symbol cannot be both weak and common")
+            # Weak and unique outrank the others, whichever comes first. A common symbol stays global.
+            if traits.binding not in (elf.STB_WEAK, elf.STB_GNU_UNIQUE) and not traits.common_alignment:
                 traits.binding = binding
 
     def set_visibility(self, visibility: int) -> None:
@@ -132,27 +147,38 @@ class Symbols:
         name = scanner.name().lower().removeprefix("stt_")
         if name not in _TYPES:
             raise Problem(f"unknown symbol type {quoted(name)}{suggestion(name, _TYPES)}")
-        if traits.type != elf.STT_GNU_IFUNC or _TYPES[name] != elf.STT_FUNC:
+        # An IFUNC is a kind of function, and a thread-local variable a kind of object.
+        if (traits.type, _TYPES[name]) not in (
+            (elf.STT_GNU_IFUNC, elf.STT_FUNC),
+            (elf.STT_TLS, elf.STT_OBJECT),
+        ):
             traits.type = _TYPES[name]
         if name == "gnu_unique_object":
             traits.binding = elf.STB_GNU_UNIQUE
 
     def set_size(self) -> None:
         traits = self._traits(self._name_and_comma())
-        traits.size = self.expressions.value()
+        traits.size, traits.size_location = self.expressions.value(), traits.location
 
-    def common(self, is_local: bool) -> None:
+    def common(self, is_local: bool, type: int = elf.STT_OBJECT) -> None:
         symbol = self.table.get(self.scanner.name())
         self.scanner.more()
         size = self.expressions.ranged("the size", 0, MAX_RESERVED)
-        natural = min(1 << max(size - 1, 0).bit_length(), 8 if is_local else 16)
-        boundary = self.padding.boundary() if self.scanner.more() else 0
+        # GNU as rounds the size down to a power of two for .lcomm, and up for .comm.
+        natural = (
+            min(1 << (size >> 1).bit_length(), 8) if is_local else min(1 << max(size - 1, 0).bit_length(), 16)
+        )
+        boundary = self.padding.boundary(0) if self.scanner.more() else 0
         if not symbol.is_common():
             symbol = self._to_define(symbol.name, False)
         traits = symbol.declare(self.unit.location())
         if traits.common_alignment and traits.size is not None:
+            if size != traits.size.addend:
+                self.unit.reader.warn(
+                    f"{quoted(symbol.name)} had a size of {traits.size.addend}; the larger holds"
+                )
             size = max(size, traits.size.addend)
-        traits.size, traits.type = number(size), traits.type or elf.STT_OBJECT
+        traits.size, traits.type = number(size), traits.type or type
         if not symbol.is_common() and (is_local or traits.binding == elf.STB_LOCAL):
             self._allocate(symbol, size, boundary or (natural if is_local else 1))
             return
@@ -165,7 +191,8 @@ class Symbols:
     def _allocate(self, symbol: Symbol, size: int, boundary: int) -> None:
         """In a subsection of its own, so that it does not split what the source puts in .bss."""
         unit, current = self.unit, self.unit.part
-        unit.part = unit.section(".bss").part(1)
+        is_thread_local = symbol.traits is not None and symbol.traits.type == elf.STT_TLS
+        unit.part = unit.section(".tbss" if is_thread_local else ".bss").part(1)
         AlignTo(boundary, 0, b"").run(unit)
         self._place_here(symbol)
         add_space(unit, number(size), b"\0")
@@ -174,7 +201,7 @@ class Symbols:
     def version(self) -> None:
         scanner = self.scanner
         symbol = self.table.get(self._name_and_comma())
-        name = scanner.quoted_name() if scanner.char == QUOTE else scanner.until(", \t")
+        name = scanner.quoted_name() if scanner.char == QUOTE else "".join(scanner.until(",").split())
         if "@" not in name[1:] or "\0" in name:
             raise Problem(f"expected name@version, found {quoted(name)}")
         action = scanner.word() if scanner.more() else ""

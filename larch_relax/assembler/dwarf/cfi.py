@@ -69,6 +69,8 @@ class Procedures:
         self.unit = unit
         self.all: list[Procedure] = []
         self.sections = {".eh_frame"}
+        self._used_sections: set[str] = set()
+        """As in GNU as, a table that has one procedure also gets all the later ones."""
         self._open: dict[Part, Procedure] = {}
 
     def directives(self) -> dict[str, Handler]:
@@ -132,12 +134,14 @@ class Procedures:
         word = self.scanner.word()
         if word not in ("", "simple"):
             raise Problem(f"expected 'simple' or nothing, found {quoted(word)}")
-        self._open[part] = Procedure(part, bool(word), self.sections, self.unit.location())
+        if not self.sections <= self._used_sections:
+            self._used_sections = self._used_sections | self.sections
+        self._open[part] = Procedure(part, bool(word), self._used_sections, self.unit.location())
         self.all.append(self._open[part])
 
     def end(self) -> None:
         procedure = self.current()
-        procedure.end, procedure.sections = len(procedure.part.data), self.sections
+        procedure.end = len(procedure.part.data)
         del self._open[procedure.part]
 
     def set_personality(self) -> None:
@@ -151,7 +155,7 @@ class Procedures:
 
     def set_return_column(self) -> None:
         column = self._register()
-        if column > 255:
+        if column > 255 and self.unit.options.cie_version == 1:
             raise Problem(f"the return column must be 0..255, not {column}")
         self.current().return_column = column
 

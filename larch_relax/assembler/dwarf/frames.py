@@ -27,13 +27,13 @@ def write_frames(unit: Unit, procedures: list[Procedure]) -> None:
         if chosen:
             section = unit.section(name, flags)
             section.alignment = max(section.alignment, unit.word_size)
-            _FrameWriter(Output(section, unit.word_size, chosen[0].location), name == ".eh_frame").write(
-                chosen
-            )
+            out = Output(section, unit.word_size, chosen[0].location)
+            _FrameWriter(out, name == ".eh_frame", unit.options.cie_version).write(chosen)
 
 
 class _FrameWriter:
-    def __init__(self, out: Output, for_exceptions: bool) -> None:
+    def __init__(self, out: Output, for_exceptions: bool, version: int) -> None:
+        self.version = version
         self.out = out
         self.for_exceptions = for_exceptions
         self.alignment = 4 if for_exceptions else out.word_size
@@ -63,13 +63,18 @@ class _FrameWriter:
         out, personality, lsda = self.out, procedure.personality, procedure.lsda
         label, length = out.here(), out.open_length()
         out.integer(0 if self.for_exceptions else -1, 4)
-        out.byte(1)
+        out.byte(self.version)
         if self.for_exceptions:
             out.data.write(b"z" + (b"P" if personality else b"") + (b"L" if lsda else b"") + b"R")
         out.data.write(b"S\0" if procedure.is_signal_frame else b"\0")
+        if self.version >= 4:
+            out.data.write(bytes([out.word_size, 0]))
         out.uleb(1)
         out.sleb(-out.word_size)
-        out.byte(procedure.return_column)
+        if self.version == 1:
+            out.byte(procedure.return_column)
+        else:
+            out.uleb(procedure.return_column)
         if self.for_exceptions:
             out.uleb((1 + personality.size if personality else 0) + (2 if lsda else 1))
             if personality:
@@ -139,7 +144,7 @@ class _FrameWriter:
             self._write_pointer(item)
         elif self.for_exceptions:
             if item.is_defined():
-                raise Problem(f"{describe(item)} is already defined")
+                raise Problem(f"{describe(item)} is already defined").at(self.out.location)
             item.place(self.out.part, len(self.out.data))
 
     def _write_pointer(self, pointer: Pointer) -> None:

@@ -23,12 +23,12 @@ _DEFAULT_VERSION: Final = 4
 def write_debug_sections(unit: Unit, rows: LineRows, options: Options) -> None:
     by_section: dict[Section, list[Run]] = {}
     for run in rows.runs.values():
-        if run.part.section.is_code:
+        if run.part.section.is_code and run.part.section.flags & elf.SHF_ALLOC:
             by_section.setdefault(run.part.section, []).append(run)
     has_unit = unit.has_contents(".debug_info")
     if not by_section and (not has_unit or unit.has_contents(".debug_line")):
         return
-    if has_unit and rows.automatic:
+    if rows.automatic and has_unit and unit.has_contents(".debug_line"):
         return
     needs_5 = 0 in rows.files or any(file.md5 for file in rows.files.values())
     version = 5 if needs_5 else options.dwarf_version or _DEFAULT_VERSION

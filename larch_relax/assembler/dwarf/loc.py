@@ -4,6 +4,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from larch_relax.assembler.arithmetic import OCTA
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import PLACEHOLDER, ZERO, Align, Formula, Part, number
@@ -71,6 +72,7 @@ class LineRows:
         self.unit = unit
         self.automatic = automatic
         """Rows describe the assembly source itself. A numbered `.file` ends that."""
+        self.marks_labels = False
         self.files: dict[int, LineFile] = {}
         self.runs: dict[Part, Run] = {}
         self._last = Row(0, 1, 1, 0, IS_STATEMENT, 0)
@@ -78,7 +80,7 @@ class LineRows:
         self._views: list[Formula] = []
 
     def directives(self) -> dict[str, Handler]:
-        return {".file": self.name_file, ".loc": self.locate}
+        return {".file": self.name_file, ".loc": self.locate, ".loc_mark_labels": self.mark_labels}
 
     def name_file(self) -> None:
         scanner = self.scanner
@@ -102,7 +104,9 @@ class LineRows:
         while scanner.char != END:
             word = scanner.word()
             if word == "md5":
-                file.md5 = (self.expressions.known(self.expressions.value()) % (1 << 128)).to_bytes(16, "big")
+                file.md5 = (self.expressions.known(self.expressions.value(OCTA)) % (1 << 128)).to_bytes(
+                    16, "big"
+                )
             elif word == "source":
                 file.text = self._text()
             else:
@@ -119,14 +123,36 @@ class LineRows:
             run = self.runs[part] = Run(part)
         return run
 
-    def note_instruction(self) -> None:
+    def _source_line(self) -> tuple[int, int]:
         name, line = self.unit.reader.report.sources.origin(self.unit.location())
         if name not in self._numbers:
             self._numbers[name] = len(self._numbers) + 1
             self.files[len(self._numbers)] = LineFile("", name)
-        rows, file = self._run().rows, self._numbers[name]
+        return self._numbers[name], line
+
+    def note_instruction(self) -> None:
+        rows, (file, line) = self._run().rows, self._source_line()
         if not rows or rows[-1].line != line or rows[-1].file != file:
             rows.append(Row(len(self.unit.part.data), file, line, 0, IS_STATEMENT | FIXED, 0))
+
+    def mark_labels(self) -> None:
+        self.marks_labels = self.expressions.constant() != 0
+
+    def note_label(self) -> None:
+        """A label in code starts a basic block, on the line that holds there."""
+        part, last = self.unit.part, self._last
+        if not part.section.is_code or not (self.automatic or last.file in self.files):
+            return
+        rows = self._run().rows
+        is_pending = bool(rows) and rows[-1] is last and last.position == len(part.data)
+        if is_pending and not last.flags & FIXED:
+            last.flags |= BASIC_BLOCK | FIXED
+            return
+        file, line = self._source_line() if self.automatic else (last.file, last.line)
+        if rows:
+            self._run().settle_last_row()
+        flags = last.flags & IS_STATEMENT | BASIC_BLOCK | FIXED
+        rows.append(Row(len(part.data), file, line, last.column, flags, last.isa))
 
     def locate(self) -> None:
         scanner, last = self.scanner, self._last

@@ -12,7 +12,7 @@ from larch_relax.elf import constants as elf
 class Output:
     def __init__(self, section: Section, word_size: int, location: int) -> None:
         if section.is_code or section.type == elf.SHT_NOBITS:
-            raise Problem(f"{quoted(section.name)} must be a section of data")
+            raise Problem(f"{quoted(section.name)} must be a section of data").at(section.location)
         self.part = section.last_part()
         self.data: BytesWriter = self.part.data
         self.word_size = word_size

@@ -47,6 +47,6 @@ def warnings_or_raise(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     return diagnostics
 
 
-def raise_any(diagnostics: list[Diagnostic]) -> None:
-    if diagnostics:
-        raise LarchError(diagnostics)
+def raise_any(diagnostics: Iterable[Diagnostic]) -> None:
+    if found := list(diagnostics):
+        raise LarchError(found)

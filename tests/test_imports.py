@@ -27,7 +27,6 @@ LAYERS = [
     {"drafts", "errors"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-CYCLES_ALLOWED = {("linker",)}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 
 
@@ -79,7 +78,7 @@ def test_no_modules_or_packages_import_each_other_in_a_cycle():
         source = module.with_suffix("").parts
         for target in imported_modules(module):
             depth = next((n for n, (a, b) in enumerate(zip(source, target, strict=False)) if a != b), None)
-            if depth is not None and source[:depth][:1] not in CYCLES_ALLOWED:
+            if depth is not None:
                 graph[".".join(source[: depth + 1])].add(".".join(target[: depth + 1]))
     TopologicalSorter(graph).prepare()
 

@@ -267,5 +267,23 @@ _STACK_OPERATIONS = (
 for _number, _operation in enumerate(_STACK_OPERATIONS.split(), start=22):
     _row(_number, f"SOP_{_operation}", use=Use.STACK)
 
+GOT_TARGETS = (GOT, IE, GD, DESC)
+TLS_TARGETS = (TP, IE, GD, DESC)
+POINTER = {32: ABS_32, 64: ABS_64}
+"""By ELF class: the type of a word that holds an address."""
+PCADD_PAIRS = {
+    PCADD_HI20: PCADD_LO12,
+    GOT_PCADD_HI20: GOT_PCADD_LO12,
+    TLS_IE_PCADD_HI20: TLS_IE_PCADD_LO12,
+    TLS_LD_PCADD_HI20: TLS_LD_PCADD_LO12,
+    TLS_GD_PCADD_HI20: TLS_GD_PCADD_LO12,
+    TLS_DESC_PCADD_HI20: TLS_DESC_PCADD_LO12,
+}
+CONSTANT_SEQUENCES = (
+    (TLS_LE_HI20, TLS_LE_LO12, TLS_LE64_LO20, TLS_LE64_HI12),
+    (ABS_HI20, ABS_LO12, ABS64_LO20, ABS64_HI12),
+)
+"""The types on `lu12i.w`, `ori`, `lu32i.d` and `lu52i.d`."""
+
 BY_NAME = {row.name: row for row in BY_NUMBER.values()}
 BY_MODIFIER = {modifier: row for row in BY_NUMBER.values() if (modifier := row.modifier)}

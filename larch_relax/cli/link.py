@@ -8,8 +8,8 @@ import click
 from larch_relax import __version__
 from larch_relax.cli.passthrough import PassThrough
 from larch_relax.cli.process import pool_array_memory
-from larch_relax.linker.command.arguments import UsageError, help_text, parse_arguments, spellings
-from larch_relax.linker.command.options import InputFile, Options
+from larch_relax.linker.options.model import InputFile, Options
+from larch_relax.linker.options.parser import TABLE, UsageError, help_text, parse_arguments
 from larch_relax.response_files import expand
 
 # Build systems learn which options a linker takes from the first words and the last.
@@ -63,4 +63,4 @@ def _answer_questions(options: Options) -> None:
         )
 
 
-command = PassThrough(link, spellings)
+command = PassThrough(link, TABLE.spellings)

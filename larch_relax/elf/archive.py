@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,7 +34,9 @@ def is_archive(data: FileData) -> bool:
 
 
 class Archive:
-    def __init__(self, path: str, data: FileData) -> None:
+    def __init__(self, path: str, data: FileData, open_file: Callable[[str], FileData] = map_file) -> None:
+        """`open_file` reads the members of a thin archive."""
+        self.open_file = open_file
         self.path = path
         self.data = data
         self.thin = data[:8] == THIN_MAGIC
@@ -69,7 +71,7 @@ class Archive:
     def _outside_member(self, raw_name: bytes, name: str, label: str) -> Member:
         """A thin archive names a file, or a member of an ordinary archive."""
         path = os.path.join(os.path.dirname(self.path), name)
-        data, reference = map_file(path), _LONG_NAME.match(raw_name)
+        data, reference = self.open_file(path), _LONG_NAME.match(raw_name)
         if not (reference and reference["inner_offset"]):
             return Member(name, label, data, 0, len(data))
         if data[:8] != MAGIC:

@@ -4,20 +4,23 @@ Each table is checked as it is read, so that users can index with its sections, 
 Offsets of relocations and values of symbols are not checked: what they mean depends on the file's type.
 """
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Mask, columns_of, is_any, row_count, rows_of
+from larch_relax.columns import Column, Mask, columns_of, row_count, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import Inflater
-from larch_relax.elf.header import read_header
-from larch_relax.elf.layouts import Record
+from larch_relax.elf.header import Header, read_header
+from larch_relax.elf.layouts import Layouts, Record
+from larch_relax.elf.rela import RelaRanges, unpack_rela, whole_tables
+from larch_relax.elf.sections import SectionReader, damaged_section, lies_outside
 from larch_relax.elf.tables import (
     ABSOLUTE,
     COMMON,
@@ -30,30 +33,67 @@ from larch_relax.elf.tables import (
 from larch_relax.errors import Diagnostic, LarchError, error, printable
 from larch_relax.files import Buffer, FileData, Source, open_source
 
-MAX_SECTION_SIZE = 1 << 48
-MAX_ALIGNMENT = 1 << 40
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
-_SHT_LLVM_CALL_GRAPH_PROFILE = 0x6FFF4C09
-_PACKED_TABLE_TYPES = (0x40000014, 0x60000001, 0x60000002)
-_SECTION_MEMBERS = ("name", "type", "flags", "addr", "offset", "size", "link", "info", "addralign", "entsize")
 _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align")
 
 
-class ElfFile:
-    """An object, executable or shared library. `name` is for messages."""
+@cache
+def _one_section(layouts: Layouts) -> struct.Struct:
+    return layouts.section.select("sh_type", "sh_offset", "sh_size", "sh_link", "sh_info")
 
-    def __init__(self, name: str, data: Buffer | FileData, *, in_archive: bool = False) -> None:
+
+class ElfFile:
+    """An object, executable or shared library. `name` is for messages.
+
+    Only the ELF header is read at once. `section_at` and `string_table` need no more than that, so a link
+    can open thousands of files and then read their section headers together.
+    """
+
+    def __init__(
+        self, name: str, data: Buffer | FileData, header: Header | None = None, *, in_archive: bool = False
+    ) -> None:
         self.name = name
         self.in_archive = in_archive
         self.view = memoryview(data)
-        self.header = read_header(name, self.view)
+        self.header = header or read_header(name, self.view)
         self.layouts = self.header.layouts
-        self.sections = self._read_sections()
         self._symbol_tables: dict[int, SymbolTable] = {}
         self._inflated: dict[int, tuple[bytes, int]] = {}
-        self._inflater = Inflater(self.layouts, len(self.view))
+
+    @cached_property
+    def _section_reader(self) -> SectionReader:
+        return SectionReader(self.layouts, [self])
+
+    @cached_property
+    def sections(self) -> SectionHeaders:
+        return self._section_reader.headers
+
+    def checked(self) -> Self:
+        """Raises at once if the section headers are damaged."""
+        _ = self.sections
+        return self
+
+    def section_at(self, index: int) -> tuple[int, memoryview, int, int]:
+        """The type, contents, link and info of one section."""
+        reader = _one_section(self.layouts)
+        kind, offset, size, link, info = reader.unpack_from(
+            self.view, self.header.section_offset + index * reader.size
+        )
+        if kind != elf.SHT_NOBITS and size and offset + size > len(self.view):
+            raise self._damaged(index, "it lies past the end of the file; is the file cut short?")
+        return kind, self.view[offset : offset + size], link, info
+
+    def string_table(self, index: int) -> memoryview:
+        """It ends in a NUL."""
+        if index < self.header.section_count:
+            kind, strings, _, _ = self.section_at(index)
+            if kind == elf.SHT_STRTAB and len(strings) and strings[-1]:
+                raise self._damaged(index, "a name runs past its end")
+            if kind == elf.SHT_STRTAB:
+                return strings if len(strings) else memoryview(b"\0")
+        raise error(self.name, f"section {index} should be a string table, but is not")
 
     @property
     def is_object(self) -> bool:
@@ -94,6 +134,10 @@ class ElfFile:
             self._inflated[index] = self._inflater.inflate(self.place(index), self.stored_bytes(index))
         return self._inflated[index]
 
+    @cached_property
+    def _inflater(self) -> Inflater:
+        return Inflater(self.layouts, len(self.view))
+
     def records(self, index: int, record: Record) -> NDArray[Any]:
         """A section as a NumPy record array."""
         data = self.stored_bytes(index)
@@ -109,7 +153,9 @@ class ElfFile:
             raise error(self.name, "the segment table lies past the end of the file; is the file cut short?")
         records = np.frombuffer(self.view[start : start + count * record.size], record.dtype)
         segments = ProgramHeaders(*columns_of(records, *(f"p_{member}" for member in _SEGMENT_MEMBERS)))
-        if (self._outside(segments.offset, segments.file_size) & (segments.file_size != 0)).any():
+        if (
+            lies_outside(segments.offset, segments.file_size, len(self.view)) & (segments.file_size != 0)
+        ).any():
             raise error(self.name, "a segment lies past the end of the file; is the file cut short?")
         return segments
 
@@ -135,56 +181,33 @@ class ElfFile:
     @cached_property
     def relocation_tables(self) -> Column:
         """The SHT_RELA sections. Their `link` is 0 or a symbol table, and their `info` is a section."""
-        sections, count = self.sections, row_count(self.sections)
-        # LLVM lists the functions of a call graph profile in such a table, which patches nothing.
-        is_profile = sections.type.take(sections.info, mode="clip") == _SHT_LLVM_CALL_GRAPH_PROFILE
-        self._refuse(
-            (sections.type == elf.SHT_REL) & ~is_profile, "LoongArch has no relocations without addends"
-        )
-        if is_any(sections.type, *_PACKED_TABLE_TYPES).any():
-            raise error(
-                self.name, "its relocations are in the CREL or Android format, which is not supported"
-            )
-        tables = sections.type == elf.SHT_RELA
-        self._refuse(tables & (sections.size % self.layouts.rela.size != 0), "it ends inside a relocation")
-        self._refuse(tables & ((sections.info >= count) | (sections.link >= count)), "it names no section")
-        self._refuse(tables & ~is_any(sections.link, 0, *self.symbol_tables), "it names no symbol table")
-        if self.is_object:
-            self._refuse(tables & (sections.info == 0), "it does not say which section it is for")
-            foreign = sections.link != self.find_section(elf.SHT_SYMTAB)
-            self._refuse(tables & foreign, "it does not use the object's symbol table")
-        return np.flatnonzero(tables)
+        self._section_reader.check_relocation_tables()
+        return np.flatnonzero(self.sections.type == elf.SHT_RELA)
 
     def relocations(self, tables: Column | None = None) -> Relocations:
         """The rows of some of `relocation_tables`, or of all, in the order of the file."""
         tables = self.relocation_tables if tables is None else tables
-        return self._read_relocations(tables, self.sections.offset[tables], self.sections.size[tables])
+        return self._read_relocations(whole_tables(self.layouts, tables, self.sections.size))
 
     def relocation_batches(self, tables: Column, rows: int) -> Iterator[Relocations]:
         """The same, at most `rows` at a time."""
-        sizes, step = self.sections.size[tables], rows * self.layouts.rela.size
-        ends = np.cumsum(sizes)
-        starts = ends - sizes
-        for low in range(0, int(sizes.sum()), step):
-            part = slice(np.searchsorted(ends, low, "right"), np.searchsorted(starts, low + step))
-            skipped = np.maximum(low - starts[part], 0)
-            wanted = np.minimum(ends[part], low + step) - starts[part] - skipped
-            yield self._read_relocations(tables[part], self.sections.offset[tables[part]] + skipped, wanted)
+        return map(
+            self._read_relocations, whole_tables(self.layouts, tables, self.sections.size).batches(rows)
+        )
 
-    def _read_relocations(self, tables: Column, starts: Column, sizes: Column) -> Relocations:
-        record = self.layouts.rela
-        spans = rows_of(starts, sizes)
-        pieces = [self.view[start : start + size] for start, size in spans]
-        records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), record.dtype)
-        offset, info, addend = columns_of(records, "r_offset", "r_info", "r_addend")
-        shift, counts = self.layouts.symbol_shift, sizes // record.size
-        symbol, table = info >> shift & 0xFFFFFFFF, np.repeat(tables, counts)
+    def _read_relocations(self, ranges: RelaRanges) -> Relocations:
+        (tables, first, counts), size = ranges, self.layouts.rela.size
+        extents = rows_of(self.sections.offset[tables] + first * size, counts * size)
+        offset, types, symbol, addend = unpack_rela(
+            self.layouts, [self.view[at : at + n] for at, n in extents]
+        )
+        table = np.repeat(tables, counts)
         limits = self.sections.size[self.sections.link[tables]] // self.layouts.symbol.size
         limits[self.sections.link[tables] == 0] = 0
         strays = symbol >= np.repeat(np.maximum(limits, 1), counts)
         if strays.any():
             raise self._damaged(int(table[strays][0]), f"there is no symbol {symbol[strays][0]}")
-        return Relocations(offset, info & ((1 << shift) - 1), symbol, addend, table)
+        return Relocations(offset, types, symbol, addend, table)
 
     def group(self, index: int) -> tuple[int, Column]:
         """The flags and the member sections of a SHT_GROUP section."""
@@ -212,28 +235,6 @@ class ElfFile:
         places: Column = words[last_address[row]] + size * (earlier_bitmaps * (8 * size - 1) + bit)
         return places
 
-    def _read_sections(self) -> SectionHeaders:
-        record, start = self.layouts.section, self.header.section_offset
-        records = np.frombuffer(
-            self.view[start : start + self.header.section_count * record.size], record.dtype
-        )
-        members = columns_of(records, *(f"sh_{member}" for member in _SECTION_MEMBERS))
-        for member in members:
-            # The null section's members hold overflow from the file header, which is read already.
-            member[:1] = 0
-        sections = SectionHeaders(*members)
-        self._refuse(
-            sections.stored & (sections.size != 0) & self._outside(sections.offset, sections.size),
-            "it lies past the end of the file; is the file cut short?",
-        )
-        self._refuse((sections.size < 0) | (sections.size > MAX_SECTION_SIZE), "its size is over 2^48")
-        self._refuse(sections.align & (sections.align - 1) != 0, "its alignment is not a power of two")
-        self._refuse((sections.align < 0) | (sections.align > MAX_ALIGNMENT), "its alignment is over 2^40")
-        if sections.size[sections.stored].sum() > len(self.view):
-            raise error(self.name, "the sections claim more bytes than the file has")
-        sections.offset[sections.size == 0] = 0
-        return sections
-
     def _read_symbols(self, index: int) -> SymbolTable:
         records = self.records(index, self.layouts.symbol) if index else ()
         if not len(records):
@@ -248,13 +249,15 @@ class ElfFile:
             section[stored == elf.SHN_ABS] = ABSOLUTE
             section[stored == elf.SHN_COMMON] = COMMON
             if (extended := stored == elf.SHN_XINDEX).any():
-                section[extended] = self._extended_indices(index, len(stored))[extended]
+                section[extended] = self.extended_indices(index)[extended]
         if section.max() >= row_count(self.sections):
             raise self._damaged(index, f"symbol {section.argmax()} is in a section that does not exist")
         strings = self._strings(int(self.sections.link[index]), name)
         return SymbolTable(name, value, size, info & 0xF, info >> 4, other, section, strings)
 
-    def _extended_indices(self, symbol_table: int, count: int) -> NDArray[np.uint32]:
+    def extended_indices(self, symbol_table: int) -> NDArray[np.uint32]:
+        """For each symbol, the section that SHN_XINDEX stands for."""
+        count = self.sections.size[symbol_table] // self.layouts.symbol.size
         fits = (self.sections.link == symbol_table) & (self.sections.size == 4 * count)
         tables = np.flatnonzero((self.sections.type == elf.SHT_SYMTAB_SHNDX) & fits)
         if not len(tables):
@@ -263,10 +266,8 @@ class ElfFile:
 
     def _strings(self, index: int, offsets: Column) -> bytes:
         """A string table, in which each of `offsets` starts a terminated string."""
-        if index >= row_count(self.sections) or self.sections.type[index] != elf.SHT_STRTAB:
-            raise error(self.name, f"section {index} should be a string table, but is not")
-        strings = bytes(self.stored_bytes(index)) or b"\0"
-        if strings[-1] or offsets.max() >= len(strings):
+        strings = bytes(self.string_table(index))
+        if offsets.max() >= len(strings):
             raise self._damaged(index, "a name runs past its end")
         # Only with a stretch of 256 bytes and no NUL can the names be far longer than the table.
         blocks = np.frombuffer(strings, np.uint8, len(strings) & ~0xFF).reshape(-1, 256)
@@ -276,15 +277,8 @@ class ElfFile:
                 raise self._damaged(index, "too many names share its bytes")
         return strings
 
-    def _outside(self, offsets: Column, sizes: Column) -> Mask:
-        return (offsets < 0) | (sizes < 0) | (offsets > len(self.view) - sizes)
-
-    def _refuse(self, faulty_sections: Mask, cause: str) -> None:
-        if faulty_sections.any():
-            raise self._damaged(int(faulty_sections.argmax()), cause)
-
     def _damaged(self, index: int, cause: str) -> LarchError:
-        return error(self.name, f"section {index} is damaged: {cause}")
+        return damaged_section(self.name, index, cause)
 
 
 def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
@@ -292,11 +286,11 @@ def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
     with collecting(failures):
         name, data = open_source(source)
         if not is_archive(data):
-            yield ElfFile(name, data)
+            yield ElfFile(name, data).checked()
             return
         for member in Archive(name, data).members():
             with collecting(failures):
-                yield open_member(member)
+                yield open_member(member).checked()
 
 
 def open_member(member: Member) -> ElfFile:

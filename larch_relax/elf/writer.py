@@ -48,7 +48,17 @@ class FileHeader(NamedTuple):
     type: int = elf.ET_REL
     os_abi: int = 0
     entry: int = 0
-    segment_count: int = 0
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int = 0
+    address: int = 0
+    load_address: int = 0
+    file_size: int = 0
+    memory_size: int = 0
+    align: int = 1
 
 
 def write_elf(
@@ -56,7 +66,7 @@ def write_elf(
     header: FileHeader,
     sections: Sequence[Section],
     fixed_offsets: Sequence[int] = (),
-    segment_table: bytes = b"",
+    segments: Sequence[Segment] = (),
 ) -> list[Buffer]:
     """Returns the file in pieces. `sections` take indices from 1, and .shstrtab follows them.
 
@@ -65,6 +75,7 @@ def write_elf(
     names = StringTable()
     name_offsets = [names.add(section.name) for section in sections] + [names.add(b".shstrtab")]
     sections = [*sections, Section(b".shstrtab", elf.SHT_STRTAB, names.data)]
+    segment_table = b"".join(_program_header(layouts, segment) for segment in segments)
     position = layouts.header.size + len(segment_table)
     offsets = list(fixed_offsets)
     end = max([position, *(at + len(section.data) for at, section in zip(offsets, sections, strict=False))])
@@ -74,7 +85,10 @@ def write_elf(
         end += len(section.data)
     table_offset = end + -end % layouts.word_size
 
-    chunks: list[Buffer] = [_file_header(layouts, header, table_offset, len(sections) + 1), segment_table]
+    chunks: list[Buffer] = [
+        _file_header(layouts, header, len(segments), table_offset, len(sections) + 1),
+        segment_table,
+    ]
     for offset, section in sorted(zip(offsets, sections, strict=True), key=lambda pair: pair[0]):
         if section.data:
             chunks += [bytes(offset - position), section.data]
@@ -84,7 +98,9 @@ def write_elf(
     return chunks
 
 
-def _file_header(layouts: Layouts, header: FileHeader, table_offset: int, count: int) -> bytes:
+def _file_header(
+    layouts: Layouts, header: FileHeader, segment_count: int, table_offset: int, count: int
+) -> bytes:
     identity = elf.MAGIC + bytes([layouts.bits // 32, 1, 1, header.os_abi])
     return layouts.header.pack(
         e_ident=identity,
@@ -92,16 +108,21 @@ def _file_header(layouts: Layouts, header: FileHeader, table_offset: int, count:
         e_machine=elf.EM_LOONGARCH,
         e_version=1,
         e_entry=header.entry,
-        e_phoff=layouts.header.size if header.segment_count else 0,
+        e_phoff=layouts.header.size if segment_count else 0,
         e_shoff=table_offset,
         e_flags=header.flags,
         e_ehsize=layouts.header.size,
-        e_phentsize=layouts.segment.size if header.segment_count else 0,
-        e_phnum=header.segment_count,
+        e_phentsize=layouts.segment.size if segment_count else 0,
+        e_phnum=segment_count,
         e_shentsize=layouts.section.size,
         e_shnum=count if count < elf.SHN_LORESERVE else 0,
         e_shstrndx=count - 1 if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
     )
+
+
+def _program_header(layouts: Layouts, segment: Segment) -> bytes:
+    members = ("p_type", "p_flags", "p_offset", "p_vaddr", "p_paddr", "p_filesz", "p_memsz", "p_align")
+    return layouts.segment.pack(**dict(zip(members, segment, strict=True)))
 
 
 def _null_section(layouts: Layouts, count: int) -> bytes:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from larch_relax.errors import Diagnostic, error
-from larch_relax.files import Source, StrPath, make_rule, refuse_overwrite, write_file
-from larch_relax.linker.command.arguments import parse_arguments
-from larch_relax.linker.command.options import Options
-from larch_relax.linker.pipeline import run_link
+from larch_relax.errors import Diagnostic, error, raise_any
+from larch_relax.files import Output, Source, StrPath, make_rule, recording, write_files
+from larch_relax.linker import pipeline
+from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.options.parser import parse_arguments
+from larch_relax.linker.stats import PassTimer
 from larch_relax.response_files import expand
 
 if TYPE_CHECKING:
@@ -18,71 +20,72 @@ if TYPE_CHECKING:
 
 class LinkResult:
     def __init__(self, options: Options) -> None:
-        self._options = options
-        self._linked = run_link(options)
+        self._files, self._timer = InputFiles(), PassTimer()
+        self._link = pipeline.link(options, self._files, self._timer)
+        self._options = self._link.options
+        if options.fatal_warnings:
+            raise_any(warning._replace(severity="error") for warning in self.warnings)
 
     @cached_property
     def image(self) -> bytes:
         """The output file."""
-        return b"".join(self._linked.chunks)
+        return b"".join(self._link.chunks)
 
     @property
     def warnings(self) -> list[Diagnostic]:
-        return self._linked.warnings
+        return self._link.warnings
 
     @cached_property
     def report(self) -> "Report":
         """What relaxation did at each site, and where each byte went."""
-        from larch_relax.linker.explain.report import explain
+        from larch_relax.linker.report.build import build_report
 
-        if self._linked.relaxation is None:
+        link = self._link
+        if link.relaxation is None:
             raise error("", "-r relaxes nothing, so there is nothing to report")
-        return explain(*self._linked.relaxation)
+        return build_report(link.options, link.sections, link.symbols, link.relaxation)
 
     @property
     def link_map(self) -> str:
-        from larch_relax.linker.write.listings import link_map
+        from larch_relax.linker.report.map import link_map
 
-        return "".join(link_map(self._linked.program, self._linked.layout, self._linked.selection.live))
+        link = self._link
+        return link_map(link.options, link.sections, link.symbols, link.layout)
 
     @property
     def listing(self) -> str:
         """What the options ask to have printed."""
-        options, linked = self._options, self._linked
-        texts = [self.link_map] if options.map_file == "-" else []
-        if options.asks_for_listings:
-            from larch_relax.linker.write.listings import listings
+        from larch_relax.linker.report.listings import listings
 
-            texts += listings(linked.program, linked.layout, linked.selection.collected)
-        return "".join(texts) + (self.report.summary() if "-" in options.reports else "")
+        options, link = self._options, self._link
+        texts = [self.link_map] if options.map_file == "-" else []
+        texts += listings(
+            options, link.inputs.libraries, link.sections, link.symbols, link.collected, link.layout
+        )
+        texts += [self.report.summary()] if "-" in options.reports else []
+        return "".join(texts) + (self._timer.table() if options.stats else "")
 
     def save(self) -> None:
-        """Writes the files that the options name. The output is last, so that it stays if another fails."""
-        options, side_files = self._options, dict(self._side_files())
-        for path in (*side_files, options.output or ""):
-            refuse_overwrite(path, self._inputs)
-        for path, data in side_files.items():
-            write_file(path, [data])
-        if options.output is not None:
-            is_program = self._linked.program.output_format == "elf" and not options.relocatable
-            write_file(options.output, self._linked.chunks, executable=is_program)
+        """Writes the files that the options name: all of them, or none."""
+        write_files(list(self._outputs()))
 
-    @property
-    def _inputs(self) -> list[str]:
-        return list(self._linked.program.inputs.search.opened)
-
-    def _side_files(self) -> Iterator[tuple[str, bytes]]:
+    def _outputs(self) -> Iterator[Output]:
         options = self._options
         if options.map_file is not None and options.map_file != "-":
-            yield options.map_file, self.link_map.encode()
+            yield Output(options.map_file, [self.link_map.encode()])
         for path in options.reports:
             if path != "-":
                 text = self.report.to_json() if path.lower().endswith(".json") else self.report.to_html()
-                yield path, text.encode()
+                yield Output(path, [text.encode()])
         if options.dependency_file:
-            yield options.dependency_file, make_rule(options.output or "a.out", self._inputs)
+            yield Output(
+                options.dependency_file, [make_rule(options.output or "a.out", list(self._files.opened))]
+            )
+        if options.output is not None:
+            yield Output(options.output, self._link.chunks, not (options.flat_format or options.relocatable))
 
 
+@recording()
 def link(
     inputs: Sequence[Source], *, options: Sequence[str] = (), output: StrPath | None = None
 ) -> LinkResult:

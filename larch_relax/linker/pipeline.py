@@ -1,56 +1,232 @@
-"""The whole link."""
+"""The whole link: every pass, in order. Each returns a value that later ones only read.
+
+What few links need is imported where it is used, since a small link spends most of its time importing.
+"""
 
 from typing import NamedTuple
 
+from larch_relax.columns import NO_ROWS, Mask, join_tables, take
+from larch_relax.elf.writer import StringTable
 from larch_relax.errors import Diagnostic, raise_any, warnings_or_raise
 from larch_relax.files import Buffer
-from larch_relax.linker.command.options import Options
-from larch_relax.linker.load.inputs import load
-from larch_relax.linker.place.layout import Layout
-from larch_relax.linker.resolve.program import Program, resolve
-from larch_relax.linker.select.selection import Selection
-from larch_relax.linker.shrink.attempt import Relaxed
-from larch_relax.linker.shrink.prepare import Prepared, prepare
-from larch_relax.linker.shrink.relaxation import relax
-from larch_relax.linker.write.image import entry_point, patched_body, write_image
-from larch_relax.linker.write.unloaded import relocate_unloaded
+from larch_relax.linker.input.abi import check_elf_classes, merge_abi
+from larch_relax.linker.input.comdat import eliminate_comdats
+from larch_relax.linker.input.configure import complete_options
+from larch_relax.linker.input.dependencies import load_dependencies
+from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.filter import filter_sections, inflate_sections
+from larch_relax.linker.input.loader import Inputs, load_inputs
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import read_global_entries
+from larch_relax.linker.layout.addresses import Layout, Layouter, find_absolute_sections
+from larch_relax.linker.layout.checks import check_layout
+from larch_relax.linker.layout.packing import Packer
+from larch_relax.linker.layout.symbol_values import SymbolEncoder
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.alloc import relocate_alloc, with_cie_pointers
+from larch_relax.linker.output.buffer import copy_sections
+from larch_relax.linker.output.executable import find_entry, write_build_id, write_executable
+from larch_relax.linker.output.non_alloc import relocate_non_alloc
+from larch_relax.linker.output.section_headers import describe_sections
+from larch_relax.linker.output.symtab import build_symtab, list_globals
+from larch_relax.linker.passes.alignments import read_align_relocs
+from larch_relax.linker.passes.check_pic import check_pic
+from larch_relax.linker.passes.check_relocs import check_discarded, check_symbol_kinds, check_undefined
+from larch_relax.linker.passes.contents import read_contents
+from larch_relax.linker.passes.eh_frame import live_rows, prune_eh_frames, split_eh_frames
+from larch_relax.linker.passes.live_relocs import gather_references
+from larch_relax.linker.passes.match import match_sections
+from larch_relax.linker.passes.merge import alignment_hints, merge_sections
+from larch_relax.linker.passes.orphans import check_orphans
+from larch_relax.linker.passes.output_sections import create_output_sections
+from larch_relax.linker.passes.scan_relocs import scan_relocations
+from larch_relax.linker.relaxation import (
+    Attempt,
+    Permitted,
+    Relaxation,
+    describe_code,
+    first_success,
+    relax_and_lay_out,
+    transition_setting,
+)
+from larch_relax.linker.relocate import compute_fixups
+from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.stats import PassTimer
+from larch_relax.linker.symbols.checks import check_symbols
+from larch_relax.linker.symbols.commons import allocate_commons
+from larch_relax.linker.symbols.exports import check_shlib_undefined, compute_exports
+from larch_relax.linker.symbols.imports import resolve_imports
+from larch_relax.linker.symbols.resolve import resolve_symbols
+from larch_relax.linker.symbols.script_symbols import define_script_symbols, provide_linker_symbols
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.versions import assign_versions
+from larch_relax.linker.synthetic.copyrel import define_copied_symbols, plan_copy_relocs
+from larch_relax.linker.synthetic.dynrel import (
+    DynamicRelocs,
+    encode_relr,
+    reloc_sections,
+    relocs_for_data,
+    sort_dynamic_relocs,
+)
+from larch_relax.linker.synthetic.dynsym import choose_dynamic_symbols, dynsym_sections
+from larch_relax.linker.synthetic.eh_frame_hdr import eh_frame_hdr_section
+from larch_relax.linker.synthetic.got import plan_got
+from larch_relax.linker.synthetic.notes import note_sections
+from larch_relax.linker.synthetic.plt import plan_plt
+from larch_relax.linker.synthetic.redirect import redirect_relocs
+from larch_relax.linker.synthetic.sizes import size_sections
+from larch_relax.relax.transitions import apply_transitions
 
 
-class Linked(NamedTuple):
+class Link(NamedTuple):
+    """The output, and what the map and the report are made from."""
+
     chunks: list[Buffer]
-    layout: Layout
-    selection: Selection
     warnings: list[Diagnostic]
-    program: Program
-    relaxation: tuple[Prepared, Relaxed] | None = None
+    options: Options
+    inputs: Inputs
+    sections: InputSections
+    symbols: GlobalSymbols
+    collected: Mask
+    """What --gc-sections dropped."""
+    layout: Layout
+    relaxation: Relaxation | None = None
 
 
-def run_link(options: Options) -> Linked:
-    program = resolve(load(options), options)
+# fmt: off
+def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
+    # Input files and their sections.
+    inputs = run(load_inputs, given, files)
+    check_elf_classes(given, inputs)
+    layouts, bits = inputs.layouts, inputs.layouts.bits
+    sections = run(InputSections, inputs.objects, layouts)
+    sections = run(eliminate_comdats, sections)
+    sections = run(filter_sections, given, sections)
+    sections = run(inflate_sections, sections)
+    options, header = complete_options(given, inputs, sections), merge_abi(sections, inputs.libraries)
+
+    # Symbols.
+    entries = run(read_global_entries, sections, inputs.wraps)
+    symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())
+    sections, symbols = run(allocate_commons, options, sections, symbols)
+    script = run(provide_linker_symbols, options, inputs.script, sections, symbols)
+    sections, symbols = run(define_script_symbols, script, sections, symbols, inputs.libraries)
+    symbols, imports = run(resolve_imports, symbols, inputs.libraries)
+    loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
+    versions = run(assign_versions, options, script, inputs.objects, symbols)
+    exported, preemptible = run(compute_exports, options, symbols, versions, loaded)
+    diagnostics = run(check_symbols, options, sections, symbols)
+
+    # Which sections are live.
+    sections, matching = run(match_sections, options, script, sections)
+    contents, input_relocs = run(read_contents, sections, symbols, matching)
+    eh_records, before_gc = run(split_eh_frames, sections, contents, input_relocs), sections.live
+    if options.gc_sections:
+        from larch_relax.linker.passes.gc import gc_roots, gc_sections
+
+        roots = run(gc_roots, options, sections, symbols, matching.kept, exported)
+        sections = run(gc_sections, script, sections, symbols, input_relocs, eh_records, roots)
+    sections, eh_frame = run(prune_eh_frames, sections, matching, contents, input_relocs, eh_records)
+    is_live, collected = live_rows(sections, input_relocs, eh_frame), before_gc & ~sections.live
+    aligns = run(read_align_relocs, sections, symbols, contents, input_relocs, is_live)
+    # The output sections as they would be without the synthetic ones' sizes.
+    draft = run(create_output_sections, options, sections, matching, sections.live, sections.align)
+
     if options.relocatable:
-        from larch_relax.linker.partial.join import join_objects
+        from larch_relax.linker.relocatable import realign, writer
 
-        linked = Linked(*join_objects(program), program)
-    else:
-        linked = _link_program(program)
-    if options.fatal_warnings:
-        raise_any([warning._replace(severity="error") for warning in linked.warnings])
-    return linked
+        kept = take(input_relocs, is_live)
+        warnings = warnings_or_raise(diagnostics + run(check_discarded, sections, symbols, kept))
+        realignment = run(realign.plan_realignment, sections, draft, kept)
+        packer = realign.unrelaxed_packer(sections, draft, contents, eh_frame.deletions, realignment)
+        layout = run(Layouter(options, script, symbols, draft, packer).lay_out, NO_ROWS)
+        raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
+        buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
+        chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, kept,
+                     realignment)
+        return Link(chunks, warnings, options, inputs, sections, symbols, collected, layout)
 
+    # Relocations, and what they need whatever is relaxed.
+    references = run(gather_references, sections, symbols, contents, input_relocs, is_live)
+    diagnostics += versions.diagnostics + run(check_shlib_undefined, options, symbols, imports, exported)
+    diagnostics += run(check_undefined, options, sections, symbols, imports, references.relocs)
+    diagnostics += run(check_symbol_kinds, sections, symbols, imports.imported, references)
+    diagnostics += run(check_discarded, sections, symbols, references.relocs)
+    warnings = warnings_or_raise(diagnostics)
+    needs = run(scan_relocations, options, sections, symbols, references, imports.imported, preemptible)
+    copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
+    plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)
+    absolute = run(find_absolute_sections, options, script, sections, symbols, draft)
+    redirection = run(redirect_relocs, references.relocs, needs, copies, plt, absolute)
+    output_symbols = define_copied_symbols(symbols, imports, copies)
+    data_relocs = run(relocs_for_data, options, redirection.relocs, redirection.status)
+    hints = alignment_hints(options, sections, references, draft.runs)
+    merged = run(merge_sections, sections, draft.runs, hints)
+    input_code = run(describe_code, contents, references, redirection)
+    fixed_sections = copies.sections | plt.sections | note_sections(options)
+    fixed_sections |= eh_frame_hdr_section(options, eh_frame)
 
-def _link_program(program: Program) -> Linked:
-    prepared = prepare(program)
-    relaxed = relax(prepared)
+    # Relaxation and layout. They run once, unless a retreat or .relr.dyn calls for another try.
+    def attempt(permitted: Permitted, relr_size: int) -> Attempt:
+        setting = transition_setting(options, redirection, permitted)
+        code, transitions = run(apply_transitions, input_code, setting)
+        got = run(plan_got, options, symbols, references, redirection, code.type)
+        run(check_pic, options, sections, symbols, got.relocs, redirection.status)
+        words = join_tables(DynamicRelocs, [got.words, data_relocs, plt.slots, copies.relocs])
+        tables = run(sort_dynamic_relocs, options, sections, words)
+        dynsym = run(choose_dynamic_symbols, symbols, exported, imports.imported, redirection, words)
+        synthetic = fixed_sections | {Synthetic.GOT: got.section}
+        synthetic |= reloc_sections(layouts, tables, dynsym.index_of(symbols), relr_size)
+        if options.is_dynamic:
+            from larch_relax.linker.synthetic.dynamic import dynamic_sections, interp_section
+            from larch_relax.linker.synthetic.versym import version_sections
+
+            synthetic |= interp_section(options, header.flags)
+            dynstr, relr = StringTable(), synthetic[Synthetic.RELR].size > 0
+            synthetic |= run(dynsym_sections, options, symbols, output_symbols, redirection, dynsym, dynstr)
+            synthetic |= run(version_sections, options, symbols, imports, versions, dynsym.rows, relr, dynstr)
+            synthetic |= run(dynamic_sections, options, sections, symbols, imports, tables, synthetic,
+                             draft.names, dynstr)
+        sizes, to_place = run(size_sections, sections, merged, synthetic)
+        plan = run(create_output_sections, options, sections, matching, to_place, sizes.align)
+        packer = run(Packer, plan.runs, sizes, contents, merged, aligns, eh_frame.deletions)
+        layouter = Layouter(options, script, symbols, plan, packer)
+        relaxed = run(relax_and_lay_out, bits, code, permitted.deletions, got.relocs, layouter)
+        fixups = run(compute_fixups, relaxed.layout, relaxed.relocs, bits, references.pairs)
+        errors = run(check_layout, options, sections, relaxed.layout, aligns)
+        orphans = check_orphans(options, sections, matching, to_place & (sizes.size > 0))
+        relr_size = bits // 8 * len(encode_relr(tables[Synthetic.RELR], relaxed.layout, bits // 8))
+        return Attempt(permitted, code, transitions, synthetic, relaxed, fixups, fixups.overflows(), errors,
+                       orphans, relr_size)
+
+    final = first_success(options, sections, symbols, input_code, redirection, attempt)
+    layout = final.relaxed.layout
+
     # No address moves after this line.
-    layout = relaxed.layout
-    body = patched_body(prepared, relaxed)
-    entry, warnings = entry_point(prepared, layout)
-    if program.output_format == "elf":
-        warnings += relocate_unloaded(prepared, layout, body)
-        chunks = write_image(prepared, relaxed, body, entry)
-    else:
-        from larch_relax.linker.write.flat import write_flat
+    patched = run(relocate_alloc, contents, eh_frame, layout, input_code, final.relaxed.words, final.fixups)
+    buffer = run(copy_sections, sections, final.synthetic, layout, patched)
+    entry, entry_warnings = find_entry(options, symbols, layout)
+    warnings += final.warnings + entry_warnings
+    if options.flat_format:
+        from larch_relax.linker.output.flat import write_flat
 
-        chunks, warnings = write_flat(program, layout, body, program.output_format, entry), []
-    warnings = warnings_or_raise(prepared.warnings + relaxed.warnings + warnings)
-    return Linked(chunks, layout, prepared.selection, warnings, program, (prepared, relaxed))
+        chunks = run(write_flat, options.flat_format, sections, layout, buffer, entry)
+    else:
+        warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, buffer)
+        described = run(describe_sections, options, sections, final.synthetic, layout, buffer)
+        encoder = SymbolEncoder(options, symbols, layout)
+        listed = list_globals(symbols, output_symbols, versions, sections.dead, references.relocs)
+        if options.emit_relocs:
+            from larch_relax.linker.output.emit_relocs import emit_relocs
+
+            types = final.relaxed.relocs.type
+            described += run(emit_relocs, sections, symbols, listed, references, types, encoder, buffer)
+        elif not options.strip_all:
+            symtab = run(build_symtab, sections, symbols, listed, encoder)
+            described += symtab.as_sections(layouts, len(described) + 1)
+        chunks = run(write_executable, options, sections, header._replace(entry=entry), layout, described)
+        run(write_build_id, options, buffer, chunks)
+    warnings = warnings_or_raise(warnings)
+    relaxation = Relaxation(references, aligns, redirection, input_code, final, patched)
+    return Link(chunks, warnings, options, inputs, sections, symbols, collected, layout, relaxation)
+# fmt: on

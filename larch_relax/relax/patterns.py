@@ -115,9 +115,9 @@ def _thread_pointer_accesses(code: Code, machine: op.WordOpcodes) -> Iterator[Si
     )
 
 
-def _constants(code: Code, high_type: Reloc) -> Iterator[Sites]:
-    """`lu12i.w` and `ori`, then perhaps `lu32i.d` and `lu52i.d`: four types in a row."""
-    high, low, third, fourth = (code.type == high_type.number + part for part in range(4))
+def _constants(code: Code, types: tuple[Reloc, ...]) -> Iterator[Sites]:
+    """`lu12i.w` and `ori`, then perhaps `lu32i.d` and `lu52i.d`."""
+    high, low, third, fourth = (code.type == row.number for row in types)
     word, group, any_part = code.word, code.group, high | low | third | fourth
     usual = high & op.LU12I_W.matches(word) | low & op.ORI.matches(word)
     usual |= third & op.LU32I_D.matches(word) | fourth & op.LU52I_D.matches(word)
@@ -125,7 +125,7 @@ def _constants(code: Code, high_type: Reloc) -> Iterator[Sites]:
     # An unmarked constant is no missed chance: nothing marks them but a transition and GNU as.
     involved = any_in_group(group, any_part & code.marked)
     droppable = code.marked & rules.keeps_its_register(word)
-    low_rules = rules.constant_low_rules(r.BY_NUMBER[high_type.number + 1])
+    low_rules = rules.constant_low_rules(types[1])
     yield _singles(high & involved, code.marked, sound, sound, *rules.CONSTANT_HIGH_RULES)
     yield _singles(low & involved, involved, sound, droppable, *low_rules)
     yield _singles(
@@ -155,6 +155,6 @@ def find_sites(code: Code, bits: int) -> list[Sites]:
         found.append(_singles(spare, code.marked, spare, spare, rules.DROP_SPARE))
     if counts[r.TLS_LE_HI20_R.number]:
         found += _thread_pointer_accesses(code, machine)
-    for high in (r.TLS_LE_HI20, r.ABS_HI20):
-        found += _constants(code, high) if counts[high.number] else []
+    for types in r.CONSTANT_SEQUENCES:
+        found += _constants(code, types) if counts[types[0].number] else []
     return [sites for sites in found if len(sites.rows)]

@@ -61,3 +61,5 @@ WIDTH = tabulate(lambda row: row.field.size or 4 * (row.modifier is not None))
 IS_ON_INSTRUCTION = where(lambda row: row.modifier is not None)
 IS_MARKER = (WIDTH == 0) & where(lambda row: row.use is Use.REPLACE)
 IS_DIFFERENCE = where(lambda row: row.use is Use.ACCUMULATE)
+PCADD_LOW_HALF = tabulate(lambda row: r.PCADD_PAIRS.get(row, r.NONE).number).astype(np.uint8)
+"""0 for a type that is no PCADD_HI20."""

@@ -8,6 +8,7 @@ from larch_relax.columns import Column, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import compress, method_of
 from larch_relax.elf.reader import ElfFile
+from larch_relax.elf.rela import pack_rela
 from larch_relax.elf.tables import Relocations
 from larch_relax.elf.writer import MAX_FILE_ALIGNMENT
 from larch_relax.files import Buffer
@@ -43,13 +44,12 @@ def _relocation_tables(
     file: ElfFile, rows: Relocations, first: int, first_symbol: int
 ) -> Iterator[tuple[int, Buffer]]:
     record, tables = file.layouts.rela, file.relocation_tables
-    records = np.empty(row_count(rows), record.dtype)
-    records["r_offset"], records["r_addend"] = rows.offset, rows.addend
-    records["r_info"] = np.maximum(rows.symbol - first_symbol, 0) << file.layouts.symbol_shift | rows.type
+    data = pack_rela(
+        file.layouts, rows.offset, rows.type, np.maximum(rows.symbol - first_symbol, 0), rows.addend
+    )
     starts, ends = (
         record.size * np.searchsorted(rows.table, tables + first, side) for side in ("left", "right")
     )
-    data = records.view(np.uint8).data
     return zip(
         tables.tolist(),
         (data[start:end] for start, end in rows_of(starts, ends)),

@@ -40,7 +40,7 @@ def test_spellings(entry, folder):
     ("arguments", "clue"),
     [
         ([], "no input files"),
-        (["--gc-section"], "did you mean --gc-sections?"),
+        (["--gc-sectoins"], "did you mean '--gc-sections'?"),
         (["--icf=all"], "not supported"),
         (["-z", "fast"], "unknown keyword"),
         (["-z", "max-page-size=3"], "power of two"),

@@ -17,7 +17,7 @@ import click
 
 import larch_relax
 from larch_relax.elf.reader import ElfFile
-from larch_relax.linker.command.options import Options
+from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.default import default_script
 from tests.linker import test_dynamic, test_rules, test_symbols
 from tests.linker.linking import START, obj

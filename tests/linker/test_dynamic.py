@@ -3,7 +3,7 @@
 import pytest
 from elftools.elf.hash import ELFHashTable, GNUHashTable
 
-from larch_relax.linker.indirect.hashes import gnu_hashes, sysv_hashes
+from larch_relax.linker.synthetic.hashes import gnu_hashes, sysv_hashes
 from tests.linker.linking import START, failure, link, obj
 from tests.tools import TRIPLE, run
 

@@ -5,7 +5,7 @@ data, and the tables that only loaders and unwinders read stay out of the way. A
 placed by hand starts with its code instead, as firmware expects.
 """
 
-from larch_relax.linker.command.options import Options
+from larch_relax.linker.options.model import Options
 
 _BASES = {64: 0x120000000, 32: 0x10000}
 _NEXT_PAGE = "ALIGN(CONSTANT(MAXPAGESIZE)) + (. & (CONSTANT(MAXPAGESIZE) - 1))"

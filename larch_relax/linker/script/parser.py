@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from elftools.elf.enums import ENUM_P_TYPE_BASE
 
-from larch_relax.linker.command.actions import OUTPUT_FORMATS
-from larch_relax.linker.command.options import Input, InputFile, InputGroup, InputMode
+from larch_relax.linker.options.actions import OUTPUT_FORMATS
+from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
 from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
 from larch_relax.linker.script.sections import items_of, parse_sections_item, parse_simple_statement

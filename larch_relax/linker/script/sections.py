@@ -59,7 +59,9 @@ def parse_simple_statement(scanner: Scanner) -> Assignment | Evaluation | None:
         scanner.expect(b"(")
         assignment = parse_assignment(scanner)
         scanner.expect(b")")
-        return assignment._replace(provide="PROVIDE" in wrapper, hidden="HIDDEN" in wrapper)
+        return assignment._replace(
+            provide="PROVIDE" in wrapper, visibility=elf.STV_HIDDEN * ("HIDDEN" in wrapper)
+        )
     return None
 
 

@@ -1,8 +1,9 @@
 """A parsed linker script. Names are bytes, as they are in objects."""
 
+from copy import copy
 from typing import NamedTuple
 
-from larch_relax.linker.command.options import Input
+from larch_relax.linker.options.model import Input
 
 DISCARD = b"/DISCARD/"
 DOT = b"."
@@ -25,7 +26,7 @@ class Assignment(NamedTuple):
     name: bytes
     value: Expression
     provide: bool = False
-    hidden: bool = False
+    visibility: int = 0
 
 
 class Evaluation(NamedTuple):
@@ -141,9 +142,15 @@ class Script:
         self.region_aliases: dict[bytes, bytes] = {}
         self.segments: list[SegmentDescription] = []
         self.versions: list[Version] = []
+        self.dynamic_lists: list[Version] = []
         self.entry: bytes | None = None
         self.output_format: str | None = None
         self.externs: list[bytes] = []
         self.search_paths: list[str] = []
         self.inputs: list[Input] = []
         """The files named since the loader last took them."""
+
+    def followed_by(self, statements: list[Assignment]) -> "Script":
+        script = copy(self)
+        script.statements = [*self.statements, *statements]
+        return script

@@ -7,11 +7,14 @@ from typing import NamedTuple
 from larch_relax.arch.fields import sign_extend
 
 MASK = (1 << 64) - 1
-NUMBER, ABSOLUTE, FLOATING = -1, -2, -3
+NUMBER, ABSOLUTE, IMAGE_RELATIVE = -1, -2, -3
 
 
-class Value(NamedTuple):
-    """`section` is an output's number, or one of the three kinds above. FLOATING moves with the program."""
+class ScriptValue(NamedTuple):
+    """`section` is an output section's number, or one of the three kinds above.
+
+    IMAGE_RELATIVE is an address outside any section, which still moves when the program is loaded elsewhere.
+    """
 
     number: int
     section: int = NUMBER
@@ -66,19 +69,19 @@ UNARY: dict[str, Callable[[int], int]] = {
 }
 
 
-def combine(name: str, left: Value, right: Value, *, inside_section: bool) -> Value:
+def combine(name: str, left: ScriptValue, right: ScriptValue, *, inside_section: bool) -> ScriptValue:
     """Inside a section, an address that meets a plain number takes part as its offset."""
     with_number = (left.section == NUMBER) != (right.section == NUMBER)
     address = right if left.section == NUMBER else left
     base = address.base if inside_section and with_number else 0
     first, second = ((value.number - base * (value.section != NUMBER)) & MASK for value in (left, right))
     if name in COMPARISONS:
-        return Value(int(bool(COMPARISONS[name](first, second))))
+        return ScriptValue(int(bool(COMPARISONS[name](first, second))))
     result = (ARITHMETIC[name](first, second) + base) & MASK
     if with_number:
         return address._replace(number=result)
     if name in ("MAX", "MIN"):
         return left if result == left.number else right
     if left.is_constant == right.is_constant:
-        return Value(result, ABSOLUTE if name == "ALIGN" and left.section != NUMBER else NUMBER)
-    return Value(result, ABSOLUTE if inside_section else FLOATING)
+        return ScriptValue(result, ABSOLUTE if name == "ALIGN" and left.section != NUMBER else NUMBER)
+    return ScriptValue(result, ABSOLUTE if inside_section else IMAGE_RELATIVE)

@@ -1,0 +1,49 @@
+"""Tables of Elf_Rela records, to and from columns."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Bytes, Column, columns_of, running_total
+from larch_relax.elf.layouts import Layouts
+from larch_relax.files import Buffer
+
+
+class RelaRanges(NamedTuple):
+    """`length` records of each SHT_RELA section, from the record `first` on."""
+
+    table: Column
+    first: Column
+    length: Column
+
+    def batches(self, size: int) -> Iterator["RelaRanges"]:
+        """The same records, at most `size` at a time."""
+        totals = running_total(self.length)
+        for start in range(0, totals[-1], size):
+            rows = slice(
+                np.searchsorted(totals, start, "right") - 1, np.searchsorted(totals[:-1], start + size)
+            )
+            first = np.maximum(start - totals[rows], 0)
+            end = np.minimum(start + size - totals[rows], self.length[rows])
+            yield RelaRanges(self.table[rows], self.first[rows] + first, end - first)
+
+
+def whole_tables(layouts: Layouts, tables: Column, section_sizes: Column) -> RelaRanges:
+    return RelaRanges(tables, np.zeros_like(tables), section_sizes[tables] // layouts.rela.size)
+
+
+def unpack_rela(layouts: Layouts, pieces: Sequence[Buffer]) -> tuple[Column, Column, Column, Column]:
+    """The offsets, types, symbol indices and addends."""
+    records = np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), layouts.rela.dtype)
+    offset, info, addend = columns_of(records, "r_offset", "r_info", "r_addend")
+    return offset, info & ((1 << layouts.symbol_shift) - 1), info >> layouts.symbol_shift & 0xFFFFFFFF, addend
+
+
+def pack_rela(
+    layouts: Layouts, offsets: Column, types: Column | Bytes, symbols: Column, addends: Column
+) -> memoryview:
+    records = np.empty(len(offsets), layouts.rela.dtype)
+    records["r_offset"], records["r_addend"] = offsets, addends
+    records["r_info"] = symbols << layouts.symbol_shift | types
+    return records.view(np.uint8).data

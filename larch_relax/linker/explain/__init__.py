@@ -1,1 +1,0 @@
-"""Turning a finished link into the tables of its report."""

@@ -1,0 +1,38 @@
+"""An archive, with its symbol index as a dictionary."""
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.archive import Archive
+from larch_relax.linker.input.objects import ObjectFile
+
+
+def with_version_aliases(names: list[bytes]) -> list[bytes]:
+    """A definition of `f@@V` also satisfies references to `f` and `f@V`."""
+    if b"@@" not in b"".join(names):
+        return names
+    return [alias for name in names for alias in (name.partition(b"@@")[0], name.replace(b"@@", b"@"))]
+
+
+class ArchiveFile:
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        names, self.offsets = archive.symbol_index() or self._build_index()
+        self.positions = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
+        """Each name's first entry in the index. `offsets` gives that entry's member."""
+        for position, name in enumerate(names) if b"@@" in b"".join(names) else ():
+            for alias in with_version_aliases([name]):
+                self.positions.setdefault(alias, position)
+
+    def member(self, offset: int) -> ObjectFile:
+        member = self.archive.member_at(offset)
+        view = memoryview(member.data)[member.start : member.end]
+        return ObjectFile(member.label, view, archive=self.archive.path, member=member.name)
+
+    def _build_index(self) -> tuple[list[bytes], tuple[int, ...]]:
+        names, offsets = [], []
+        for offset in self.archive.member_offsets():
+            member = self.member(offset)
+            for name, (_, _, shndx) in zip(member.global_names, member.globals, strict=True):
+                if shndx != elf.SHN_UNDEF:
+                    names.append(name)
+                    offsets.append(offset)
+        return names, tuple(offsets)

@@ -1,0 +1,42 @@
+"""Section groups. Of the COMDAT groups or .gnu.linkonce sections with one name, the first is kept."""
+
+from itertools import count
+
+import numpy as np
+
+from larch_relax.columns import Column, Runs, column, mask_of, rows_of, running_total, take
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import entry_names, read_entries
+
+
+def eliminate_comdats(sections: InputSections) -> InputSections:
+    """Fills in `group`, and takes the duplicates out of `live`."""
+    groups = np.flatnonzero(sections.type == elf.SHT_GROUP)
+    sizes = sections.size[groups]
+    sections.refuse(groups[(sizes % 4 != 0) | (sizes == 0)], "it is not a list of sections")
+    # A group is a word of flags, and then the indices of its members.
+    words = column(np.frombuffer(b"".join(sections.contents(groups)), "<u4"))
+    starts = running_total(sizes // 4)[:-1]
+    is_member = ~mask_of(len(words), starts)
+    owners, group = np.repeat(groups, sizes // 4)[is_member], np.zeros(len(sections), np.int64)
+    group[sections.in_same_file(owners, words[is_member])] = owners
+
+    comdats = groups[words[starts] & elf.GRP_COMDAT != 0]
+    first_seen: dict[bytes, int] = {}
+    firsts = column(list(map(first_seen.setdefault, _signatures(sections, comdats), count())))
+    is_duplicate = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])[group]
+    for name in sections.name_index.matching(b".gnu.linkonce.*"):
+        is_duplicate[sections.by_name[name][1:]] = True
+    return sections.updated(group=group, live=sections.live & ~is_duplicate)
+
+
+def _signatures(sections: InputSections, groups: Column) -> list[bytes]:
+    entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
+    first_globals = column([file.first_global for file in sections.objects])
+    positions = entries.index - first_globals[entries.file]
+    local_names = iter(entry_names(sections, take(entries, positions < 0)))
+    return [
+        sections.objects[file].global_names[position] if position >= 0 else next(local_names)
+        for file, position in rows_of(entries.file, positions)
+    ]

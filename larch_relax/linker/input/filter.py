@@ -1,0 +1,39 @@
+"""Leaving out the sections that are stripped, excluded or meant for the linker, and inflating the rest."""
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
+from larch_relax.linker.options.model import Options
+
+_DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line", b".gnu.debuglto_")
+_NOT_FOR_PROGRAMS = (
+    *(b".note.GNU-", b".note.gnu.property", b".gnu_debuglink", b".gnu.warning"),
+    *(b".gnu.lto_", b".gnu.debuglto_", b".llvm.lto"),
+)
+
+
+def filter_sections(options: Options, sections: InputSections) -> InputSections:
+    live = sections.live.copy()
+    if options.strip_debug:
+        live &= ~sections.named_like(*_DEBUG_PREFIXES) | sections.flagged(elf.SHF_ALLOC)
+    if options.relocatable:
+        return sections.updated(live=live & ~sections.is_synthetic & ~sections.named(b".note.GNU-stack"))
+    own_notes = {b".note.gnu.build-id": options.build_id, b".note.package": options.package_metadata}
+    live &= sections.is_synthetic | ~sections.named(*filter(own_notes.get, own_notes))
+    live &= ~sections.flagged(elf.SHF_EXCLUDE) & ~sections.named_like(*_NOT_FOR_PROGRAMS)
+    advice = "the old .zdebug compression is not supported; rebuild with -gz=zlib"
+    sections.refuse(np.flatnonzero(live & sections.named_like(b".zdebug")), advice)
+    return sections.updated(live=live)
+
+
+def inflate_sections(sections: InputSections) -> InputSections:
+    compressed = np.flatnonzero(sections.live & sections.flagged(elf.SHF_COMPRESSED))
+    is_misused = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_NOBITS))[compressed]
+    sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
+    size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}
+    for section in compressed.tolist():
+        data, boundary = sections.objects[sections.file[section]].inflated(sections.index_in_file(section))
+        inflated[section], size[section], align[section] = data, len(data), min(boundary, MAX_ALIGNMENT)
+    flags[compressed] &= ~elf.SHF_COMPRESSED
+    return sections.updated(size=size, align=align, flags=flags, inflated=inflated)

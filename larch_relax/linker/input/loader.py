@@ -1,0 +1,266 @@
+"""Walking the command line: reading scripts, and choosing the objects and libraries to link."""
+
+import os
+from typing import NamedTuple
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.archive import is_archive
+from larch_relax.elf.header import LLVM_BITCODE
+from larch_relax.elf.layouts import Layouts, layouts_for
+from larch_relax.errors import Diagnostic, LarchError, error, raise_any
+from larch_relax.files import FileData
+from larch_relax.linker.input.archives import ArchiveFile
+from larch_relax.linker.input.binary import wrap_binary
+from larch_relax.linker.input.extraction import Extractor, NameStates
+from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.just_symbols import read_just_symbols
+from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.search import FileSearch
+from larch_relax.linker.input.shared import Library, SharedFile
+from larch_relax.linker.options.model import (
+    Input,
+    InputFile,
+    InputGroup,
+    InputMode,
+    Options,
+    ScriptFile,
+    SymbolsFile,
+)
+from larch_relax.linker.script.default import default_script
+from larch_relax.linker.script.names import assignments_in, names_in
+from larch_relax.linker.script.parser import ScriptParser
+from larch_relax.linker.script.scanner import Scanner
+from larch_relax.linker.script.sections import parse_assignment
+from larch_relax.linker.script.syntax import DOT, InputRule, Script, SectionDescription, Statement, Version
+from larch_relax.linker.script.versions import parse_version_script
+
+MAX_SCRIPT_NESTING = 16
+MAX_SCRIPTS = 10_000
+_SOURCE_SUFFIXES = (".s", ".c", ".cc", ".cpp", ".cxx", ".h", ".i", ".asm", ".sx")
+
+
+class Inputs(NamedTuple):
+    objects: list[ObjectFile]
+    libraries: list[Library]
+    script: Script
+    """All scripts as one, with the default layout unless a script replaces it."""
+    layouts: Layouts
+    roots: list[bytes]
+    """The symbols that options and scripts refer to."""
+    wraps: dict[bytes, bytes]
+    search: FileSearch
+
+    def names_outside_objects(self) -> list[bytes]:
+        """They need a row in the symbol table, even if no object mentions them."""
+        assigned = (assignment.name for assignment in assignments_in(self.script.statements))
+        aliases = (name for library in self.libraries for name in library.file.aliased_variables())
+        return [*assigned, *aliases]
+
+
+def load_inputs(options: Options, files: InputFiles) -> Inputs:
+    loader = _Loader(options, files)
+    loader.add_all(options.inputs)
+    loader.finish()
+    script = loader.script
+    if not script.replaces_default and not options.relocatable:
+        _add_default_layout(script, options, loader.layouts)
+    _apply_insertions(script)
+    script.versions += loader.read_versions(options.version_scripts)
+    script.dynamic_lists += loader.read_versions(options.dynamic_lists)
+    libraries = list(loader.libraries.values())
+    return Inputs(
+        loader.objects, libraries, script, loader.layouts, loader.roots, loader.wraps, loader.search
+    )
+
+
+class _Loader:
+    def __init__(self, options: Options, files: InputFiles) -> None:
+        self.options, self.files = options, files
+        self.script = Script()
+        self.search = FileSearch(options, files, self.script.search_paths)
+        self.objects: list[ObjectFile] = []
+        self.libraries: dict[bytes, Library] = {}
+        self.archives: dict[str, Extractor] = {}
+        self.searched: list[Extractor] = []
+        self.problems: list[Diagnostic] = []
+        self.linked_once: set[str] = set()
+        self.script_depth = self.script_count = 0
+        self.names = NameStates()
+        self.roots: list[bytes] = []
+        self._add_roots([*options.undefined, *options.required, *filter(None, [options.entry])])
+        self.wraps = {name: b"__wrap_" + name for name in options.wrapped}
+        self.wraps |= {b"__real_" + name: name for name in options.wrapped}
+
+    @property
+    def layouts(self) -> Layouts:
+        return self.objects[0].layouts if self.objects else layouts_for(self.options.bits or 64)
+
+    def read_versions(self, paths: list[str]) -> list[Version]:
+        return [
+            version for path in paths for version in parse_version_script(*self.search.required_script(path))
+        ]
+
+    def add_all(self, items: list[Input]) -> None:
+        for item in items:
+            try:
+                self._add(item)
+            except LarchError as failure:
+                self.problems += failure.diagnostics
+
+    def finish(self) -> None:
+        raise_any(dict.fromkeys(self.problems))
+        if not (self.options.shared or self.options.relocatable or self.options.entry or self.script.entry):
+            self.names.reference([b"_start"])
+        # GNU ld would now report what only an earlier archive defines. Taking it harms no link.
+        self._search_repeatedly(list(self.archives.values()))
+        if not self.objects and not self.options.shared:
+            raise error("", "nothing to link: no object was given, and no archive member is needed")
+
+    def _add(self, item: Input) -> None:
+        if isinstance(item, InputFile):
+            self._add_file(item)
+        elif isinstance(item, InputGroup):
+            first = len(self.searched)
+            self.add_all(item.files)
+            self._search_repeatedly(self.searched[first:])
+        elif isinstance(item, ScriptFile):
+            self.script.replaces_default |= self._add_script(
+                *self.search.required_script(item.name), item.mode
+            )
+        elif isinstance(item, SymbolsFile):
+            statements = read_just_symbols(item.name, self.files.open(item.name))
+            self.script.statements += statements
+            self.names.define(assignment.name for assignment in assignments_in(statements))
+        else:
+            scanner = Scanner("--defsym", os.fsencode(item.text))
+            self.script.statements.append(parse_assignment(scanner))
+            if not scanner.at_end:
+                raise scanner.expected("the end of the expression")
+            self._note_assignments(self.script.statements[-1:])
+
+    def _search_repeatedly(self, archives: list[Extractor]) -> None:
+        while sum(archive.extract_needed() for archive in archives):
+            pass
+
+    def _add_file(self, file: InputFile) -> None:
+        if file.name in self.linked_once and file.name in self.files.opened:
+            return
+        path, data = (file.name, file.contents) if file.contents is not None else self._find(file)
+        if file.mode.raw_binary:
+            data = wrap_binary(path, data[:], self.layouts)
+        if path in self.archives and is_archive(data):
+            self._add_archive(self.archives[path], file.mode)
+        elif _is_script(path, data):
+            self._add_implicit_script(path, data[:], file.mode)
+        elif isinstance(parsed := self.files.parse(path, data), ArchiveFile):
+            self.archives[path] = Extractor(parsed, self.names, self._add_object)
+            self._add_archive(self.archives[path], file.mode)
+        elif isinstance(parsed, SharedFile):
+            self._add_library(parsed, file)
+        else:
+            self._add_object(parsed)
+
+    def _find(self, file: InputFile) -> tuple[str, FileData]:
+        if not (file.is_library or file.named_by):
+            path = self.search.in_sysroot(file.name)
+            return path, self.files.open(path)
+        skipped, bits = [], self.layouts.bits if self.objects else self.options.bits
+        for path in self.search.candidates(file):
+            if not (file.is_library and self.search.is_for_another_machine(path, bits)):
+                return path, self.files.open(path)
+            skipped.append(path)
+        raise self.search.not_found(file, skipped)
+
+    def _add_archive(self, archive: Extractor, mode: InputMode) -> None:
+        self.searched.append(archive)
+        (archive.extract_all if mode.whole_archive else archive.extract_needed)()
+
+    def _add_object(self, file: ObjectFile) -> None:
+        self.objects.append(file)
+        self.names.add_object(file, file.wrapped_names(self.wraps))
+
+    def _add_library(self, file: SharedFile, named: InputFile) -> None:
+        static, as_needed = named.mode.static, named.mode.as_needed
+        if self.options.relocatable or (static and not self.options.shared):
+            raise error(
+                file.name, f"a shared library cannot be part of a {'static' if static else '-r'} link"
+            )
+        soname = file.soname or os.fsencode(os.path.basename(file.name) if named.is_library else file.name)
+        if earlier := self.libraries.get(soname):
+            self.libraries[soname] = earlier._replace(as_needed=earlier.as_needed and as_needed)
+            return
+        self.libraries[soname] = Library(file, soname, as_needed)
+        is_used = not as_needed or not self.names.undefined.isdisjoint(file.exports)
+        self.names.define(file.exports)
+        self.names.reference(file.required_imports if is_used else ())
+
+    def _add_implicit_script(self, path: str, text: bytes, mode: InputMode) -> None:
+        try:
+            self._add_script(path, text, mode)
+        except LarchError as failure:
+            note = Diagnostic(
+                path, "not an ELF file or an archive, so it was read as a linker script", (), "note"
+            )
+            raise LarchError([*failure.diagnostics, note]) from None
+
+    def _add_script(self, path: str, text: bytes, mode: InputMode) -> bool:
+        self.script_count += 1
+        if self.script_depth == MAX_SCRIPT_NESTING or self.script_count > MAX_SCRIPTS:
+            raise error(path, "scripts name each other as inputs without end")
+        script = self.script
+        first_statement, first_insertion = len(script.statements), len(script.insertions)
+        has_sections = ScriptParser(script, self.search.script, mode).parse(path, text)
+        self._note_assignments(script.statements[first_statement:])
+        for insertion in script.insertions[first_insertion:]:
+            self._note_assignments(insertion.statements)
+        self._add_roots([*script.externs, *([script.entry] if script.entry else [])])
+        named, script.inputs, script.externs = script.inputs, [], []
+        named += self._files_in_rules(script.statements[first_statement:], mode)
+        self.script_depth += 1
+        self.add_all(named)
+        self.script_depth -= 1
+        return has_sections
+
+    def _files_in_rules(self, statements: list[Statement], mode: InputMode) -> list[Input]:
+        """As in GNU ld, `start.o(.text)` links start.o, whether or not the command line names it too."""
+        rules = (rule for item in statements if isinstance(item, SectionDescription) for rule in item.body)
+        names = (os.fsdecode(rule.files.glob) for rule in rules if isinstance(rule, InputRule))
+        paths = [name for name in dict.fromkeys(names) if name.endswith(".o") and os.path.isfile(name)]
+        self.linked_once.update(paths)
+        return [InputFile(path, mode) for path in paths]
+
+    def _note_assignments(self, statements: list[Statement]) -> None:
+        for assignment in assignments_in(statements):
+            if not assignment.provide:
+                self._add_roots([name for name in names_in(assignment.value) if name != DOT])
+                self.names.define([assignment.name])
+
+    def _add_roots(self, names: list[bytes]) -> None:
+        self.roots += names
+        self.names.reference(names)
+
+
+def _is_script(path: str, data: FileData) -> bool:
+    start = data[:256]
+    is_text = bool(start) and b"\0" not in start and not start.startswith((elf.MAGIC, LLVM_BITCODE))
+    return is_text and not is_archive(data) and not path.lower().endswith(_SOURCE_SUFFIXES)
+
+
+def _add_default_layout(script: Script, options: Options, layouts: Layouts) -> None:
+    extra, script.statements = script.statements, []
+    text = default_script(options, layouts.bits, script.output_format)
+    ScriptParser(script, lambda _: None, InputMode()).parse("default script", text.encode())
+    script.statements += extra
+
+
+def _apply_insertions(script: Script) -> None:
+    for insertion in script.insertions:
+        for index, statement in enumerate(script.statements):
+            if isinstance(statement, SectionDescription) and statement.name == insertion.anchor:
+                at = index + insertion.after
+                script.statements[at:at] = insertion.statements
+                break
+        else:
+            raise error(
+                insertion.place, f"INSERT names {os.fsdecode(insertion.anchor)}, which is no output section"
+            )

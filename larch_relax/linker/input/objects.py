@@ -1,0 +1,82 @@
+"""A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
+
+import re
+import struct
+from functools import cache
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.header import LTO_ADVICE, Header
+from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.reader import ElfFile
+from larch_relax.errors import error
+from larch_relax.files import Buffer, FileData
+
+_NAME = re.compile(b"[^\0]*")
+
+
+@cache
+def _symbol_reader(layouts: Layouts) -> struct.Struct:
+    return layouts.symbol.select("st_name", "st_info", "st_shndx")
+
+
+class ObjectFile(ElfFile):
+    """Linker scripts match `archive`, and `member`: the name in that archive, or else the path."""
+
+    def __init__(
+        self,
+        name: str,
+        data: Buffer | FileData,
+        header: Header | None = None,
+        archive: str = "",
+        member: str = "",
+    ) -> None:
+        super().__init__(name, data, header)
+        self.archive, self.member = archive, member or name
+        if not self.is_object:
+            raise error(name, "this is a linked program, not an object or a library")
+        if not self.header.names_index:
+            raise error(name, "the object has no table of section names")
+        reader = _symbol_reader(self.layouts)
+        table, self.first_global, self.strtab = self._find_symtab(reader.size)
+        self.symtab = np.frombuffer(table, f"V{reader.size}")
+        """As opaque records, which NumPy gathers fastest."""
+        self.global_symtab = table[self.first_global * reader.size :]
+        self.globals: list[tuple[int, int, int]] = list(reader.iter_unpack(self.global_symtab))
+        """`st_name`, `st_info` and `st_shndx` of each."""
+        self.global_names = self._global_names()
+        if b"__gnu_lto_slim" in self.global_names:
+            raise error(name, f"this object {LTO_ADVICE}")
+
+    def name_at(self, offset: int) -> bytes:
+        match = _NAME.match(self.strtab, offset)
+        return match[0] if match else b""
+
+    def wrapped_names(self, wraps: dict[bytes, bytes]) -> list[bytes]:
+        """The global names, with the undefined ones renamed as --wrap asks."""
+        if not wraps or wraps.keys().isdisjoint(self.global_names):
+            return self.global_names
+        symbols = zip(self.global_names, self.globals, strict=True)
+        return [wraps.get(name, name) if shndx == elf.SHN_UNDEF else name for name, (_, _, shndx) in symbols]
+
+    def _find_symtab(self, record_size: int) -> tuple[memoryview, int, memoryview]:
+        # Assemblers put it at the end.
+        for index in range(self.header.section_count - 1, 0, -1):
+            kind, table, link, first_global = self.section_at(index)
+            if kind == elf.SHT_SYMTAB and len(table):
+                if len(table) % record_size or not 0 < first_global * record_size <= len(table):
+                    raise error(self.name, "the symbol table is damaged")
+                return table, first_global, self.string_table(link)
+        return memoryview(bytes(record_size)), 1, memoryview(b"\0")
+
+    def _global_names(self) -> list[bytes]:
+        if not self.globals:
+            return []
+        if max(self.globals)[0] >= len(self.strtab):
+            raise error(self.name, "a symbol's name lies outside the string table")
+        # The names of the many local labels come first, and need no copy.
+        base = min(self.globals)[0]
+        text = bytes(self.strtab[base:])
+        find = text.find
+        return [text[(start := offset - base) : find(0, start)] for offset, _, _ in self.globals]

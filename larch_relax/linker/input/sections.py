@@ -1,0 +1,183 @@
+"""The section headers of all objects as one table, whose row numbers are the section ids of the link."""
+
+import os
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, rows_of, running_total
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.sections import SectionReader, damaged_section
+from larch_relax.files import Buffer
+from larch_relax.linker.globs import NameIndex
+from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.section_ids import NO_FILE, NewSection, standard_sections
+
+MAX_SECTION_SIZE = 1 << 40
+MAX_ALIGNMENT = 1 << 32
+_METADATA_TYPES = (
+    *(elf.SHT_NULL, elf.SHT_SYMTAB, elf.SHT_STRTAB, elf.SHT_RELA, elf.SHT_REL, elf.SHT_GROUP),
+    *(
+        elf.SHT_SYMTAB_SHNDX,
+        elf.SHT_LLVM_ADDRSIG,
+        elf.SHT_LLVM_CALL_GRAPH_PROFILE,
+        elf.SHT_LLVM_DEPENDENT_LIBRARIES,
+    ),
+)
+_COLUMNS = ("file", "type", "flags", "offset", "size", "link", "info", "align", "entry_size", "group")
+_MASKS = ("has_contents", "live")
+
+
+class InputSections:
+    """`link` and `info` are as in the file. An object's null section is the section of its symbol 0, at 0.
+
+    A table never changes: `updated` and `appended` give a new one.
+    """
+
+    def __init__(self, objects: list[ObjectFile], layouts: Layouts) -> None:
+        self.objects, self.layouts = objects, layouts
+        reader, standard = SectionReader(layouts, objects), standard_sections(layouts)
+        reader.check_relocation_tables()
+        headers, self.counts, self.first_of_file = (
+            reader.headers,
+            reader.counts,
+            reader.firsts + len(standard),
+        )
+
+        def after_standard(name: str, values: Column) -> Column:
+            return join([_member(standard, name), values])
+
+        self.file = after_standard("file", reader.file)
+        self.type, self.flags = after_standard("type", headers.type), after_standard("flags", headers.flags)
+        self.offset, self.size = (
+            after_standard("offset", headers.offset),
+            after_standard("size", headers.size),
+        )
+        self.link, self.info = after_standard("link", headers.link), after_standard("info", headers.info)
+        self.align = after_standard("align", np.maximum(headers.align, 1))
+        self.entry_size = after_standard("entry_size", headers.entry_size)
+        self.group = np.zeros(len(self), np.int64)
+        """The SHT_GROUP section that lists the section, or 0."""
+        self.has_contents: Mask = np.append(
+            _member(standard, "type") != elf.SHT_NULL, ~is_any(headers.type, *_METADATA_TYPES)
+        )
+        """Whether the output could hold the section, as opposed to symbol tables and the like."""
+        self.live = self.has_contents
+        """Whether it goes into the output. Each pass that drops sections narrows this."""
+        self.inflated: dict[int, bytes] = {}
+        """The contents of the sections that were compressed."""
+        self.refuse(np.flatnonzero(self.size > MAX_SECTION_SIZE), "its size is over 2^40")
+        self.refuse(np.flatnonzero(self.align > MAX_ALIGNMENT), "its alignment is over 2^32")
+
+        self.names = self._read_names(after_standard("offset", headers.name))
+        self.names[: len(standard)] = [section.name for section in standard]
+        self.by_name = self._by_name(0)
+
+    def __len__(self) -> int:
+        return len(self.file)
+
+    def updated(self, **members: object) -> Self:
+        table = copy(self)
+        vars(table).update(members)
+        return table
+
+    def appended(self, added: Sequence[NewSection]) -> Self:
+        """The first new section's id is `len(self)`."""
+        columns = {name: join([getattr(self, name), _member(added, name)]) for name in _COLUMNS}
+        masks = {
+            name: np.append(getattr(self, name), _member(added, "type") != elf.SHT_NULL) for name in _MASKS
+        }
+        table = self.updated(**columns, **masks, names=self.names + [section.name for section in added])
+        vars(table).pop("is_eh_frame", None)
+        if by_name := table._by_name(len(self)):
+            table.by_name = self.by_name | {
+                name: self.by_name.get(name, []) + by_name[name] for name in by_name
+            }
+            vars(table).pop("name_index", None)
+        return table
+
+    @cached_property
+    def name_index(self) -> NameIndex:
+        return NameIndex(self.by_name)
+
+    def flagged(self, flags: int) -> Mask:
+        has_all: Mask = self.flags & flags == flags
+        return has_all
+
+    def named(self, *names: bytes) -> Mask:
+        return mask_of(len(self), [index for name in names for index in self.by_name.get(name, ())])
+
+    def named_like(self, *prefixes: bytes) -> Mask:
+        return self.named(*(name for prefix in prefixes for name in self.name_index.matching(prefix + b"*")))
+
+    @property
+    def is_synthetic(self) -> Mask:
+        synthetic: Mask = self.file == NO_FILE
+        return synthetic
+
+    @cached_property
+    def is_eh_frame(self) -> Mask:
+        return self.named(b".eh_frame")
+
+    @property
+    def stored_size(self) -> Column:
+        return np.where(self.type == elf.SHT_NOBITS, 0, self.size)
+
+    @property
+    def dead(self) -> Mask:
+        """The objects' sections that have contents, but are not in the output."""
+        return self.has_contents & ~self.live & ~self.is_synthetic
+
+    def contents(self, ids: Column) -> list[Buffer]:
+        starts, objects = self.offset[ids], self.objects
+        extents = rows_of(self.file[ids], starts, starts + self.size[ids])
+        pieces: list[Buffer] = [objects[file].view[start:end] for file, start, end in extents]
+        return list(map(self.inflated.get, ids.tolist(), pieces)) if self.inflated else pieces
+
+    def in_same_file(self, ids: Column, indices: Column) -> Column:
+        """Turns section indices, such as the `link` of each of `ids`, into ids."""
+        files = self.file[ids]
+        self.refuse(ids[indices >= self.counts[files]], "it names a section that does not exist")
+        found: Column = self.first_of_file[files] + indices
+        return found
+
+    def index_in_file(self, section: int) -> int:
+        return int(section - self.first_of_file[self.file[section]])
+
+    def file_name(self, section: int) -> str:
+        return self.objects[self.file[section]].name if self.file[section] != NO_FILE else "<linker>"
+
+    def place(self, section: int, offset: int | None = None) -> str:
+        """For a message: `a.o:(.text+0x10)`."""
+        suffix = "" if offset is None else f"{offset:+#x}"
+        return f"{self.file_name(section)}:({os.fsdecode(self.names[section])}{suffix})"
+
+    def refuse(self, damaged: Column, cause: str) -> None:
+        if len(damaged):
+            raise damaged_section(self.file_name(damaged[0]), self.index_in_file(damaged[0]), cause)
+
+    def _read_names(self, offsets: Column) -> list[bytes]:
+        """Only the sections with contents need theirs."""
+        tables = [file.string_table(file.header.names_index) for file in self.objects]
+        text, bases = b"".join(tables), running_total(column(list(map(len, tables))))
+        rows = np.flatnonzero(self.has_contents & ~self.is_synthetic)
+        starts = bases[self.file[rows]] + offsets[rows]
+        self.refuse(rows[starts >= bases[self.file[rows] + 1]], "its name lies outside the string table")
+        names, find = [b""] * len(self), text.find
+        for row, start in rows_of(rows, starts):
+            names[row] = text[start : find(0, start)]
+        return names
+
+    def _by_name(self, first: int) -> dict[bytes, list[int]]:
+        by_name: dict[bytes, list[int]] = {}
+        for section in (first + np.flatnonzero(self.has_contents[first:])).tolist():
+            by_name.setdefault(self.names[section], []).append(section)
+        return by_name
+
+
+def _member(sections: Sequence[NewSection], name: str) -> Column:
+    return column([getattr(section, name, 0) for section in sections])

@@ -1,0 +1,109 @@
+"""Reading entries of the objects' symbol tables, many files at a time."""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.columns import Column, Runs, column, distinct, rows_of, running_total, spans, take
+from larch_relax.elf import constants as elf
+from larch_relax.errors import error
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
+
+
+class SymbolEntries(NamedTuple):
+    file: Column
+    index: Column  # type: ignore[assignment]
+    record: NDArray[Any]
+    section: Column
+    """A section id. An undefined entry has that of its file's null section."""
+
+
+class GlobalEntries(NamedTuple):
+    """All that symbol resolution needs: the non-local entries of every file, one file after another."""
+
+    names: list[bytes]
+    file: Column
+    section: Column
+    """UNDEF, ABS, COMMON, or another number for a definition in a section."""
+    value: Column
+    size: Column
+    type: Column
+    binding: Column
+    visibility: Column
+    local_counts: Column
+    """For each file."""
+
+
+def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> GlobalEntries:
+    """A definition in a section that is not linked, such as a duplicate COMDAT, counts as a reference."""
+    objects = sections.objects
+    counts, local_counts = (
+        column([len(file.globals) for file in objects]),
+        column([f.first_global for f in objects]),
+    )
+    records = np.frombuffer(b"".join(file.global_symtab for file in objects), sections.layouts.symbol.dtype)
+    entries = _with_sections(
+        sections, Runs(np.arange(len(objects)), counts), spans(local_counts, counts), records
+    )
+    is_dropped = sections.dead[entries.section] & (entries.section != COMMON)
+    return GlobalEntries(
+        names=list(chain.from_iterable(file.wrapped_names(wraps) for file in objects)),
+        file=entries.file,
+        section=np.where(is_dropped | (records["st_shndx"] == elf.SHN_UNDEF), UNDEF, entries.section),
+        value=column(records["st_value"]),
+        size=column(records["st_size"]),
+        type=column(records["st_info"] & 0xF),
+        binding=column(records["st_info"] >> 4),
+        visibility=column(records["st_other"] & 3),
+        local_counts=local_counts,
+    )
+
+
+def read_entries(sections: InputSections, files: Runs, indices: Column) -> SymbolEntries:
+    opaque = np.empty(len(indices), f"V{sections.layouts.symbol.size}")
+    used = take(files, files.length > 0)
+    bounds = running_total(used.length)
+    highest = np.maximum.reduceat(indices, bounds[:-1])
+    for file, start, end, top in rows_of(used.value, bounds[:-1], bounds[1:], highest):
+        symtab = sections.objects[file].symtab
+        if top >= len(symtab):
+            raise error(sections.objects[file].name, f"symbol {top} is used, but does not exist")
+        symtab.take(indices[start:end], out=opaque[start:end], mode="clip")
+    return _with_sections(sections, files, indices, opaque.view(sections.layouts.symbol.dtype))
+
+
+def _with_sections(
+    sections: InputSections, files: Runs, indices: Column, records: NDArray[Any]
+) -> SymbolEntries:
+    shndx, file = column(records["st_shndx"]), files.spread(files.value)
+    ids = shndx + files.look_up(sections.first_of_file)
+    limits = np.minimum(sections.counts[files.value], elf.SHN_LORESERVE)
+    if len(special := np.flatnonzero(shndx >= files.spread(limits))):
+        ids[special] = _special_ids(sections, file[special], indices[special], shndx[special])
+    return SymbolEntries(file, indices, records, ids)
+
+
+def _special_ids(sections: InputSections, files: Column, indices: Column, shndx: Column) -> Column:
+    ids = np.select([shndx == elf.SHN_ABS, shndx == elf.SHN_COMMON], [ABS, COMMON], UNDEF)
+    for file in distinct(files[shndx == elf.SHN_XINDEX]).tolist():
+        rows = np.flatnonzero((shndx == elf.SHN_XINDEX) & (files == file))
+        owner = sections.objects[file]
+        extended = owner.extended_indices(owner.find_section(elf.SHT_SYMTAB)).take(indices[rows], mode="clip")
+        ids[rows] = np.where(extended < sections.counts[file], sections.first_of_file[file] + extended, UNDEF)
+    for file, index in rows_of(files[ids == UNDEF], indices[ids == UNDEF]):
+        raise error(sections.objects[file].name, f"symbol {index} is in a section that does not exist")
+    return ids
+
+
+def entry_names(sections: InputSections, entries: SymbolEntries) -> list[bytes]:
+    """A section symbol goes by its section's name."""
+    is_section = entries.record["st_info"] & 0xF == elf.STT_SECTION
+    return [
+        sections.names[section] if for_section else sections.objects[file].name_at(offset)
+        for file, offset, section, for_section in rows_of(
+            entries.file, entries.record["st_name"], entries.section, is_section
+        )
+    ]

@@ -1,0 +1,150 @@
+"""Evaluating script expressions during one pass over the script."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from larch_relax.errors import Diagnostic, LarchError, error
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.script.syntax import DOT, Expression, Operation
+from larch_relax.linker.script.values import (
+    ABSOLUTE,
+    IMAGE_RELATIVE,
+    MASK,
+    NUMBER,
+    UNARY,
+    ScriptValue,
+    align_up,
+    combine,
+)
+
+
+class Query(NamedTuple):
+    """A value that a script may use before the pass has reached it, such as ("SIZEOF", b".data")."""
+
+    kind: str
+    subject: bytes | int = b""
+
+
+_ABOUT_THE_LAYOUT = ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF", "SIZEOF_HEADERS", "HEADERS", "START", "END")
+
+
+class Evaluator(ABC):
+    """Knows the operators and functions. A subclass knows the layout."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.dot = ScriptValue(0, IMAGE_RELATIVE)
+        self.place = ""
+        self.errors: list[Diagnostic] = []
+        """Another pass might not have them, so only those of the last pass count."""
+        self.relro_start: int | None = None
+        self.relro_end: int | None = None
+
+    @abstractmethod
+    def look_up(self, query: Query) -> ScriptValue: ...
+
+    @abstractmethod
+    def symbol(self, name: bytes) -> ScriptValue: ...
+
+    @abstractmethod
+    def is_defined(self, name: bytes) -> bool: ...
+
+    @abstractmethod
+    def region_bounds(self, name: bytes) -> tuple[int, int]: ...
+
+    @property
+    def inside_section(self) -> bool:
+        return self.dot.section >= 0
+
+    def defer_error(self, message: str) -> None:
+        self.errors.append(Diagnostic(self.place, message))
+
+    def error(self, message: str) -> LarchError:
+        return error(self.place, message)
+
+    def number(self, expression: Expression) -> int:
+        return self.evaluate(expression).number
+
+    def evaluate(self, expression: Expression) -> ScriptValue:
+        if isinstance(expression, int):
+            return ScriptValue(expression)
+        if isinstance(expression, bytes):
+            value = self.dot if expression == DOT else self.symbol(expression)
+            return ScriptValue(value.number) if value.is_constant else value
+        if expression.name == "?":
+            return self.evaluate(expression.operands[1 if self.number(expression.operands[0]) else 2])
+        operands = [self.evaluate(operand) for operand in expression.operands]
+        if expression.name in _ABOUT_THE_LAYOUT:
+            return self.look_up(Query(expression.name, expression.subject))
+        return self._apply(expression, operands)
+
+    def _apply(self, operation: Operation, operands: list[ScriptValue]) -> ScriptValue:
+        name, subject = operation.name, operation.subject
+        match name, operands:
+            case (("ALIGN" | "BLOCK" | "NEXT"), [boundary]):
+                return self.dot._replace(number=align_up(self.dot.number, boundary.number) & MASK)
+            case "ABSOLUTE", [value]:
+                return ScriptValue(value.number, ABSOLUTE)
+            case "ASSERT", [condition]:
+                if not condition.number:
+                    self.defer_error(os.fsdecode(subject))
+                return condition
+            case "DEFINED", []:
+                return ScriptValue(int(self.is_defined(subject)))
+            case "CONSTANT", []:
+                return ScriptValue(self._constant(subject))
+            case "ORIGIN", []:
+                return ScriptValue(self.region_bounds(subject)[0], ABSOLUTE)
+            case "LENGTH", []:
+                return ScriptValue(self.region_bounds(subject)[1])
+            case "SEGMENT_START", [default]:
+                return self._segment_start(subject, default)
+            case (("SYNTHETIC START" | "SYNTHETIC END"), [section]):
+                return self.look_up(Query(name, section.number))
+            case "DATA_SEGMENT_ALIGN", [page, _]:
+                return self._start_data_segment(page.number)
+            case "DATA_SEGMENT_RELRO_END", [_, end]:
+                return self._end_relro(end)
+            case "DATA_SEGMENT_END", [end]:
+                return end
+            case _, [value]:
+                return ScriptValue(
+                    int(UNARY[name](value.number)) & MASK, NUMBER if value.section == NUMBER else ABSOLUTE
+                )
+        left, right = operands
+        if name in ("/", "%") and not right.number - right.base * (
+            self.inside_section and left.section == NUMBER
+        ):
+            self.defer_error("division by zero")
+            return right
+        return combine(name, left, right, inside_section=self.inside_section)
+
+    def _constant(self, name: bytes) -> int:
+        sizes = {b"MAXPAGESIZE": self.options.max_page_size, b"COMMONPAGESIZE": self._common_page_size}
+        if name not in sizes:
+            raise self.error("the constants are MAXPAGESIZE and COMMONPAGESIZE")
+        return sizes[name]
+
+    @property
+    def _common_page_size(self) -> int:
+        return min(self.options.common_page_size, self.options.max_page_size)
+
+    def _segment_start(self, segment: bytes, default: ScriptValue) -> ScriptValue:
+        start = self.options.section_starts.get("." + os.fsdecode(segment))
+        start = self.options.image_base if segment == b"text-segment" else start
+        return ScriptValue(default.number if start is None else start, IMAGE_RELATIVE)
+
+    def _start_data_segment(self, page: int) -> ScriptValue:
+        """The next page, at the same offset, so that the file needs no padding."""
+        address = self.dot.number
+        self.relro_start = (
+            (align_up(address, page) + address % max(page, 1)) & MASK if self.options.paged else address
+        )
+        return self.dot._replace(number=self.relro_start)
+
+    def _end_relro(self, end: ScriptValue) -> ScriptValue:
+        if not (self.options.relro and self.options.paged) or end.number == self.relro_start:
+            return end
+        self.relro_end = align_up(end.number, self._common_page_size) & MASK
+        return end._replace(number=self.relro_end)

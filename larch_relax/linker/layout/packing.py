@@ -1,0 +1,183 @@
+"""Packing input sections into their runs, with the padding that each alignment needs.
+
+The start of a section and an R_LARCH_ALIGN are both *stops*: places where padding depends on the
+address. The bytes between stops are counted for whole columns, and only the stops are walked.
+"""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import Column, column, join, running_total
+from larch_relax.linker.passes.alignments import AlignRelocs
+from larch_relax.linker.passes.contents import Contents, Deletions
+from larch_relax.linker.passes.merge import Merged
+from larch_relax.relax.offsets import OffsetMap
+from larch_relax.relax.padding import Alignments, plan_padding
+
+
+class SectionSizes(NamedTuple):
+    """Of each section, before relaxation."""
+
+    size: Column
+    align: Column
+    lead: Column
+    """Bytes that go in front of it, behind its alignment."""
+
+
+class Addresses(NamedTuple):
+    """Where everything went. A section that is not in the output is at 0."""
+
+    start: Column
+    size: Column
+    origin: Column
+    """`start`, plus the bytes deleted from `contents` before the section."""
+    cuts: OffsetMap
+    kept_padding: Column
+    contents: Contents
+    merged: Merged
+
+    def of(self, sections: Column, offsets: Column) -> Column:
+        """The address of each byte of the input."""
+        sections, offsets = self.merged.locate(sections, offsets)
+        addresses = self.origin.take(sections)
+        addresses += offsets
+        addresses -= self.cuts.lost_before(self.contents.positions(sections, offsets))
+        return addresses
+
+
+class _RunPlan(NamedTuple):
+    phase: int
+    gaps: Column
+    padding: Column
+
+
+class Packer:
+    """The stops of all runs, in the order of the output."""
+
+    def __init__(
+        self,
+        runs: list[Column],
+        sizes: SectionSizes,
+        contents: Contents,
+        merged: Merged,
+        aligns: AlignRelocs,
+        dropped: Deletions,
+    ) -> None:
+        """`dropped` are the bytes that go whatever is relaxed."""
+        self.sizes, self.contents, self.merged, self.aligns, self.dropped = (
+            sizes,
+            contents,
+            merged,
+            aligns,
+            dropped,
+        )
+        self.order = join(runs)
+        section_count = len(sizes.size)
+        counts = np.bincount(aligns.section, minlength=section_count)
+        firsts = running_total(1 + counts[self.order])
+        self.section_stops, self.stop_count = firsts[:-1], int(firsts[-1])
+        self.run_bounds: list[int] = firsts[running_total(column([len(run) for run in runs]))].tolist()
+        self.stop_of_section = np.zeros(section_count, np.int64)
+        self.stop_of_section[self.order] = self.section_stops
+        rank_in_section = np.arange(len(aligns.section)) - running_total(counts)[aligns.section]
+        self.padding_stops = self.stop_of_section[aligns.section] + 1 + rank_in_section
+
+        self.boundary = self._by_stop(sizes.align[self.order], aligns.boundary)
+        self.max_bytes = self._by_stop(0, aligns.max_bytes)
+        self._index_by_position()
+        self.lengths = self._lengths(last_stops=firsts[1:] - 1) - self.bytes_cut(dropped)
+        """The bytes behind each stop, up to the next."""
+        self.plans: dict[int, _RunPlan] = {}
+        """The last one for each run. Most runs are the same in every layout."""
+
+    def _by_stop(self, at_sections: Column | int, at_paddings: Column) -> Column:
+        values = np.empty(self.stop_count, np.int64)
+        values[self.section_stops], values[self.padding_stops] = at_sections, at_paddings
+        return values
+
+    def _index_by_position(self) -> None:
+        contents = self.contents
+        stored = contents.size[self.order] > 0
+        positions = join([contents.start[self.order[stored]], self.aligns.position])
+        by_position = np.argsort(positions, kind="stable")
+        self._positions = positions[by_position]
+        self._stops = join([self.section_stops[stored], self.padding_stops])[by_position]
+
+    def _lengths(self, last_stops: Column) -> Column:
+        sizes, contents, aligns = self.sizes, self.contents, self.aligns
+        starts = self._by_stop(-sizes.lead[self.order], aligns.position - contents.start[aligns.section])
+        ends = np.roll(starts, -1)
+        ends[last_stops] = sizes.size[self.order]
+        return ends - starts - self._by_stop(0, aligns.reserved)
+
+    def bytes_cut(self, cuts: Deletions) -> Column:
+        """Behind each stop."""
+        totals = running_total(cuts.length)
+        firsts = np.searchsorted(cuts.position, self._positions)
+        lost = np.zeros(self.stop_count, np.int64)
+        lost[self._stops] = np.diff(totals[firsts], append=totals[-1])
+        return lost
+
+
+class Packing:
+    """For one choice of deleted instructions."""
+
+    def __init__(self, packer: Packer, deleted: Column) -> None:
+        self.packer = packer
+        self.deleted = Deletions(deleted, np.full(len(deleted), 4))
+        self.lengths = packer.lengths - packer.bytes_cut(self.deleted)
+        self.gaps = np.roll(self.lengths, 1)
+        self.gaps[[start for start in packer.run_bounds if start < packer.stop_count]] = 0
+        self.padding = np.zeros(packer.stop_count, np.int64)
+        self.run_starts = [0] * (len(packer.run_bounds) - 1)
+
+    def place(self, run: int, address: int, subalign: int | None) -> int:
+        """Gives the address of the run's end."""
+        packer = self.packer
+        stops = slice(*packer.run_bounds[run : run + 2])
+        if stops.start == stops.stop:
+            return address
+        self.run_starts[run] = sign_extend(address, 64)
+        gaps, boundary = self.gaps[stops], packer.boundary[stops]
+        if subalign:
+            first, last = np.searchsorted(packer.section_stops, (stops.start, stops.stop))
+            boundary[packer.section_stops[first:last] - stops.start] = subalign
+        phase, plan = address & (int(boundary.max()) - 1), packer.plans.get(run)
+        if subalign or plan is None or plan.phase != phase or not np.array_equal(plan.gaps, gaps):
+            padding = plan_padding(phase, gaps, Alignments(boundary, packer.max_bytes[stops]))
+            plan = packer.plans[run] = _RunPlan(phase, gaps, padding)
+        self.padding[stops] = plan.padding
+        return address + int(plan.padding.sum() + self.lengths[stops].sum())
+
+    def extent_of(self, section: int) -> tuple[int, int]:
+        """The start and the end of a section that does not shrink."""
+        stop = int(self.packer.stop_of_section[section])
+        run = bisect_right(self.packer.run_bounds, stop) - 1
+        stops = slice(self.packer.run_bounds[run], stop + 1)
+        end = self.run_starts[run] + int(self.padding[stops].sum() + self.lengths[stops].sum())
+        return end - int(self.lengths[stop]), end
+
+    def addresses(self) -> Addresses:
+        packer = self.packer
+        sizes, contents, merged = packer.sizes, packer.contents, packer.merged
+        totals, bounds = running_total(self.padding + self.lengths), column(packer.run_bounds)
+        run_shifts = np.repeat(column(self.run_starts) - totals[bounds[:-1]], np.diff(bounds))
+        behind_padding = totals[:-1] + self.padding + run_shifts
+        start = np.zeros(len(sizes.size), np.int64)
+        start[packer.order] = behind_padding[packer.section_stops] + sizes.lead[packer.order]
+
+        kept = self.padding[packer.padding_stops]
+        cuts = self._all_cuts(kept)
+        lost = cuts.lost_before(contents.start)
+        size = sizes.size - (cuts.lost_before(contents.start + contents.size) - lost)
+        return Addresses(start, size, start + lost, cuts, kept, contents, merged)
+
+    def _all_cuts(self, kept: Column) -> OffsetMap:
+        aligns, dropped = self.packer.aligns, self.packer.dropped
+        surplus = Deletions(aligns.position + np.minimum(kept, aligns.reserved), aligns.reserved - kept)
+        positions, lengths = map(join, zip(self.deleted, surplus, dropped, strict=True))
+        by_position = np.argsort(positions, kind="stable")
+        return OffsetMap(positions[by_position], lengths[by_position])

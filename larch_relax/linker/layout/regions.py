@@ -1,0 +1,52 @@
+"""MEMORY regions, as they fill during a pass."""
+
+import os
+from collections.abc import Callable, Iterator
+
+from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
+from larch_relax.linker.passes.output_sections import OutputSection
+
+_ATTRIBUTE_TESTS: dict[str, Callable[[OutputSection], object]] = {
+    "r": lambda output: not output.flags & elf.SHF_WRITE,
+    "w": lambda output: output.flags & elf.SHF_WRITE,
+    "x": lambda output: output.flags & elf.SHF_EXECINSTR,
+    "a": lambda output: True,
+    "i": lambda output: output.is_stored,
+    "l": lambda output: output.is_stored,
+}
+
+
+class MemoryRegion:
+    """A region, or all of memory."""
+
+    def __init__(self, origin: int, length: int, attributes: str = "") -> None:
+        self.origin, self.length, self.attributes = origin, length, attributes
+        self.current = origin
+        self.load_offset = 0
+        """How far the last section here is loaded from where it runs."""
+        self._first_outside: tuple[OutputSection, int] | None = None
+
+    def accepts(self, output: OutputSection) -> bool:
+        wanted, _, unwanted = self.attributes.partition("!")
+        return _has_any(output, wanted) and not _has_any(output, unwanted)
+
+    def claim(self, output: OutputSection, address: int, size: int) -> None:
+        self.current = address + size
+        if address < self.origin or self.current > self.origin + self.length:
+            self._first_outside = self._first_outside or (output, address)
+
+    def errors(self, name: bytes) -> Iterator[Diagnostic]:
+        if self._first_outside is None:
+            return
+        (output, address), region = self._first_outside, os.fsdecode(name)
+        if self.origin <= address <= self.origin + self.length:
+            excess = self.current - self.origin - self.length
+            cause = f"does not fit in region {region}, which overflows by {excess} bytes"
+        else:
+            cause = f"is at {address:#x}, outside region {region}"
+        yield Diagnostic(output.description.place, f"{os.fsdecode(output.name)} {cause}")
+
+
+def _has_any(output: OutputSection, attributes: str) -> bool:
+    return any(_ATTRIBUTE_TESTS[letter](output) for letter in attributes if letter != "!")

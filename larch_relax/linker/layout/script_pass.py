@@ -1,0 +1,277 @@
+"""One pass over the script: an address for each output section, and a value for each symbol."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from larch_relax.linker.input.sections import MAX_ALIGNMENT
+from larch_relax.linker.layout.expressions import Evaluator, Query
+from larch_relax.linker.layout.regions import MemoryRegion
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Assignment,
+    Data,
+    Evaluation,
+    Expression,
+    Fill,
+    InputRule,
+    Script,
+)
+from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, NUMBER, ScriptValue, align_up
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+PlaceRun = Callable[[int, int, int | None], int]
+"""Takes a run's number, its address and the SUBALIGN, and gives the address of its end."""
+ByOffset = list[tuple[int, bytes]]
+_GIVE_NUMBERS = ("SIZEOF", "ALIGNOF", "SIZEOF_HEADERS", "LOADADDR")
+
+
+class Placement(NamedTuple):
+    address: int
+    load_address: int
+    size: int
+    align: int
+    is_kept: bool
+    data: ByOffset
+    """What BYTE, LONG and the like put there."""
+    fills: ByOffset
+    """The pattern for gaps from each offset on."""
+
+
+class ScriptPass(Evaluator):
+    def __init__(
+        self,
+        options: Options,
+        script: Script,
+        symbols: GlobalSymbols,
+        plan: OutputSections,
+        place_run: PlaceRun,
+        estimates: dict[Query, ScriptValue],
+    ) -> None:
+        super().__init__(options)
+        self.script, self.symbols = script, symbols
+        self.plan, self.place_run, self.estimates = plan, place_run, estimates
+        self.assumed: dict[Query, ScriptValue] = {}
+        """The forward references that this pass made, with the values that it used."""
+        self.values: dict[bytes, ScriptValue] = {}
+        self.placements: list[Placement] = []
+        self.regions: dict[bytes, MemoryRegion] = {}
+        self._numbers = {output.name: number for number, output in reversed(list(enumerate(plan.outputs)))}
+        self._memory = MemoryRegion(0, 1 << 65)
+        self._last_region = self._last_load_region = b""
+        self._end_of_tbss: int | None = None
+
+    def run(self) -> Self:
+        for name, declared in self.script.regions.items():
+            self.place = declared.place
+            self.regions[name] = MemoryRegion(
+                self.number(declared.origin), self.number(declared.length), declared.attributes
+            )
+        for statement in self.plan.statements:
+            if isinstance(statement, int):
+                self.placements.append(self._place(statement, self.plan.outputs[statement]))
+            else:
+                self._execute(statement)
+        self.errors += [fault for name, region in self.regions.items() for fault in region.errors(name)]
+        return self
+
+    def look_up(self, query: Query) -> ScriptValue:
+        names_a_section = isinstance(query.subject, bytes) and query.subject
+        return (names_a_section and self.about_section(query)) or self._assume(query)
+
+    def about_section(self, query: Query) -> ScriptValue | None:
+        """None if the section is still to come."""
+        kind, name = query
+        assert isinstance(name, bytes)
+        if name == b"NEXT_SECTION":
+            following = self.plan.outputs[len(self.placements) + self.inside_section :]
+            align = next((output.align for output in following if output.has_inputs), 1)
+            return ScriptValue(align if kind == "ALIGNOF" else 0)
+        if name not in self._numbers:
+            if kind in ("ADDR", "LOADADDR"):
+                raise self.error(f"{kind} names {os.fsdecode(name)}, which is no output section")
+            return ScriptValue(0) if kind in _GIVE_NUMBERS else self._assume(Query("HEADERS"))
+        number = self._numbers[name]
+        if number == self.dot.section and kind == "ADDR":
+            return self.dot._replace(number=self.dot.base)
+        return (
+            _section_value(kind, number, self.placements[number]) if number < len(self.placements) else None
+        )
+
+    def symbol(self, name: bytes) -> ScriptValue:
+        if name in self.values:
+            return self.values[name]
+        if not self.symbols.is_defined(name):
+            raise self.error(f"undefined symbol `{os.fsdecode(name)}` in an expression")
+        return self._assume(Query("symbol", name))
+
+    def is_defined(self, name: bytes) -> bool:
+        if name in self.symbols.script_sections:
+            return name in self.values or name in self.symbols.overridden
+        return self.symbols.is_defined(name)
+
+    def region_bounds(self, name: bytes) -> tuple[int, int]:
+        region = self._region(name)
+        return region.origin, region.length
+
+    def _assume(self, query: Query) -> ScriptValue:
+        first_estimate = ScriptValue(0, NUMBER if query.kind in _GIVE_NUMBERS else IMAGE_RELATIVE)
+        return self.assumed.setdefault(query, self.estimates.get(query, first_estimate))
+
+    def _region(self, name: bytes) -> MemoryRegion:
+        name = self.script.region_aliases.get(name, name)
+        if name not in self.regions:
+            raise self.error(f"there is no memory region {os.fsdecode(name)}")
+        return self.regions[name]
+
+    def _execute(self, statement: Assignment | Evaluation) -> None:
+        self.place = statement.place
+        if isinstance(statement, Evaluation):
+            self.evaluate(statement.value)
+        elif statement.name == DOT:
+            self._move_to(self._address(statement.value).number)
+        elif not statement.provide or self._is_to_be_provided(statement.name):
+            self.values[statement.name] = self._address(statement.value)
+
+    def _is_to_be_provided(self, name: bytes) -> bool:
+        return name in self.symbols.provided and name not in self.values
+
+    def _address(self, expression: Expression) -> ScriptValue:
+        """Inside a section, a plain number is an offset in it."""
+        value = self.evaluate(expression)
+        if value.section == NUMBER and self.inside_section:
+            return self.dot._replace(number=(self.dot.base + value.number) & MASK)
+        return value
+
+    def _move_to(self, address: int) -> None:
+        if not self.inside_section:
+            self._memory.current = address
+        elif address < self.dot.number:
+            self.defer_error(
+                f"the location counter cannot move back from {self.dot.number:#x} to {address:#x}"
+            )
+            return
+        self.dot = self.dot._replace(number=address)
+
+    def _place(self, number: int, output: OutputSection) -> Placement:
+        description, outer_dot = output.description, self.dot
+        self.place = description.place
+        forced_align = self._alignment(description.align) or 1
+        subalign = self._alignment(description.subalign)
+        align, region = max(subalign or output.align, forced_align), self._region_for(output)
+        address = self._start(output, region, align, forced_align)
+        self.dot = ScriptValue(address, number, address)
+        data, fills = self._fill_section(output, subalign)
+        size, self.dot, self.place = self.dot.number - address, outer_dot, description.place
+
+        assigned = [item.name for item in description.body if isinstance(item, Assignment)]
+        is_kept = size > 0 or DOT in assigned or (self.options.relocatable and output.has_inputs)
+        load_address = address
+        if output.is_allocated and not self.options.relocatable:
+            load_address, load_region = self._load_address(output, region, address, forced_align)
+            # A section with nothing in it, not even a symbol, leaves the location counter alone.
+            if is_kept or any(name in self.values for name in assigned):
+                self._occupy(output, region, address, size)
+                self._occupy_image(output, region, load_region, load_address, size)
+        return Placement(address, load_address, size, align, is_kept, data, fills)
+
+    def _alignment(self, expression: Expression | None) -> int | None:
+        if expression is None:
+            return None
+        align = self.number(expression) or 1
+        if align.bit_count() != 1 or align > MAX_ALIGNMENT:
+            self.defer_error(f"the alignment {align:#x} is not a power of two up to 2^32")
+            return 1
+        return align
+
+    def _region_for(self, output: OutputSection) -> MemoryRegion:
+        if output.description.region:
+            return self._region(output.description.region)
+        if output.description.address is not None or not output.is_allocated:
+            return self._memory
+        return next((region for region in self.regions.values() if region.accepts(output)), self._memory)
+
+    def _start(self, output: OutputSection, region: MemoryRegion, align: int, forced_align: int) -> int:
+        description = output.description
+        if self.options.relocatable:
+            return 0
+        if (start := self.options.section_starts.get(os.fsdecode(output.name))) is not None:
+            return start
+        if description.address is not None:
+            return align_up(self.number(description.address), forced_align) & MASK
+        if not output.is_allocated and not description.kind:
+            return 0
+        return align_up((output.is_tbss and self._end_of_tbss) or region.current, align) & MASK
+
+    def _fill_section(self, output: OutputSection, subalign: int | None) -> tuple[ByOffset, ByOffset]:
+        data, runs, fill = [], iter(output.runs), output.description.fill
+        fills = [(0, self._pattern(fill))] if fill else []
+        for item in output.description.body:
+            offset = self.dot.number - self.dot.base
+            if isinstance(item, InputRule):
+                self._move_to(self.place_run(next(runs), self.dot.number, subalign))
+            elif isinstance(item, Data):
+                self.place = item.place
+                data.append((offset, (self.number(item.value) & MASK).to_bytes(8, "little")[: item.size]))
+                self._move_to(self.dot.number + item.size)
+            elif isinstance(item, Fill):
+                fills.append((offset, self._pattern(item)))
+            else:
+                self._execute(item)
+        return data, fills
+
+    def _pattern(self, fill: Fill) -> bytes:
+        self.place = fill.place
+        return fill.pattern or (self.number(fill.value) & 0xFFFFFFFF).to_bytes(4, "big")
+
+    def _load_address(
+        self, output: OutputSection, region: MemoryRegion, address: int, forced_align: int
+    ) -> tuple[int, MemoryRegion | None]:
+        """Also gives the region that the section is loaded in, if that is another."""
+        description = output.description
+        follows_last = description.address is None and description.region == self._last_region
+        inherited = self._last_load_region if follows_last and description.load_address is None else b""
+        self._last_region, self._last_load_region = description.region, description.load_region or inherited
+        load_region = self._region(self._last_load_region) if self._last_load_region else None
+        if description.load_address is not None:
+            return self.number(description.load_address), load_region
+        if load_region is region:
+            return address, None
+        if load_region:
+            padding = address - region.current if description.constraint == "ALIGN_WITH_INPUT" else 0
+            return align_up(load_region.current + padding, forced_align) & MASK, load_region
+        return align_up(address + region.load_offset, output.align if region.load_offset else 1) & MASK, None
+
+    def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, size: int) -> None:
+        if address + size > 1 << self.options.layouts.bits:
+            self.defer_error(f"{os.fsdecode(output.name)} runs past the end of the address space")
+        self._end_of_tbss = address + size if output.is_tbss else None
+        if not output.is_tbss:
+            region.claim(output, address, size)
+            self.dot = ScriptValue(region.current & MASK, IMAGE_RELATIVE)
+
+    def _occupy_image(
+        self,
+        output: OutputSection,
+        region: MemoryRegion,
+        load_region: MemoryRegion | None,
+        load_address: int,
+        size: int,
+    ) -> None:
+        if not output.is_tbss:
+            region.load_offset = load_address - (region.current - size)
+        if load_region and load_region is not region and output.is_stored:
+            load_region.claim(output, load_address, size)
+
+
+def _section_value(kind: str, number: int, placed: Placement) -> ScriptValue:
+    start = ScriptValue(placed.address, number, placed.address)
+    answers = {
+        "END": start._replace(number=(placed.address + placed.size) & MASK),
+        "LOADADDR": ScriptValue(placed.load_address, ABSOLUTE),
+        "SIZEOF": ScriptValue(placed.size),
+        "ALIGNOF": ScriptValue(placed.align),
+    }
+    return answers.get(kind, start)

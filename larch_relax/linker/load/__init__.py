@@ -1,1 +1,0 @@
-"""Step 1: finding the files, and choosing archive members."""

@@ -1,0 +1,174 @@
+"""The actions of the option table, and the converters for the options' values."""
+
+import os
+import re
+from collections.abc import Callable
+
+from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode, Options, SymbolsFile
+
+MAX_PAGE_SIZE = 1 << 30
+MAX_GROUP_NESTING = 32
+OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", "binary", "ihex", "hex", "coe")
+
+
+class Parse:
+    """The options so far, and the state that later arguments depend on."""
+
+    def __init__(self) -> None:
+        self.options = Options()
+        self.mode = InputMode()
+        self.saved_modes: list[InputMode] = []
+        self.open_groups: list[list[Input]] = [self.options.inputs]
+
+    def add_input(self, item: Input) -> None:
+        self.open_groups[-1].append(item)
+
+
+Action = Callable[[Parse, str], None]
+"""Raises ValueError, with the cause, for a bad value."""
+
+
+def assign(**values: object) -> Action:
+    return lambda parse, _: vars(parse.options).update(values)
+
+
+def store(name: str, convert: Callable[[str], object] = str) -> Action:
+    return lambda parse, value: setattr(parse.options, name, convert(value))
+
+
+def append(name: str, convert: Callable[[str], object] = str) -> Action:
+    return lambda parse, value: getattr(parse.options, name).append(convert(value))
+
+
+def set_mode(**changes: bool) -> Action:
+    return lambda parse, _: setattr(parse, "mode", parse.mode._replace(**changes))
+
+
+def no_effect(parse: Parse, value: str) -> None:
+    pass
+
+
+def one_of(*choices: str, default: str = "") -> Callable[[str], str | None]:
+    def convert(value: str) -> str | None:
+        value = value or default
+        if value not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return None if value == "none" else value
+
+    return convert
+
+
+def number(text: str, base: int = 0) -> int:
+    try:
+        value = int(text, base)
+    except ValueError:
+        raise ValueError(f"expected a {'hexadecimal ' if base == 16 else ''}number") from None
+    if not 0 <= value < 1 << 64:
+        raise ValueError("expected an unsigned 64-bit number")
+    return value
+
+
+def address(text: str) -> int:
+    return number(text, 16)
+
+
+def page_size(text: str) -> int:
+    size = number(text)
+    if size.bit_count() != 1 or size > MAX_PAGE_SIZE:
+        raise ValueError(f"expected a power of two up to {MAX_PAGE_SIZE:#x}")
+    return size
+
+
+def build_id(style: str) -> str | None:
+    if re.fullmatch("0[xX]([0-9a-fA-F]{2}[-:]?)+", style):
+        return "0x" + re.sub("[-:]", "", style[2:])
+    return one_of("sha1", "md5", "fast", "tree", "uuid", "none", default="sha1")(style)
+
+
+def emulation(name: str) -> int:
+    return 64 if one_of("elf64loongarch", "elf32loongarch")(name) == "elf64loongarch" else 32
+
+
+def start_of(section: str) -> Action:
+    return lambda parse, value: parse.options.section_starts.update({section: address(value)})
+
+
+def section_start(parse: Parse, value: str) -> None:
+    section, equals, address = value.rpartition("=")
+    if not equals:
+        raise ValueError("expected SECTION=ADDRESS")
+    start_of(section)(parse, address)
+
+
+def add_library(parse: Parse, name: str) -> None:
+    parse.add_input(InputFile(name, parse.mode, is_library=True))
+
+
+def just_symbols(parse: Parse, path: str) -> None:
+    parse.add_input(SymbolsFile(path))
+
+
+def run_path_or_symbols(parse: Parse, path: str) -> None:
+    (just_symbols if os.path.isfile(path) else append("run_paths"))(parse, path)
+
+
+def is_relr(name: str) -> bool:
+    return one_of("relr", "none")(name) is not None
+
+
+def percent_decoded(text: str) -> bytes:
+    """A compiler splits -Wl at commas, so they come as %2C or %[comma]."""
+    from urllib.parse import unquote_to_bytes
+
+    named = {"comma": ",", "lbrace": "{", "rbrace": "}", "quot": '"', "space": " "}
+    return unquote_to_bytes(
+        os.fsencode(re.sub(r"%\[(\w+)]", lambda match: named.get(match[1], match[0]), text))
+    )
+
+
+def input_format(parse: Parse, name: str) -> None:
+    one_of(*OUTPUT_FORMATS[:3], "default", "elf")(name)
+    set_mode(raw_binary=name == "binary")(parse, name)
+
+
+def start_group(parse: Parse, _: str) -> None:
+    if len(parse.open_groups) > MAX_GROUP_NESTING:
+        raise ValueError(f"groups nest deeper than {MAX_GROUP_NESTING}")
+    group = InputGroup([])
+    parse.add_input(group)
+    parse.open_groups.append(group.files)
+
+
+def end_group(parse: Parse, _: str) -> None:
+    if len(parse.open_groups) == 1:
+        raise ValueError("no group is open")
+    parse.open_groups.pop()
+
+
+def pop_state(parse: Parse, _: str) -> None:
+    if not parse.saved_modes:
+        raise ValueError("no --push-state comes before it")
+    parse.mode = parse.saved_modes.pop()
+
+
+def unresolved_symbols(parse: Parse, method: str) -> None:
+    one_of("ignore-all", "report-all", "ignore-in-object-files", "ignore-in-shared-libs")(method)
+    parse.options.allow_undefined = method in ("ignore-all", "ignore-in-object-files")
+    parse.options.allow_shlib_undefined = method in ("ignore-all", "ignore-in-shared-libs")
+
+
+def unpaged(*, writable_text: bool) -> Action:
+    def action(parse: Parse, value: str) -> None:
+        assign(paged=False, writable_text=writable_text)(parse, value)
+        set_mode(static=True)(parse, value)
+
+    return action
+
+
+def dynamic_flag(name: str) -> Action:
+    return lambda parse, _: parse.options.dynamic_flags.append(name)
+
+
+compression = one_of("none", "zlib", "zlib-gabi", "zstd")
+orphans = one_of("place", "warn", "error", "discard")
+common_order = one_of("ascending", "descending", default="descending")

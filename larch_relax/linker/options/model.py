@@ -1,0 +1,164 @@
+"""What a link was asked to do."""
+
+from typing import NamedTuple
+
+from larch_relax.elf.layouts import Layouts, layouts_for
+
+
+class InputMode(NamedTuple):
+    """The options that apply to the files behind them."""
+
+    static: bool = False
+    whole_archive: bool = False
+    as_needed: bool = False
+    raw_binary: bool = False
+
+
+class InputFile(NamedTuple):
+    """A path or an `-l` name. With `contents`, the name is only for messages."""
+
+    name: str
+    mode: InputMode
+    is_library: bool = False
+    contents: bytes | None = None
+    named_by: str = ""
+    """The script that asked for it."""
+
+
+class InputGroup(NamedTuple):
+    """Its archives are searched until they have nothing more to give."""
+
+    files: list["Input"]
+
+
+class ScriptFile(NamedTuple):
+    name: str
+    mode: InputMode
+
+
+class SymbolsFile(NamedTuple):
+    name: str
+
+
+class SymbolDefinition(NamedTuple):
+    text: str
+
+
+Input = InputFile | InputGroup | ScriptFile | SymbolsFile | SymbolDefinition
+
+
+class Options:
+    """`table.py` documents each option, and sets it. `complete_options` fills in what the inputs decide."""
+
+    is_dynamic = False
+    has_layout_script = False
+
+    output: str | None = None
+    output_format: str | None = None
+    bits: int | None = None
+    entry: bytes | None = None
+    sysroot = ""
+    relocatable = False
+    shared = False
+    pie = False
+
+    relax = True
+    gc_sections = False
+    define_common = False
+    multiple_definitions = False
+    emit_relocs = False
+    strip_all = False
+    strip_debug = False
+    discard: str | None = None
+    compress_debug: str | None = None
+    eh_frame_hdr = False
+    build_id: str | None = None
+    package_metadata: bytes | None = None
+
+    image_base: int | None = None
+    max_page_size = 0x10000
+    common_page_size = 0x4000
+    paged = True
+    writable_text = False
+    relro = True
+    executable_stack: bool | None = None
+    stack_size = 0
+    orphan_handling = "place"
+    sort_section: str | None = None
+    sort_common: str | None = None
+    check_sections = True
+
+    interpreter: str | None = None
+    no_interpreter = False
+    soname: str | None = None
+    new_dtags = True
+    hash_style = "both"
+    bind_now = False
+    symbolic: str | None = None
+    export_dynamic = False
+    pack_relative_relocs = False
+    text_relocations = False
+    copy_relocations = True
+    allow_undefined: bool | None = None
+    allow_shlib_undefined: bool | None = None
+    warn_unresolved = False
+    undefined_versions = True
+    init = b"_init"
+    fini = b"_fini"
+    default_search_paths = True
+
+    fatal_warnings = False
+    warn_common = False
+    map_file: str | None = None
+    dependency_file: str | None = None
+    print_gc_sections = False
+    print_memory_usage = False
+    trace = False
+    stats = False
+    cross_references = False
+    show_help = False
+    show_version = False
+    version_only = False
+    verbose = False
+
+    def __init__(self) -> None:
+        self.inputs: list[Input] = []
+        self.library_paths: list[str] = []
+        self.undefined: list[bytes] = []
+        self.required: list[bytes] = []
+        self.wrapped: list[bytes] = []
+        self.section_starts: dict[str, int] = {}
+        self.version_scripts: list[str] = []
+        self.dynamic_lists: list[str] = []
+        self.exported_patterns: list[str] = []
+        self.excluded_libraries: list[str] = []
+        self.run_paths: list[str] = []
+        self.link_paths: list[str] = []
+        self.auditors: list[str] = []
+        self.dependency_auditors: list[str] = []
+        self.auxiliaries: list[str] = []
+        self.filtees: list[str] = []
+        self.dynamic_flags: list[str] = []
+        self.traced_symbols: list[str] = []
+        self.reports: list[str] = []
+
+    @property
+    def layouts(self) -> Layouts:
+        return layouts_for(self.bits or 64)
+
+    @property
+    def entry_symbol(self) -> bytes:
+        return self.entry or b"_start"
+
+    @property
+    def flat_format(self) -> str | None:
+        """The output format, unless it is ELF."""
+        return None if (self.output_format or "elf").startswith("elf") else self.output_format
+
+    @property
+    def page_size(self) -> int:
+        return self.max_page_size if self.paged else 1
+
+    @property
+    def position_independent(self) -> bool:
+        return self.shared or self.pie

@@ -1,0 +1,79 @@
+"""Parsing a GNU ld command line, and printing its help."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from larch_relax.errors import Diagnostic, LarchError
+from larch_relax.gnu_options import OptionError, OptionTable
+from larch_relax.linker.options.actions import Parse
+from larch_relax.linker.options.model import InputFile, Options
+from larch_relax.linker.options.table import KEYWORDS, OPTIONS, REFUSED
+
+TABLE = OptionTable(
+    (option for rows in OPTIONS.values() for option in rows),
+    refused=REFUSED,
+    one_dash=lambda name: name[0].isupper() or name in ("static", "shared", "pie", "dn", "dy", "dc", "dp"),
+)
+_HELP_COLUMN = 34
+
+
+class UsageError(LarchError):
+    def __init__(self, message: str) -> None:
+        super().__init__([Diagnostic("larch-relax link", message)])
+
+
+def parse_arguments(arguments: Iterable[str | bytes]) -> Options:
+    """A `bytes` argument is the contents of an input file."""
+    parse, numbers = Parse(), count(1)
+
+    def add_file(word: str | bytes) -> None:
+        if isinstance(word, bytes):
+            parse.add_input(InputFile(f"<input {next(numbers)}>", parse.mode, contents=word))
+        else:
+            parse.add_input(InputFile(word, parse.mode))
+
+    try:
+        TABLE.parse(parse, arguments, add_file)
+    except OptionError as cause:
+        raise UsageError(str(cause)) from None
+    _refuse_conflicts(parse.options)
+    return parse.options
+
+
+def _refuse_conflicts(options: Options) -> None:
+    if options.relocatable and options.position_independent:
+        raise UsageError("-r cannot be used with -shared or -pie")
+    if options.relocatable and options.reports:
+        raise UsageError("-r relaxes nothing, so there is nothing for --report to explain")
+    if options.strip_all and options.emit_relocs:
+        raise UsageError("--emit-relocs needs the symbols that -s leaves out")
+    for report in options.reports:
+        if report != "-" and not report.lower().endswith((".json", ".html")):
+            raise UsageError(f"--report {report}: expected -, or a name that ends in .json or .html")
+
+
+def _help_line(usage: str, text: str) -> str:
+    if len(usage) >= _HELP_COLUMN and text:
+        return f"  {usage}\n  {'':{_HELP_COLUMN}}{text}"
+    return f"  {usage:{_HELP_COLUMN}}{text}".rstrip()
+
+
+def help_text() -> str:
+    lines = [
+        "Usage: larch-relax link [OPTION | FILE | @FILE]...",
+        "",
+        "Link LoongArch objects, and relax them.",
+    ]
+    for heading, rows in OPTIONS.items():
+        lines += ["", f"{heading}:", *(_help_line(TABLE.usage(option), option.help) for option in rows)]
+    lines += ["", "Keywords:"]
+    for option in KEYWORDS:
+        usage = ", ".join(f"-z {name}" for name in option.names.split())
+        lines.append(_help_line(usage + (f"={option.value}" if option.value else ""), option.help))
+    # libtool looks for these lines to learn that shared libraries work.
+    lines += [
+        "",
+        "larch-relax link: supported targets: elf64-loongarch elf32-loongarch binary ihex hex coe",
+        "larch-relax link: supported emulations: elf64loongarch elf32loongarch",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Writing the output: applying relocations, copying sections, and the symbol table."""

@@ -1,0 +1,107 @@
+"""The bytes of all output sections, in one buffer."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Bytes, Column, column, join, rows_of, running_total
+from larch_relax.errors import error
+from larch_relax.files import Buffer
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.synthetic.section import SyntheticSections
+
+MAX_PADDING = 1 << 30
+"""How many more bytes an output may have than twice its inputs."""
+NOWHERE = -1
+
+
+class OutputBuffer(NamedTuple):
+    data: Bytes
+    bounds: list[int]
+    """Output section n is `data[bounds[n] : bounds[n + 1]]`."""
+    position: Column
+    """Of each input section, or NOWHERE."""
+
+    @property
+    def view(self) -> memoryview:
+        return self.data.data
+
+    def of_output(self, number: int) -> memoryview:
+        return self.view[self.bounds[number] : self.bounds[number + 1]]
+
+    def put(self, section: int, contents: Buffer) -> None:
+        if (start := self.position[section]) != NOWHERE:
+            self.view[start : start + len(contents)] = contents
+
+
+def refuse_huge(sections: InputSections, size: int) -> None:
+    if size > MAX_PADDING + 2 * int(sections.stored_size.sum()):
+        raise error(
+            "",
+            f"the output would have {size} bytes, most of them padding; the limit for that is 1 GiB",
+            "  are two sections far apart?",
+        )
+
+
+def copy_sections(
+    sections: InputSections, synthetic: SyntheticSections, layout: Layout, patched: Bytes
+) -> OutputBuffer:
+    """`patched` has the SHF_ALLOC sections, at their positions. The others are copied as they came."""
+    addresses, buffer = layout.addresses, _allocate(sections, layout)
+    for section, planned in synthetic.items():
+        if buffer.position[section] != NOWHERE:
+            buffer.put(section, planned.write(layout))
+    for section, merged in addresses.merged.contents.items():
+        buffer.put(section, merged)
+    is_copied = (buffer.position != NOWHERE) & (addresses.merged.base < 0) & ~sections.is_synthetic
+    is_copied &= (sections.stored_size > 0) & (addresses.size > 0)
+    _copy_undeleted(buffer, layout, patched, np.flatnonzero(is_copied & (addresses.contents.size > 0)))
+    non_alloc, view = np.flatnonzero(is_copied & (addresses.contents.size == 0)), buffer.view
+    for start, piece in zip(buffer.position[non_alloc].tolist(), sections.contents(non_alloc), strict=True):
+        view[start : start + len(piece)] = piece
+    for number, placed in enumerate(layout.placements):
+        if (placed.data or placed.fills) and buffer.of_output(number):
+            _write_script_bytes(buffer, layout, number)
+    return buffer
+
+
+def _allocate(sections: InputSections, layout: Layout) -> OutputBuffer:
+    sizes = [placed.size * output.is_stored for output, placed in layout.outputs]
+    refuse_huge(sections, sum(sizes))
+    bounds, output_of, members = running_total(column(sizes)), layout.plan.output_of, join(layout.plan.runs)
+    members = members[column(sizes)[output_of[members]] > 0]
+    position = np.full(len(sections), NOWHERE)
+    position[members] = (
+        layout.addresses.start[members] + (bounds[:-1] - layout.output_starts)[output_of[members]]
+    )
+    return OutputBuffer(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
+
+
+def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Bytes, members: Column) -> None:
+    addresses = layout.addresses
+    source, target = addresses.cuts.apply(patched).data, buffer.view
+    starts = addresses.cuts.moved(addresses.contents.start[members])
+    for start, at, size in rows_of(starts, buffer.position[members], addresses.size[members]):
+        target[at : at + size] = source[start : start + size]
+
+
+def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> None:
+    placed, view = layout.placements[number], buffer.of_output(number)
+    for offset, data in placed.data:
+        view[offset : offset + len(data)] = data
+    members, changes = (
+        layout.plan.members_of(layout.plan.outputs[number]),
+        [offset for offset, _ in placed.fills],
+    )
+    taken = [*rows_of(buffer.position[members] - buffer.bounds[number], layout.addresses.size[members])]
+    taken += [(offset, len(data)) for offset, data in placed.data]
+    # A change of pattern and the end both close a gap.
+    taken += [(offset, 0) for offset in (*changes, placed.size)]
+    start = 0
+    for end, length in sorted(taken):
+        if end > start and (in_force := bisect_right(changes, start)):
+            pattern = placed.fills[in_force - 1][1]
+            view[start:end] = (pattern * ((end - start) // len(pattern) + 1))[: end - start]
+        start = end + length

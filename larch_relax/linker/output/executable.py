@@ -1,0 +1,58 @@
+"""Writing a program or a shared library as an ELF file."""
+
+from contextlib import suppress
+
+from larch_relax.elf import constants as elf
+from larch_relax.elf.writer import FileHeader, Section, write_elf
+from larch_relax.errors import Diagnostic
+from larch_relax.files import Buffer
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.buffer import OutputBuffer, refuse_huge
+from larch_relax.linker.script.values import MASK
+from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.symbols.demangle import display_name
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.synthetic.notes import build_id_note
+
+
+def find_entry(options: Options, symbols: GlobalSymbols, layout: Layout) -> tuple[int, list[Diagnostic]]:
+    name, address_mask = options.entry_symbol, MASK >> (64 - options.layouts.bits)
+    if symbols.is_defined(name):
+        return layout.address_of(symbols, name) & address_mask, []
+    with suppress(ValueError):
+        return int(name, 0) & address_mask, []
+    start = (
+        layout.placement_of(b".text").address if b".text" in layout.plan.names and not options.shared else 0
+    )
+    if options.flat_format or (not options.entry and (options.shared or options.has_layout_script)):
+        return start, []
+    message = f"the entry symbol {display_name(name)} is not defined; starting at {start:#x}"
+    return start, [Diagnostic("", message, severity="warning")]
+
+
+def write_executable(
+    options: Options, sections: InputSections, header: FileHeader, layout: Layout, described: list[Section]
+) -> list[Buffer]:
+    offsets = _file_offsets(layout)
+    refuse_huge(sections, max(offsets, default=0))
+    header = header._replace(type=elf.ET_DYN if options.position_independent else elf.ET_EXEC)
+    return write_elf(sections.layouts, header, described, offsets, layout.segments.table)
+
+
+def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -> None:
+    """`file` holds views of the buffer, so it gets the id too."""
+    buffer.put(Synthetic.BUILD_ID, build_id_note(options.build_id, file))
+
+
+def _file_offsets(layout: Layout) -> list[int]:
+    """Of the SHF_ALLOC sections. One without bytes stands about where the one before it ends."""
+    offsets, end = [], 0
+    for number in layout.header_order:
+        output, placed = layout.plan.outputs[number], layout.placements[number]
+        if output.is_allocated:
+            offset = layout.segments.offsets.get(number, end)
+            offsets.append(offset if output.is_stored or output.is_tbss else min(offset, end + placed.align))
+            end = offset + placed.size if output.is_stored else end
+    return offsets

@@ -1,0 +1,65 @@
+"""Relocating debug data and the other sections without SHF_ALLOC, in place in the output.
+
+They hold most of a link's relocations, so they go in batches that stay in the processor's cache.
+"""
+
+from threading import Lock
+
+from larch_relax.arch.relocations import GOT_TARGETS, Target, Use
+from larch_relax.columns import Column, column
+from larch_relax.elf import constants as elf
+from larch_relax.elf.rela import RelaRanges
+from larch_relax.errors import Diagnostic
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.buffer import NOWHERE, OutputBuffer
+from larch_relax.linker.parallel import map_on_all_cores
+from larch_relax.linker.passes.check_relocs import check_undefined
+from larch_relax.linker.relocate import compute_fixups, overflow_errors
+from larch_relax.linker.relocs import diagnose, fold_section_offsets, read_relocs, rela_tables
+from larch_relax.linker.symbols.imports import Imports
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+BATCH_SIZE = 1 << 16
+
+
+def non_alloc_tables(sections: InputSections, buffer: OutputBuffer) -> RelaRanges:
+    return rela_tables(sections, (buffer.position != NOWHERE) & ~sections.flagged(elf.SHF_ALLOC))
+
+
+def tombstones(sections: InputSections) -> Column:
+    """What each section holds for an address of dead code. In these two, a pair of zeros would end a list."""
+    return column(sections.named(b".debug_loc", b".debug_ranges"))
+
+
+def relocate_non_alloc(
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    imports: Imports,
+    layout: Layout,
+    buffer: OutputBuffer,
+) -> list[Diagnostic]:
+    lock, dead, tombstone = Lock(), sections.dead, tombstones(sections)
+
+    def relocate(batch: RelaRanges) -> list[Diagnostic]:
+        relocs = fold_section_offsets(sections, read_relocs(sections, symbols, batch, buffer.position))
+        fixups = compute_fixups(layout, relocs, sections.layouts.bits)
+        diagnostics = check_undefined(options, sections, symbols, imports, relocs)
+        for row, rows in fixups.by_type:
+            if row.target in (*GOT_TARGETS, Target.PARTNER):
+                diagnostics += diagnose(
+                    sections, symbols, relocs, rows, "cannot be used in a section that is not loaded"
+                )
+            elif row.use is Use.REPLACE:
+                to_dead = rows[dead[relocs.target[rows]]]
+                fixups.values[to_dead] = tombstone[relocs.section[to_dead]]
+        diagnostics += overflow_errors(sections, symbols, fixups)
+        # The two halves of a label difference may be in different batches.
+        with lock:
+            fixups.apply(buffer.data)
+        return diagnostics
+
+    batches = list(non_alloc_tables(sections, buffer).batches(BATCH_SIZE))
+    return [diagnostic for found in map_on_all_cores(relocate, batches) for diagnostic in found]

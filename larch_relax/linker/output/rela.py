@@ -1,0 +1,71 @@
+"""Relocations that stay in the output, under -r and --emit-relocs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, column, rows_of, running_total, take
+from larch_relax.elf import constants as elf
+from larch_relax.elf.rela import pack_rela
+from larch_relax.elf.writer import Section
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.symbol_values import SymbolEncoder
+from larch_relax.linker.output.non_alloc import tombstones
+from larch_relax.linker.output.symtab import Symtab
+from larch_relax.linker.relocs import Relocs
+from larch_relax.relax.types import IS_DIFFERENCE
+
+
+class OutputRelocs(NamedTuple):
+    output: Column
+    address: Column
+    type: Column
+    symbol: Column
+    """An index in the output's .symtab."""
+    addend: Column
+
+
+def to_output_relocs(
+    sections: InputSections, encoder: SymbolEncoder, symtab: Symtab, relocs: Relocs
+) -> OutputRelocs:
+    """A section symbol becomes that of the output section. What names dead code names no symbol."""
+    addresses, output_of = encoder.layout.addresses, encoder.layout.plan.output_of
+    symbol, addend = symtab.index_of(relocs.symbol), relocs.addend.copy()
+    is_dead = sections.dead[relocs.target] & (symbol == 0)
+    rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & ~is_dead)
+    outputs = output_of[addresses.merged.leader[relocs.target[rows]]]
+    symbol[rows] = np.append(encoder.indices, 0)[outputs]
+    starts = np.append(encoder.layout.output_starts, 0)[outputs] * (symbol[rows] > 0)
+    addend[rows] += addresses.of(relocs.target[rows], relocs.value[rows]) - starts
+
+    lost = take(relocs, is_dead)
+    addend[is_dead] = np.where(
+        IS_DIFFERENCE[lost.type], lost.value + lost.addend, tombstones(sections)[lost.section]
+    )
+    places = addresses.of(relocs.section, relocs.offset)
+    return OutputRelocs(output_of[relocs.section], places, column(relocs.type), symbol, addend)
+
+
+def rela_sections(encoder: SymbolEncoder, relocs: OutputRelocs, first_index: int) -> dict[int, Section]:
+    """By output section. The symbol table must follow them."""
+    layouts, indices, outputs = encoder.layouts, encoder.indices, encoder.layout.plan.outputs
+    relocs = take(relocs, indices[relocs.output] > 0)
+    relocs = take(relocs, np.lexsort((relocs.address, relocs.output)))
+    counts = np.bincount(relocs.output, minlength=len(indices))
+    data = pack_rela(layouts, relocs.address, relocs.type, relocs.symbol, relocs.addend)
+    bounds, relocated = running_total(counts) * layouts.rela.size, np.flatnonzero(counts)
+    return {
+        output: Section(
+            name=b".rela" + outputs[output].name,
+            type=elf.SHT_RELA,
+            data=data[start:end],
+            flags=elf.SHF_INFO_LINK | outputs[output].flags & elf.SHF_GROUP,
+            align=layouts.word_size,
+            link=first_index + len(relocated),
+            info=index,
+            entry_size=layouts.rela.size,
+        )
+        for output, index, start, end in rows_of(
+            relocated, indices[relocated], bounds[relocated], bounds[relocated + 1]
+        )
+    }

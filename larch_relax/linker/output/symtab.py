@@ -1,0 +1,179 @@
+"""The output's symbol table: which symbols it has, and in what order."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Mask,
+    column,
+    distinct,
+    find_sorted,
+    join,
+    join_tables,
+    rows_of,
+    running_total,
+    spans,
+    take,
+)
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.writer import Section
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import entry_names
+from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.relocs import LiveRelocs
+from larch_relax.linker.section_ids import COMMON
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
+
+
+class ListedGlobals(NamedTuple):
+    """For each global symbol."""
+
+    symbols: OutputSymbols
+    is_listed: Mask
+    made_local: Mask
+
+
+class ExtraSymbols(NamedTuple):
+    """What relocations in the output need. Section n then has symbol n."""
+
+    keys: Column = NO_ROWS
+    section_count: int = 0
+    labels: OutputSymbols = output_symbols(0)
+    label_names: Sequence[bytes] = ()
+
+
+class Symtab(NamedTuple):
+    records: NDArray[Any]
+    section_indices: Column
+    strings: bytes
+    first_label: int
+    first_global: int
+    keys: Column
+    indices: Column
+    """The index of each of the sorted `keys`."""
+
+    def index_of(self, keys: Column) -> Column:
+        """0 for a symbol that is not in the table."""
+        return np.append(self.indices, 0)[find_sorted(self.keys, keys)]
+
+    def as_sections(self, layouts: Layouts, number: int) -> list[Section]:
+        """`number` is the index that the first one gets."""
+        table = Section(b".symtab", elf.SHT_SYMTAB, self.records.tobytes(), align=layouts.word_size)
+        sections = [
+            table._replace(link=number + 1, info=self.first_global, entry_size=layouts.symbol.size),
+            Section(b".strtab", elf.SHT_STRTAB, self.strings),
+        ]
+        if (is_large := self.section_indices >= elf.SHN_LORESERVE).any():
+            large = (self.section_indices * is_large).astype("<u4").tobytes()
+            sections.append(
+                Section(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, large, align=4, link=number, entry_size=4)
+            )
+        return sections
+
+
+_NO_EXTRAS = ExtraSymbols()
+
+
+def list_globals(
+    symbols: GlobalSymbols, values: OutputSymbols, versions: Versions, dead: Mask, relocs: LiveRelocs
+) -> ListedGlobals:
+    # An undefined symbol is worth listing only if something still uses it.
+    is_listed = symbols.defined & ~dead[symbols.section] | symbols.mask(symbols.rows(relocs.symbol))
+    return ListedGlobals(
+        values, is_listed, symbols.defined & (symbols.hidden | (versions.index_of == LOCAL_VERSION))
+    )
+
+
+def build_symtab(
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    listed: ListedGlobals,
+    encoder: SymbolEncoder,
+    extras: ExtraSymbols = _NO_EXTRAS,
+) -> Symtab:
+    keys = distinct(
+        join(
+            [
+                _wanted_local_keys(encoder.options, sections, symbols),
+                extras.keys[extras.keys >= symbols.local],
+            ]
+        )
+    )
+    local_keys, locals_, local_names = _locals(sections, symbols, keys)
+    rows, chosen, global_names = _globals(encoder.options, symbols, sections.dead, listed)
+    names = [*extras.label_names, *local_names, *global_names]
+    name_offsets = 1 + running_total(column(list(map(len, names))) + 1)[:-1]
+    records, numbers = encoder.records(
+        join_tables(OutputSymbols, [extras.labels, locals_, chosen]), name_offsets
+    )
+    leading, leading_numbers = encoder.section_symbols(extras.section_count)
+
+    keys, first_keyed = join([local_keys, rows]), len(leading) + len(extras.label_names)
+    by_key = np.argsort(keys, kind="stable")
+    return Symtab(
+        records=np.concatenate([leading, records]),
+        section_indices=join([leading_numbers, numbers]),
+        strings=b"\0".join([b"", *names, b""]),
+        first_label=len(leading),
+        first_global=first_keyed + len(local_keys) + int(listed.made_local[rows].sum()),
+        keys=keys[by_key],
+        indices=first_keyed + by_key,
+    )
+
+
+def _locals(
+    sections: InputSections, symbols: GlobalSymbols, keys: Column
+) -> tuple[Column, OutputSymbols, list[bytes]]:
+    entries = symbols.local_entries(sections, keys)
+    types = entries.record["st_info"] & 0xF
+    kept = np.flatnonzero(~sections.dead[entries.section] & (types != elf.STT_SECTION) & (entries.index > 0))
+    entries = take(entries, kept)
+    members = {name: entries.record[f"st_{name}"] for name in ("value", "size", "other")}
+    values = output_symbols(len(kept), section=entries.section, type=types[kept], **members)
+    return keys[kept], values, entry_names(sections, entries)
+
+
+def _globals(
+    options: Options, symbols: GlobalSymbols, dead: Mask, listed: ListedGlobals
+) -> tuple[Column, OutputSymbols, list[bytes]]:
+    """Those that become local come first."""
+    rows = np.flatnonzero(listed.is_listed[: symbols.local])
+    rows = rows[np.argsort(~listed.made_local[rows], kind="stable")]
+    values = take(listed.symbols, rows)
+    values.binding[listed.made_local[rows]] = elf.STB_LOCAL
+    lost = dead[values.section] & (values.section != COMMON)
+    values.section[lost] = values.value[lost] = values.size[lost] = 0
+    names, versions = [symbols.names[row] for row in rows.tolist()], symbols.default_versions
+    if versions and options.relocatable:
+        names = [name + b"@@" + versions[name] if name in versions else name for name in names]
+    return rows, values, names
+
+
+def _wanted_local_keys(options: Options, sections: InputSections, symbols: GlobalSymbols) -> Column:
+    if options.discard == "none":
+        return spans(symbols.first_local_key[:-1], symbols.entries.local_counts)
+    return NO_ROWS if options.discard == "all" else named_local_keys(sections, symbols)
+
+
+def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
+    """Those that are no temporary labels, which assemblers name .L..., and GNU as also L0^A."""
+    bounds = running_total(symbols.entries.local_counts)
+    letters = np.empty((3, bounds[-1]), np.uint8)
+    for file, (start, end) in zip(sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):
+        # A record starts with its name's offset.
+        names = column(np.ndarray(end - start, "<u4", file.symtab, strides=file.symtab.itemsize))
+        text = np.frombuffer(file.strtab, np.uint8)
+        for position, found in enumerate(letters):
+            text[min(position, len(text) - 1) :].take(names, out=found[start:end], mode="clip")
+    rows = np.flatnonzero(((letters[0] != ord(".")) | (letters[1] != ord("L"))) & (letters[2] != 1))
+    files = np.searchsorted(bounds, rows, "right") - 1
+    keys: Column = rows + (symbols.first_local_key - bounds)[files]
+    return keys

@@ -1,0 +1,1 @@
+"""The passes between symbol resolution and layout."""

@@ -1,0 +1,72 @@
+"""Reading the bytes of all SHF_ALLOC sections into one buffer, and their relocations into one table.
+
+A *position* is an offset in that buffer. Relaxation decides and patches at positions, and the bytes that
+remain are copied out once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Bytes, Column, Mask, rows_of, starts_of, take
+from larch_relax.elf import constants as elf
+from larch_relax.files import Buffer
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.passes.match import Matching
+from larch_relax.linker.relocs import InputRelocs, read_relocs, rela_tables
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+_MARGIN = 8
+"""Keeps a section's end apart from the next one's start, and any read inside the buffer."""
+
+
+class Contents(NamedTuple):
+    data: Bytes
+    start: Column
+    size: Column
+    """Both are 0 for a section that is not in the buffer."""
+
+    def positions(self, sections: Column, offsets: Column) -> Column:
+        """An offset outside its section counts as the nearer end."""
+        positions = self.size.take(sections)
+        np.clip(offsets, 0, positions, out=positions)
+        positions += self.start.take(sections)
+        return positions
+
+
+class Deletions(NamedTuple):
+    position: Column
+    length: Column
+
+
+def read_contents(
+    sections: InputSections, symbols: GlobalSymbols, matching: Matching
+) -> tuple[Contents, InputRelocs]:
+    allocated = sections.live & sections.flagged(elf.SHF_ALLOC) & ~sections.is_synthetic
+    contents, word = _concatenate(sections, allocated), sections.layouts.word_size
+    relocs = read_relocs(sections, symbols, rela_tables(sections, allocated), contents.start)
+    # .ctors and .dtors run backwards, so they are reversed on their way into .init_array and .fini_array.
+    is_reversed = matching.placed_in(b".init_array", b".fini_array") & sections.named_like(
+        b".ctors", b".dtors"
+    )
+    if (is_reversed := is_reversed & (contents.size > word) & (contents.size % word == 0)).any():
+        for first, length in rows_of(contents.start, contents.size, where=is_reversed):
+            words = contents.data[first : first + length].reshape(-1, word)
+            words[:] = words[::-1].copy()
+        rows = np.flatnonzero(is_reversed[relocs.section] & (relocs.offset % word == 0))
+        relocs.offset[rows] = np.maximum(contents.size[relocs.section[rows]] - word - relocs.offset[rows], 0)
+        relocs.position[rows] = contents.start[relocs.section[rows]] + relocs.offset[rows]
+    if (relocs.position[1:] < relocs.position[:-1]).any():
+        relocs = take(relocs, np.argsort(relocs.position, kind="stable"))
+    return contents, InputRelocs(relocs)
+
+
+def _concatenate(sections: InputSections, chosen: Mask) -> Contents:
+    ids = np.flatnonzero(chosen & (sections.type != elf.SHT_NOBITS))
+    margins = _MARGIN + -sections.size[ids] % 4
+    start, size = np.zeros((2, len(sections)), np.int64)
+    start[ids], size[ids] = _MARGIN + starts_of(sections.size[ids] + margins), sections.size[ids]
+    blanks = [bytes(length) for length in range(_MARGIN + 4)]
+    pieces: list[Buffer] = [blanks[_MARGIN]] * (2 * len(ids) + 1)
+    pieces[1::2], pieces[2::2] = sections.contents(ids), [blanks[length] for length in margins.tolist()]
+    return Contents(np.frombuffer(bytearray().join(pieces), np.uint8), start, size)

@@ -1,0 +1,145 @@
+"""Which rule of the script takes each input section."""
+
+import os
+from functools import cache, cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, column, join, mask_of
+from larch_relax.elf import constants as elf
+from larch_relax.linker.globs import NameIndex, matches
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.passes.order import Sorter
+from larch_relax.linker.script.syntax import (
+    DISCARD,
+    InputRule,
+    Script,
+    SectionDescription,
+    SectionPattern,
+    Statement,
+)
+
+
+class MatchedSection(NamedTuple):
+    description: SectionDescription
+    runs: list[Column]
+    """A *run* is the input sections that one rule takes, in their order."""
+
+
+class Matching(NamedTuple):
+    statements: list[Statement | MatchedSection]
+    """The script without /DISCARD/, and without the output sections whose ONLY_IF_RO or ONLY_IF_RW fails."""
+    orphans: Column
+    kept: Mask
+    """The sections under KEEP."""
+
+    @property
+    def runs(self) -> list[Column]:
+        return [run for item in self.statements if isinstance(item, MatchedSection) for run in item.runs]
+
+    def placed_in(self, *names: bytes) -> Mask:
+        matched = (item for item in self.statements if isinstance(item, MatchedSection))
+        return mask_of(
+            len(self.kept), join(join(item.runs) for item in matched if item.description.name in names)
+        )
+
+
+def match_sections(
+    options: Options, script: Script, sections: InputSections
+) -> tuple[InputSections, Matching]:
+    matcher = _Matcher(options, sections)
+    statements: list[Statement | MatchedSection | None] = list(script.statements)
+    descriptions = [(n, item) for n, item in enumerate(statements) if isinstance(item, SectionDescription)]
+    kept, discarded = [], []
+    for number, description in sorted(descriptions, key=lambda pair: not pair[1].inserted):
+        rules = [item for item in description.body if isinstance(item, InputRule)]
+        runs = [column(matcher.take(rule)) for rule in rules]
+        statements[number] = None
+        if description.name == DISCARD:
+            discarded += runs
+        elif matcher.meets(description.constraint, runs):
+            statements[number] = MatchedSection(description, runs)
+            kept += [run for rule, run in zip(rules, runs, strict=True) if rule.keep]
+    orphans = np.flatnonzero(matcher.free)
+    if options.orphan_handling == "discard":
+        discarded.append(orphans[~sections.is_synthetic[orphans]])
+    remaining = [item for item in statements if item is not None]
+    live = sections.live & ~mask_of(len(sections), join(discarded))
+    return sections.updated(live=live), Matching(remaining, orphans, mask_of(len(sections), join(kept)))
+
+
+class _Matcher:
+    def __init__(self, options: Options, sections: InputSections) -> None:
+        self.sections, self.sorter = sections, Sorter(options, sections)
+        self.file_of = self.sorter.file_of
+        self.free: list[bool] = sections.live.tolist()
+        # Under -r a group stays whole, so that the final link can still drop it.
+        self.grouped = frozenset(np.flatnonzero(sections.group * options.relocatable).tolist())
+        self.files_matching = cache(self._files_matching)
+
+    def take(self, rule: InputRule) -> list[int]:
+        taken: list[int] = []
+        for keys, patterns in groupby(rule.sections, key=self.sorter.keys_of):
+            found = {index for pattern in patterns for index in self._candidates(rule, pattern)}
+            for index in found:
+                self.free[index] = False
+            taken += self.sorter.by_section(found, keys)
+        return self.sorter.by_file(taken, rule.files.sort_keys)
+
+    def meets(self, constraint: str, runs: list[Column]) -> bool:
+        """Gives the sections back if they fail ONLY_IF_RO or ONLY_IF_RW."""
+        if not constraint.startswith("ONLY_IF"):
+            return True
+        members = join(runs)
+        if (self.sections.flags[members] & elf.SHF_WRITE).any() == (constraint == "ONLY_IF_RW"):
+            return True
+        for index in members.tolist():
+            self.free[index] = True
+        return False
+
+    def _candidates(self, rule: InputRule, pattern: SectionPattern) -> list[int]:
+        free, sections = self.free, self.sections
+        if rule.files.glob == b"*":
+            names = sections.name_index.matching(pattern.glob)
+            found = [index for name in names for index in sections.by_name[name] if free[index]]
+        else:
+            files = self.files_matching(rule.files.glob)
+            owned = (index for file in files for index in self._sections_of_file[file])
+            found = [index for index in owned if free[index] and matches(sections.names[index], pattern.glob)]
+        for glob in (*rule.files.excluded_files, *pattern.excluded_files) if found else ():
+            excluded = self.files_matching(glob, or_archive=True)
+            found = [index for index in found if self.file_of[index] not in excluded]
+        if tested := rule.required_flags | rule.forbidden_flags:
+            found = [index for index in found if sections.flags[index] & tested == rule.required_flags]
+        return [index for index in found if index not in self.grouped] if self.grouped else found
+
+    @cached_property
+    def _sections_of_file(self) -> list[list[int]]:
+        owned: list[list[int]] = [[] for _ in range(len(self.sections.objects) + 1)]
+        for index in np.flatnonzero(self.sections.has_contents).tolist():
+            owned[self.file_of[index]].append(index)
+        return owned
+
+    @cached_property
+    def _file_indexes(self) -> list[tuple[NameIndex, dict[bytes, list[int]]]]:
+        """By the file's own name, and by that of its archive, which is empty for a loose file."""
+        indexes = []
+        for attribute in ("member", "archive"):
+            files: dict[bytes, list[int]] = {}
+            for number, file in enumerate(self.sections.objects):
+                files.setdefault(os.fsencode(getattr(file, attribute)), []).append(number)
+            indexes.append((NameIndex(files), files))
+        return indexes
+
+    def _files_matching(self, glob: bytes, *, or_archive: bool = False) -> set[int]:
+        def find(part: int, pattern: bytes) -> set[int]:
+            index, files = self._file_indexes[part]
+            return {file for name in index.matching(pattern) if name or not pattern for file in files[name]}
+
+        archive, colon, member = glob.partition(b":")
+        if colon:
+            return find(1, archive) & find(0, member or b"*")
+        return find(0, glob) | (find(1, glob) if or_archive or b"*" not in glob else set())

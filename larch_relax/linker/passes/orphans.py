@@ -1,0 +1,178 @@
+"""Finding a place for each section that the script leaves out, as GNU ld does."""
+
+import os
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, column, join, split_by
+from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.passes.match import MatchedSection, Matching
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Assignment,
+    InputRule,
+    SectionDescription,
+    SectionPattern,
+    Statement,
+)
+
+_OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
+_ORPHAN_RULE = InputRule(SectionPattern(b"*"), ())
+_KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE | elf.SHF_GNU_RETAIN
+# An orphan follows the output section that is named after its kind, or else the last one of these kinds.
+_MAY_FOLLOW = {
+    "note": ("note", "interp", "rodata", "text"),
+    "interp": ("note",),
+    "text": ("text",),
+    "rodata": ("rodata", "text"),
+    "tdata": ("tdata", "data", "rodata", "text"),
+    "tbss": ("tbss", "tdata", "data", "rodata", "text"),
+    "data": ("data", "tbss", "tdata", "rodata", "text"),
+    "bss": ("bss", "data", "tbss", "tdata", "rodata", "text"),
+    "non-alloc": (),
+}
+_AT_THE_START = -1
+Family = tuple[bytes, tuple[int, ...]]
+"""Orphans that share an output section: its name, and under -r what sets them apart from their namesakes."""
+
+
+def place_orphans(
+    options: Options, sections: InputSections, matching: Matching, live: Mask
+) -> list[Statement | MatchedSection]:
+    """The statements, with every live section in a run and no other."""
+    statements = [
+        item._replace(runs=[run[live[run]] for run in item.runs])
+        if isinstance(item, MatchedSection)
+        else item
+        for item in matching.statements
+    ]
+    orphans = matching.orphans[live[matching.orphans]]
+    families: dict[Family, int] = {}
+    numbers = [
+        families.setdefault(_family(options, sections, index), len(families)) for index in orphans.tolist()
+    ]
+    placer = _OrphanPlacer(options, sections, statements)
+    for family, members in zip(families, split_by(column(numbers), orphans, len(families)), strict=True):
+        placer.place(family, members)
+    return placer.finished()
+
+
+def check_orphans(
+    options: Options, sections: InputSections, matching: Matching, used: Mask
+) -> list[Diagnostic]:
+    mode = options.orphan_handling
+    if mode not in ("warn", "error") or not options.has_layout_script:
+        return []
+    severity = "warning" if mode == "warn" else "error"
+    return [
+        Diagnostic(sections.place(index), "the script does not place this section", severity=severity)
+        for index in matching.orphans[used[matching.orphans]].tolist()
+    ]
+
+
+def _family(options: Options, sections: InputSections, index: int) -> Family:
+    """Under -r, whatever the final link must treat apart stays apart."""
+    name = sections.names[index]
+    if options.relocatable:
+        flags = int(sections.flags[index])
+        if sections.group[index] or flags & elf.SHF_LINK_ORDER:
+            return name, (index,)
+        if flags & _KEPT_APART_BY_PARTIAL_LINKS:
+            return name, (flags, sections.entry_size[index], sections.align[index])
+    return _OUTPUT_NAMES.get(name, name), ()
+
+
+def _kind_of(sections: InputSections, members: Column) -> str:
+    flags, types = int(np.bitwise_or.reduce(sections.flags[members])), set(sections.type[members].tolist())
+    if not flags & elf.SHF_ALLOC:
+        return "non-alloc"
+    if flags & elf.SHF_TLS:
+        return "tbss" if types == {elf.SHT_NOBITS} else "tdata"
+    if types == {elf.SHT_NOTE}:
+        return "note"
+    if types == {elf.SHT_NOBITS}:
+        return "bss"
+    if flags & elf.SHF_EXECINSTR:
+        return "text"
+    if flags & elf.SHF_WRITE:
+        return "data"
+    return "interp" if sections.names[members[0]] == b".interp" else "rodata"
+
+
+class _OrphanPlacer:
+    """An anchor is the index of the statement that an orphan follows."""
+
+    def __init__(
+        self, options: Options, sections: InputSections, statements: list[Statement | MatchedSection]
+    ) -> None:
+        self.options, self.sections = options, sections
+        self.statements = statements
+        self.by_name: dict[bytes, int] = {}
+        self.kinds: dict[int, str] = {}
+        for index, item in enumerate(statements):
+            if isinstance(item, MatchedSection):
+                self.by_name.setdefault(item.description.name, index)
+                if len(members := join(item.runs)):
+                    self.kinds[index] = _kind_of(sections, members)
+        self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
+        self.followers: dict[tuple[int, int], list[MatchedSection]] = {}
+        """By anchor, and then by the rank of their kind."""
+
+    def place(self, family: Family, members: Column) -> None:
+        name, apart = family
+        if not apart and (existing := self._section_at(self.by_name.get(name, _AT_THE_START))):
+            description = existing.description._replace(body=(*existing.description.body, _ORPHAN_RULE))
+            self.statements[self.by_name[name]] = MatchedSection(description, [*existing.runs, members])
+            return
+        kind = _kind_of(self.sections, members)
+        # With an address of its own, it must not drag the sections behind it there.
+        is_last = kind == "non-alloc" or os.fsdecode(name) in self.options.section_starts
+        anchor = len(self.statements) if is_last else self._anchor(kind)
+        description = SectionDescription(
+            self.sections.place(members[0]), name, (_ORPHAN_RULE,), is_orphan=True
+        )
+        if neighbour := self._section_at(anchor):
+            model = neighbour.description
+            description = description._replace(region=model.region, load_region=model.load_region)
+        rank = list(_MAY_FOLLOW).index(kind)
+        self.followers.setdefault((anchor, rank), []).append(MatchedSection(description, [members]))
+
+    def finished(self) -> list[Statement | MatchedSection]:
+        slots: dict[int, list[MatchedSection]] = {}
+        for anchor, rank in sorted(self.followers):
+            slots.setdefault(self._slot_behind(anchor), []).extend(self.followers[anchor, rank])
+        result: list[Statement | MatchedSection] = []
+        for index in range(len(self.statements) + 1):
+            result += [*slots.get(index, ()), *self.statements[index : index + 1]]
+        return result
+
+    def _section_at(self, index: int) -> MatchedSection | None:
+        item = self.statements[index] if 0 <= index < len(self.statements) else None
+        return item if isinstance(item, MatchedSection) else None
+
+    def _anchor(self, kind: str) -> int:
+        if kind not in ("note", "interp") and (namesake := f".{kind}".encode()) in self.by_name:
+            return self.by_name[namesake]
+        if kind == "tdata" and "tbss" in self.last_of_kind and "tdata" not in self.last_of_kind:
+            earlier = (index for index in self.by_name.values() if index < self.last_of_kind["tbss"])
+            return max(earlier, default=_AT_THE_START)
+        for other in _MAY_FOLLOW[kind]:
+            if other in self.last_of_kind:
+                return self.last_of_kind[other]
+        goes_first = kind in ("note", "interp", "text")
+        return _AT_THE_START if goes_first else max(self.by_name.values(), default=_AT_THE_START)
+
+    def _slot_behind(self, anchor: int) -> int:
+        """After the symbols that mark the anchor's end, but before a move of `.` for the next section."""
+        move = None
+        for index in range(anchor + 1, len(self.statements)):
+            item = self.statements[index]
+            if isinstance(item, MatchedSection):
+                return index if move is None or self.kinds.get(index) == "non-alloc" else move
+            if isinstance(item, Assignment) and item.name == DOT and move is None and anchor >= 0:
+                move = index
+        # The default script's `_end` is behind everything.
+        return len(self.statements) if move is None or self.options.has_layout_script else move

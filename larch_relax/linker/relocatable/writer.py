@@ -1,0 +1,107 @@
+"""Writing a relocatable object: its groups, sections, relocations and symbols."""
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.align import NOP_BYTES
+from larch_relax.columns import Column, Runs, join, join_tables, number_distinct, rows_of, split_by
+from larch_relax.elf import constants as elf
+from larch_relax.elf.writer import FileHeader, Section, write_elf
+from larch_relax.files import Buffer
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import read_entries
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.layout.symbol_values import SymbolEncoder, global_symbols
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.buffer import OutputBuffer
+from larch_relax.linker.output.non_alloc import non_alloc_tables
+from larch_relax.linker.output.rela import OutputRelocs, rela_sections, to_output_relocs
+from larch_relax.linker.output.section_headers import describe_sections
+from larch_relax.linker.output.symtab import ExtraSymbols, ListedGlobals, Symtab, build_symtab
+from larch_relax.linker.relocatable.realign import Realignment, make_labels
+from larch_relax.linker.relocs import Relocs, read_relocs
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+
+def write_object(
+    options: Options,
+    header: FileHeader,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    layout: Layout,
+    buffer: OutputBuffer,
+    alloc_relocs: Relocs,
+    realignment: Realignment,
+) -> list[Buffer]:
+    lead = realignment.lead
+    for position, length in rows_of(buffer.position, lead, where=(lead > 0) & (buffer.position > 0)):
+        buffer.view[position - length : position] = NOP_BYTES * (length // 4)
+    non_alloc = read_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer.position)
+    relocs, groups = join_tables(Relocs, [alloc_relocs, non_alloc]), _Groups(sections, symbols, layout)
+    encoder = SymbolEncoder(options, symbols, layout, first_index=1 + len(groups))
+    first_rela, labels = (
+        1 + len(groups) + len(layout.header_order),
+        make_labels(sections, relocs, realignment),
+    )
+
+    is_listed = symbols.referenced | symbols.defined | symbols.is_root
+    listed = ListedGlobals(global_symbols(symbols), is_listed, made_local=symbols.mask([]))
+    label_names = [b".Lplace%d" % number for number in range(len(labels.symbols.section))]
+    extras = ExtraSymbols(
+        join([relocs.symbol, groups.signatures]), first_rela - 1, labels.symbols, label_names
+    )
+    symtab = build_symtab(sections, symbols, listed, encoder, extras)
+
+    kept, is_align = to_output_relocs(sections, encoder, symtab, relocs), relocs.type == r.ALIGN.number
+    kept.symbol[labels.rows], kept.addend[labels.rows] = symtab.first_label + labels.numbers, labels.addends
+    # The addend of R_LARCH_ALIGN is no offset, whatever its symbol.
+    kept.addend[is_align] = relocs.addend[is_align]
+    tables = rela_sections(encoder, join_tables(OutputRelocs, [_new_aligns(layout, lead), kept]), first_rela)
+    described = [
+        *groups.as_sections(encoder.indices, symtab, list(tables), first_rela),
+        *describe_sections(options, sections, {}, layout, buffer, 1 + len(groups)),
+        *tables.values(),
+        *symtab.as_sections(sections.layouts, first_rela + len(tables)),
+    ]
+    if options.executable_stack is not None:
+        described.append(
+            Section(b".note.GNU-stack", elf.SHT_PROGBITS, flags=elf.SHF_EXECINSTR * options.executable_stack)
+        )
+    return write_elf(sections.layouts, header, described)
+
+
+def _new_aligns(layout: Layout, lead: Column) -> OutputRelocs:
+    ids = np.flatnonzero(lead)
+    places, types = layout.addresses.start[ids] - lead[ids], np.full(len(ids), r.ALIGN.number)
+    return OutputRelocs(layout.plan.output_of[ids], places, types, np.zeros_like(ids), lead[ids])
+
+
+class _Groups:
+    """Those that still have a section."""
+
+    def __init__(self, sections: InputSections, symbols: GlobalSymbols, layout: Layout) -> None:
+        self.output_of = layout.plan.output_of
+        members = np.flatnonzero((sections.group > 0) & (self.output_of >= 0))
+        firsts, numbers = number_distinct(sections.group[members])
+        groups = sections.group[members[firsts]]
+        self.outputs = [found.tolist() for found in split_by(numbers, self.output_of[members], len(groups))]
+        self.flags = [int.from_bytes(words[:4], "little") for words in sections.contents(groups)]
+        self.entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
+        _, self.signatures, _ = symbols.keys_of(Runs.of(sections.file[groups]), sections.info[groups])
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def as_sections(
+        self, indices: Column, symtab: Symtab, relocated: list[int], first_rela: int
+    ) -> list[Section]:
+        rela_of = {output: first_rela + position for position, output in enumerate(relocated)}
+        is_section = self.entries.record["st_info"] & 0xF == elf.STT_SECTION
+        section_symbols = np.append(indices, 0)[self.output_of[self.entries.section]]
+        signatures = np.where(is_section, section_symbols, symtab.index_of(self.signatures)).tolist()
+        template = Section(b".group", elf.SHT_GROUP, align=4, link=first_rela + len(relocated), entry_size=4)
+        sections = []
+        for flags, outputs, signature in zip(self.flags, self.outputs, signatures, strict=True):
+            words = [flags, *indices[outputs], *(rela_of[output] for output in outputs if output in rela_of)]
+            sections.append(template._replace(data=np.array(words, "<u4").tobytes(), info=signature))
+        return sections

@@ -1,0 +1,1 @@
+"""The link map, the other listings, and the tables of the relaxation report."""

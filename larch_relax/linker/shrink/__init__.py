@@ -1,1 +1,0 @@
-"""Step 5: putting `larch_relax.relax` to work on a whole link."""

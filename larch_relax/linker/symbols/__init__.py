@@ -1,0 +1,1 @@
+"""Global symbols: resolution, common and script symbols, versions, imports and exports."""

@@ -1,0 +1,52 @@
+"""What is wrong with the resolved symbols, whether or not a relocation uses them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from larch_relax.columns import rows_of
+from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.section_ids import ABS, COMMON
+from larch_relax.linker.symbols.demangle import display_name
+from larch_relax.linker.symbols.resolve import STRONG, ranks
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+
+def check_symbols(options: Options, sections: InputSections, symbols: GlobalSymbols) -> list[Diagnostic]:
+    found = [] if options.multiple_definitions else list(_duplicates(sections, symbols))
+    found += _merged_commons(sections, symbols) if options.warn_common else ()
+    return found + [
+        Diagnostic("--require-defined", f"undefined symbol {display_name(name)}")
+        for name in options.required
+        if not symbols.is_defined(name)
+    ]
+
+
+def _duplicates(sections: InputSections, symbols: GlobalSymbols) -> Iterator[Diagnostic]:
+    entries, winners = symbols.entries, symbols.winner[symbols.of_entry]
+
+    def place(entry: int) -> str:
+        if entries.section[entry] == ABS:
+            return sections.objects[int(entries.file[entry])].name
+        return sections.place(entries.section[entry], int(entries.value[entry]))
+
+    is_same = (entries.section == entries.section[winners]) & (entries.value == entries.value[winners])
+    losers = np.flatnonzero((ranks(entries) == STRONG) & ~is_same & (entries.binding != elf.STB_GNU_UNIQUE))
+    definitions: dict[int, list[int]] = {}
+    for entry, symbol in rows_of(losers, symbols.of_entry[losers]):
+        definitions.setdefault(symbol, [symbols.winner[symbol]]).append(entry)
+    for symbol, own in definitions.items():
+        details = tuple(f"  defined in {place(entry)}" for entry in own)
+        yield Diagnostic(place(own[1]), f"duplicate symbol {display_name(symbols.names[symbol])}", details)
+
+
+def _merged_commons(sections: InputSections, symbols: GlobalSymbols) -> Iterator[Diagnostic]:
+    entries, winners, objects = symbols.entries, symbols.winner[symbols.of_entry], sections.objects
+    losers = np.flatnonzero((entries.section == COMMON) & (winners != np.arange(len(winners))))
+    for entry, file, other in rows_of(losers, entries.file[losers], entries.file[winners[losers]]):
+        name = display_name(entries.names[entry])
+        message = f"common symbol {name} is merged with the one in {objects[other].name}"
+        yield Diagnostic(objects[file].name, message, severity="warning")

@@ -1,0 +1,36 @@
+"""Allocating common symbols: each gets a NOBITS section of its own, which scripts know as COMMON."""
+
+import numpy as np
+
+from larch_relax.columns import rows_of
+from larch_relax.elf import constants as elf
+from larch_relax.errors import error
+from larch_relax.linker.input.sections import MAX_ALIGNMENT, MAX_SECTION_SIZE, InputSections
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.section_ids import COMMON, NewSection
+from larch_relax.linker.symbols.demangle import display_name
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+_VARIABLE = NewSection(b"COMMON", elf.SHT_NOBITS, elf.SHF_ALLOC | elf.SHF_WRITE)
+_THREAD_LOCAL = NewSection(b".tcommon", elf.SHT_NOBITS, _VARIABLE.flags | elf.SHF_TLS)
+
+
+def allocate_commons(
+    options: Options, sections: InputSections, symbols: GlobalSymbols
+) -> tuple[InputSections, GlobalSymbols]:
+    """Until here, a common symbol's value is its alignment."""
+    commons = np.flatnonzero(symbols.section == COMMON)
+    if not len(commons) or (options.relocatable and not options.define_common):
+        return sections, symbols
+    direction = {"ascending": 1, "descending": -1, None: 0}[options.sort_common]
+    commons = commons[np.argsort(direction * symbols.value[commons], kind="stable")]
+    is_tls, added = symbols.type[commons] == elf.STT_TLS, []
+    for symbol, file, size, align, tls in rows_of(
+        commons, symbols.file[commons], symbols.size[commons], symbols.value[commons], is_tls
+    ):
+        if not (0 <= align <= MAX_ALIGNMENT and align.bit_count() <= 1 and 0 <= size <= MAX_SECTION_SIZE):
+            message = f"common symbol {display_name(symbols.names[symbol])} has a bad size or alignment"
+            raise error(sections.objects[file].name, message)
+        added.append((_THREAD_LOCAL if tls else _VARIABLE)._replace(align=align or 1, size=size, file=file))
+    ids, types = len(sections) + np.arange(len(commons)), np.where(is_tls, elf.STT_TLS, elf.STT_OBJECT)
+    return sections.appended(added), symbols.updated(commons, section=ids, value=0, type=types)

@@ -1,0 +1,104 @@
+"""The symbols that scripts define, and those that the linker provides as if a script did."""
+
+import re
+
+import numpy as np
+
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.shared import Library
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
+from larch_relax.linker.script.syntax import Assignment, Operation, Script, SectionDescription
+from larch_relax.linker.section_ids import NO_FILE, NewSection, Synthetic
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+START_STOP_SYMBOL = re.compile(rb"__(start|stop)_([A-Za-z_]\w*)")
+_PLACE = "the linker"
+_SECTION = NewSection(b"*assigned*", elf.SHT_NULL, flags=0)
+
+
+def provide_linker_symbols(
+    options: Options, script: Script, sections: InputSections, symbols: GlobalSymbols
+) -> Script:
+    """Gives the script with a PROVIDE for each of them that something mentions."""
+    if options.relocatable:
+        return script
+    added = [
+        Assignment(_PLACE, name, value, provide=True, visibility=elf.STV_HIDDEN)
+        for name, value in _standard_symbols(options).items()
+        if name in symbols.ids
+    ]
+    outputs = {item.name for item in script.statements if isinstance(item, SectionDescription)}
+    for symbol in np.flatnonzero(~symbols.defined).tolist():
+        match = START_STOP_SYMBOL.fullmatch(symbols.names[symbol])
+        if match and (match[2] in sections.by_name or match[2] in outputs):
+            edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
+            visibility = int(symbols.visibility[symbol]) or elf.STV_PROTECTED
+            added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))
+    return script.followed_by(added)
+
+
+def _standard_symbols(options: Options) -> dict[bytes, Operation]:
+    def edge(side: str, section: Synthetic) -> Operation:
+        return Operation(f"SYNTHETIC {side}", (int(section),))
+
+    values = dict.fromkeys((b"__ehdr_start", b"__executable_start", b"__dso_handle"), Operation("HEADERS"))
+    values[b"_GLOBAL_OFFSET_TABLE_"] = edge("START", Synthetic.GOT)
+    values[b"__rela_iplt_start"] = edge("START", Synthetic.RELA_IPLT)
+    values[b"__rela_iplt_end"] = edge("END", Synthetic.RELA_IPLT)
+    if options.is_dynamic:
+        values[b"_DYNAMIC"] = edge("START", Synthetic.DYNAMIC)
+    if options.eh_frame_hdr:
+        values[b"__GNU_EH_FRAME_HDR"] = edge("START", Synthetic.EH_FRAME_HDR)
+    for array in (b"preinit_array", b"init_array", b"fini_array"):
+        values[b"__%s_start" % array] = Operation("START", subject=b"." + array)
+        values[b"__%s_end" % array] = Operation("END", subject=b"." + array)
+    return values
+
+
+def define_script_symbols(
+    script: Script, sections: InputSections, symbols: GlobalSymbols, libraries: list[Library]
+) -> tuple[InputSections, GlobalSymbols]:
+    active = _active_assignments(script, symbols, libraries)
+    names = list(dict.fromkeys(assignment.name for assignment in active))
+    rows, ids = symbols.find(names), len(sections) + np.arange(len(names))
+    defined = symbols.updated(rows, section=ids, value=0, binding=elf.STB_GLOBAL, file=NO_FILE)
+    types, visibility = symbols.type.copy(), symbols.visibility.copy()
+    for assignment in active:
+        row = symbols.ids[assignment.name]
+        visibility[row] = assignment.visibility or visibility[row]
+        if isinstance(assignment.value, bytes) and assignment.value in symbols.ids:
+            types[row] = types[symbols.ids[assignment.value]]
+    return sections.appended([_SECTION] * len(names)), defined._replace(
+        type=types,
+        visibility=visibility,
+        script_sections=dict(zip(names, ids.tolist(), strict=True)),
+        provided=frozenset(assignment.name for assignment in active if assignment.provide),
+        overridden={
+            symbols.names[row]: (int(symbols.section[row]), int(symbols.value[row]))
+            for row in rows[symbols.defined[rows]].tolist()
+        },
+    )
+
+
+def _active_assignments(script: Script, symbols: GlobalSymbols, libraries: list[Library]) -> list[Assignment]:
+    """A PROVIDE counts only if something uses its symbol and nothing else defines it."""
+    assignments = list(assignments_in(script.statements))
+    active = [assignment for assignment in assignments if not assignment.provide]
+    taken = {assignment.name for assignment in active}
+    offers: dict[bytes, Assignment] = {}
+    for assignment in assignments:
+        if assignment.name not in taken and not symbols.is_defined(assignment.name):
+            offers.setdefault(assignment.name, assignment)
+    is_used = symbols.referenced | symbols.is_root
+    used = [name for name in offers if is_used[symbols.ids[name]]]
+    used += [
+        *(name for library in libraries for name in library.file.imports),
+        *names_used_by(script.statements, script.regions.values()),
+    ]
+    while used:
+        if offer := offers.pop(used.pop(), None):
+            active.append(offer)
+            used += names_in(offer.value)
+    return active

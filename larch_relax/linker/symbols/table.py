@@ -1,0 +1,105 @@
+"""The global symbol table."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, Runs, column, mask_of
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
+from larch_relax.linker.section_ids import UNDEF
+
+
+class GlobalSymbols(NamedTuple):
+    """One row for each global name. A last row, `local`, holds what is true of every local symbol.
+
+    Local symbols are too many to table. A relocation names its symbol by a *key*: the row of a global
+    symbol, or a number from `local` on, which `local_entries` turns back into a file's entry.
+    """
+
+    names: list[bytes]
+    ids: dict[bytes, int]
+    file: Column
+    section: Column
+    value: Column
+    size: Column
+    type: Column
+    binding: Column
+    visibility: Column
+    referenced: Mask
+    """Whether an object mentions the name."""
+    required: Mask
+    """Whether a mention is not weak."""
+    is_root: Mask
+    """Whether an option or a script refers to it."""
+    default_versions: dict[bytes, bytes]
+    """The version of each name that an object defines as `name@@version`."""
+
+    entries: GlobalEntries
+    winner: Column
+    """The entry that defines each symbol."""
+    of_entry: Column
+    """The symbol that each entry names."""
+    first_entry: Column
+    first_local_key: Column
+    """For each file."""
+
+    script_sections: Mapping[bytes, int] = {}
+    """The symbols that scripts assign. Each has an empty section of its own, placed at its value."""
+    provided: frozenset[bytes] = frozenset()
+    """Those of them that a PROVIDE defines."""
+    overridden: Mapping[bytes, tuple[int, int]] = {}
+    """Those of them that an object defines too, with that section and value."""
+
+    @property
+    def local(self) -> int:
+        return len(self.names)
+
+    @property
+    def defined(self) -> Mask:
+        defined: Mask = self.section != UNDEF
+        return defined
+
+    @property
+    def hidden(self) -> Mask:
+        hidden: Mask = (self.visibility == elf.STV_HIDDEN) | (self.visibility == elf.STV_INTERNAL)
+        return hidden
+
+    def is_defined(self, name: bytes) -> bool:
+        return name in self.ids and bool(self.section[self.ids[name]] != UNDEF)
+
+    def find(self, names: Iterable[bytes]) -> Column:
+        """The rows of those names that have one."""
+        return column([self.ids[name] for name in names if name in self.ids])
+
+    def mask(self, rows: Column | list[int]) -> Mask:
+        return mask_of(self.local + 1, rows)
+
+    def updated(self, rows: Column | Mask, **values: Column | int) -> "GlobalSymbols":
+        """A table in which those rows have other values."""
+        columns = {name: getattr(self, name).copy() for name in values}
+        for name, changed in columns.items():
+            changed[rows] = values[name]
+        return self._replace(**columns)
+
+    def rows(self, keys: Column) -> Column:
+        return np.minimum(keys, self.local)
+
+    def keys_of(self, files: Runs, indices: Column) -> tuple[Column, Column, Column]:
+        """For entries of the files' symbol tables: a number unique to each, its key, and which are global."""
+        numbers = files.look_up(self.first_local_key) + indices
+        keys, local_counts = numbers.copy(), self.entries.local_counts
+        global_rows = np.flatnonzero(indices >= files.look_up(local_counts))
+        first_entries = files.look_up(self.first_entry[:-1] - local_counts)[global_rows]
+        keys[global_rows] = self.of_entry[first_entries + indices[global_rows]]
+        return numbers, keys, global_rows
+
+    def local_entries(self, sections: InputSections, keys: Column) -> SymbolEntries:
+        files = np.searchsorted(self.first_local_key, keys, "right") - 1
+        return read_entries(sections, Runs.of(files), keys - self.first_local_key[files])
+
+    def names_of(self, sections: InputSections, keys: Column) -> list[bytes]:
+        local_names = iter(entry_names(sections, self.local_entries(sections, keys[keys >= self.local])))
+        return [self.names[key] if key < self.local else next(local_names) for key in keys.tolist()]

@@ -1,0 +1,145 @@
+""".dynamic, which leads the loader to all else, with .dynstr and .interp."""
+
+import os
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS, ENUM_DT_FLAGS_1
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.abi import abi_name
+from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import is_any, join_tables
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.writer import StringTable
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.symbols.imports import Imports
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.synthetic.dynrel import DynamicRelocs, RelocTables
+from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed, pack_words
+
+Entry = tuple[str, int | Callable[[Layout], int]]
+"""A tag without its DT_, and its value."""
+_ARRAYS = {"PREINIT_ARRAY": b".preinit_array", "INIT_ARRAY": b".init_array", "FINI_ARRAY": b".fini_array"}
+_LOOKUP_TABLES = (Synthetic.HASH, Synthetic.GNU_HASH, Synthetic.VERSYM, Synthetic.VERDEF, Synthetic.VERNEED)
+
+
+def interp_section(options: Options, e_flags: int) -> SyntheticSections:
+    if options.no_interpreter or (options.shared and not options.interpreter):
+        return {}
+    bits = options.layouts.bits
+    default = f"/lib{bits}/ld-linux-loongarch-{abi_name(bits, e_flags)}.so.1"
+    return {Synthetic.INTERP: fixed(os.fsencode(options.interpreter or default) + b"\0")}
+
+
+def dynamic_sections(
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    imports: Imports,
+    relocs: RelocTables,
+    tables: SyntheticSections,
+    output_names: set[bytes],
+    dynstr: StringTable,
+) -> SyntheticSections:
+    """`tables` are the other synthetic sections, and `output_names` the output sections that have inputs."""
+    entries = [
+        *_name_entries(options, imports, dynstr),
+        *_initialiser_entries(options, symbols, output_names),
+        *_table_entries(sections.layouts, tables, relocs[Synthetic.RELA_DYN]),
+        *_flag_entries(options, sections, join_tables(DynamicRelocs, list(relocs.values()))),
+        *([] if options.shared else [("DEBUG", 0)]),
+        ("NULL", 0),
+    ]
+
+    def write(layout: Layout) -> bytes:
+        pairs = [
+            (ENUM_D_TAG_COMMON[f"DT_{tag}"], value(layout) if callable(value) else value)
+            for tag, value in entries
+        ]
+        return pack_words(sections.layouts, np.array(pairs, np.int64))
+
+    dynamic = SyntheticSection(2 * sections.layouts.word_size * len(entries), write)
+    return {Synthetic.DYNAMIC: dynamic, Synthetic.DYNSTR: fixed(bytes(dynstr.data))}
+
+
+def _name_entries(options: Options, imports: Imports, dynstr: StringTable) -> Iterator[Entry]:
+    yield from (("NEEDED", dynstr.add(imports.libraries[index].soname)) for index in imports.needed)
+    singles = {
+        "SONAME": filter(None, [options.soname]),
+        "FILTER": options.filtees,
+        "AUXILIARY": options.auxiliaries,
+    }
+    for tag, names in singles.items():
+        yield from ((tag, dynstr.add(os.fsencode(name))) for name in names)
+    run_path = "RUNPATH" if options.new_dtags else "RPATH"
+    lists = {run_path: options.run_paths, "AUDIT": options.auditors, "DEPAUDIT": options.dependency_auditors}
+    for tag, paths in lists.items():
+        if paths:
+            yield tag, dynstr.add(os.fsencode(":".join(dict.fromkeys(paths))))
+
+
+def _initialiser_entries(
+    options: Options, symbols: GlobalSymbols, output_names: set[bytes]
+) -> Iterator[Entry]:
+    def address_of(name: bytes) -> Callable[[Layout], int]:
+        return lambda layout: layout.address_of(symbols, name)
+
+    def extent_of(name: bytes, member: str) -> Callable[[Layout], int]:
+        return lambda layout: int(sign_extend(getattr(layout.placement_of(name), member), 64))
+
+    for tag, name in (("INIT", options.init), ("FINI", options.fini)):
+        if symbols.is_defined(name):
+            yield tag, address_of(name)
+    for tag, name in _ARRAYS.items():
+        if name in output_names:
+            yield from ((tag, extent_of(name, "address")), (f"{tag}SZ", extent_of(name, "size")))
+
+
+def _table_entries(layouts: Layouts, tables: SyntheticSections, relocs: DynamicRelocs) -> Iterator[Entry]:
+    def address(section: Synthetic) -> Callable[[Layout], int]:
+        return lambda layout: layout.start_of(section)
+
+    def size(section: Synthetic) -> Callable[[Layout], int]:
+        return lambda layout: int(layout.addresses.size[section])
+
+    yield from ((section.name, address(section)) for section in _LOOKUP_TABLES if section in tables)
+    for section in (Synthetic.VERDEF, Synthetic.VERNEED):
+        if section in tables:
+            yield f"{section.name}NUM", tables[section].info
+    yield from (("STRTAB", address(Synthetic.DYNSTR)), ("STRSZ", size(Synthetic.DYNSTR)))
+    yield from (("SYMTAB", address(Synthetic.DYNSYM)), ("SYMENT", layouts.symbol.size))
+    if tables[Synthetic.RELA_DYN].size:
+        yield from (("RELA", address(Synthetic.RELA_DYN)), ("RELASZ", size(Synthetic.RELA_DYN)))
+        yield from (
+            ("RELAENT", layouts.rela.size),
+            ("RELACOUNT", int((relocs.type == r.RELATIVE.number).sum())),
+        )
+    if tables[Synthetic.RELA_PLT].size:
+        yield from (("PLTGOT", address(Synthetic.GOT_PLT)), ("PLTRELSZ", size(Synthetic.RELA_PLT)))
+        yield from (("PLTREL", ENUM_D_TAG_COMMON["DT_RELA"]), ("JMPREL", address(Synthetic.RELA_PLT)))
+    if tables[Synthetic.RELR].size:
+        yield from (("RELR", address(Synthetic.RELR)), ("RELRSZ", size(Synthetic.RELR)))
+        yield "RELRENT", layouts.word_size
+
+
+def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelocs) -> Iterator[Entry]:
+    has_textrel = not sections.flagged(elf.SHF_WRITE)[relocs.section].all()
+    conditions = {
+        "DF_ORIGIN": "ORIGIN" in options.dynamic_flags,
+        "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.dynamic_lists,
+        "DF_TEXTREL": has_textrel,
+        "DF_BIND_NOW": options.bind_now,
+        "DF_STATIC_TLS": options.shared
+        and is_any(relocs.type, r.TLS_TPREL32.number, r.TLS_TPREL64.number).any(),
+    }
+    if flags := sum(ENUM_DT_FLAGS[name] for name, holds in conditions.items() if holds):
+        yield "FLAGS", flags
+    if names := {*options.dynamic_flags, *["NOW"] * options.bind_now, *["PIE"] * options.pie}:
+        yield "FLAGS_1", sum(ENUM_DT_FLAGS_1[f"DF_1_{name}"] for name in names)
+    if has_textrel:
+        yield "TEXTREL", 0

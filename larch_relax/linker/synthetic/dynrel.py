@@ -1,0 +1,131 @@
+"""Dynamic relocations, and their tables: .rela.dyn, .rela.plt, .rela.iplt and .relr.dyn."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import Column, Mask, column, distinct, join, take
+from larch_relax.elf import constants as elf
+from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.rela import pack_rela
+from larch_relax.files import Buffer
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.relocs import Relocs, TargetStatus
+from larch_relax.linker.section_ids import ABS, UNDEF, Synthetic
+from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, pack_words
+
+NO_SYMBOL = -1
+
+
+class DynamicRelocs(NamedTuple):
+    """Words at `section + offset`. Each holds `target + value + addend` or, with a symbol, the addend."""
+
+    section: Column
+    offset: Column
+    type: Column
+    """R_LARCH_NONE for a GOT slot whose value the linker knows."""
+    symbol: Column
+    target: Column
+    value: Column
+    addend: Column
+    is_tls_offset: Column
+
+    def having(self, **members: Column | Mask | int) -> "DynamicRelocs":
+        zeros = np.zeros_like(self.offset)
+        return self._replace(**{name: zeros + values for name, values in members.items()})
+
+    def leading_to(self, relocs: Relocs, preemptible: Mask) -> "DynamicRelocs":
+        symbols = np.where(preemptible, relocs.symbol, NO_SYMBOL)
+        return self._replace(symbol=symbols, target=relocs.target, value=relocs.value, addend=relocs.addend)
+
+    def values(self, layout: Layout) -> Column:
+        known = layout.addresses.of(self.target, self.value)
+        known -= layout.tls_start * self.is_tls_offset * (self.target != UNDEF)
+        return np.where(self.symbol == NO_SYMBOL, known, 0) + self.addend
+
+
+def words_at(section: Column | int, offsets: Column) -> DynamicRelocs:
+    blank = DynamicRelocs._make([np.zeros_like(offsets)] * len(DynamicRelocs._fields))
+    return blank.having(section=section, offset=offsets, symbol=NO_SYMBOL, target=ABS)
+
+
+def address_types(options: Options, preemptible: Mask, absolute: Mask) -> Column:
+    """The dynamic relocation that a word needs to hold an address."""
+    moves = ~absolute & options.position_independent
+    return np.where(preemptible, r.POINTER[options.layouts.bits].number, r.RELATIVE.number * moves)
+
+
+def relocs_for_data(options: Options, relocs: Relocs, status: TargetStatus) -> DynamicRelocs:
+    rows = np.flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
+    data, (absolute, preemptible, _) = take(relocs, rows), take(status, rows)
+    types = address_types(options, preemptible, absolute)
+    return take(
+        words_at(data.section, data.offset).leading_to(data, preemptible).having(type=types), types != 0
+    )
+
+
+RelocTables = dict[Synthetic, DynamicRelocs]
+
+
+def sort_dynamic_relocs(options: Options, sections: InputSections, relocs: DynamicRelocs) -> RelocTables:
+    word = sections.layouts.word_size
+    relative, irelative, lazy = (relocs.type == row.number for row in (r.RELATIVE, r.IRELATIVE, r.JUMP_SLOT))
+    stays_aligned = (sections.align >= word) & ~sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_eh_frame
+    packed = (
+        relative & stays_aligned[relocs.section] & (relocs.offset % word == 0) & options.pack_relative_relocs
+    )
+    symbolic = (relocs.type != 0) & ~relative & ~irelative & ~lazy
+    # IFUNC resolvers run last, when what they read is relocated. Without a loader, the C library runs them.
+    in_order = (relative & ~packed, symbolic, irelative & options.is_dynamic)
+    return {
+        Synthetic.RELA_DYN: take(relocs, join(map(np.flatnonzero, in_order))),
+        Synthetic.RELA_IPLT: take(relocs, irelative & (not options.is_dynamic)),
+        Synthetic.RELA_PLT: take(relocs, lazy),
+        Synthetic.RELR: take(relocs, packed),
+    }
+
+
+def reloc_sections(
+    layouts: Layouts, tables: RelocTables, dynsym_index: Column, relr_size: int
+) -> SyntheticSections:
+    """`relr_size` is the room for .relr.dyn, whose size only a layout can tell."""
+    word, packed = layouts.word_size, tables[Synthetic.RELR]
+    relr_size = max(relr_size, word * bool(len(packed.type)))
+
+    def rela(relocs: DynamicRelocs, layout: Layout) -> Buffer:
+        places = layout.addresses.of(relocs.section, relocs.offset)
+        return pack_rela(layouts, places, relocs.type, dynsym_index[relocs.symbol], relocs.values(layout))
+
+    def relr(layout: Layout) -> bytes:
+        words = [sign_extend(entry, 64) for entry in encode_relr(packed, layout, word)]
+        # An empty bitmap says nothing, and so fills any room that is left.
+        return pack_words(layouts, column(words + [1] * (relr_size // word - len(words))))
+
+    sections: SyntheticSections = {
+        section: SyntheticSection(layouts.rela.size * len(relocs.type), partial(rela, relocs))
+        for section, relocs in tables.items()
+    }
+    return sections | {Synthetic.RELR: SyntheticSection(relr_size, relr)}
+
+
+def encode_relr(relocs: DynamicRelocs, layout: Layout, word: int) -> list[int]:
+    """An address, then odd words whose other bits each stand for a word that follows."""
+    words: list[int] = []
+    bitmap_span = (8 * word - 1) * word
+    base = None
+    for address in distinct(layout.addresses.of(relocs.section, relocs.offset)).tolist():
+        if base is not None and words[-1] & 1 and address - base >= bitmap_span:
+            base += bitmap_span
+            words += [1] if address - base < bitmap_span else []
+        if base is None or address - base >= bitmap_span:
+            words.append(address)
+            base = address + word
+            continue
+        words += [] if words[-1] & 1 else [1]
+        words[-1] |= 2 << (address - base) // word
+    return words

@@ -1,0 +1,83 @@
+"""The dynamic symbol table, with its hash tables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, column, join, take
+from larch_relax.elf import constants as elf
+from larch_relax.elf.writer import StringTable
+from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.synthetic.dynrel import NO_SYMBOL, DynamicRelocs
+from larch_relax.linker.synthetic.hashes import gnu_bucket_count, gnu_hashes, gnu_table, sysv_table
+from larch_relax.linker.synthetic.redirect import Redirection
+from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed
+
+
+class Dynsym(NamedTuple):
+    rows: Column
+    """The symbols, behind the null one."""
+    names: list[bytes]
+    first_hashed: int
+    hashes: Column
+    """The GNU hashes of the symbols that the loader can find here."""
+
+    def index_of(self, symbols: GlobalSymbols) -> Column:
+        """For each symbol, and then for NO_SYMBOL."""
+        indices = np.zeros(symbols.local + 2, np.int64)
+        indices[self.rows] = 1 + np.arange(len(self.rows))
+        return indices
+
+
+def choose_dynamic_symbols(
+    symbols: GlobalSymbols, exported: Mask, imported: Mask, redirection: Redirection, relocs: DynamicRelocs
+) -> Dynsym:
+    """.gnu.hash wants the symbols that have an address last, and sorted by bucket."""
+
+    def plain_names(rows: Column) -> list[bytes]:
+        return [symbols.names[row].partition(b"@")[0] for row in rows.tolist()]
+
+    has_address = exported | imported & (redirection.canonical_section != 0)
+    unhashed = np.flatnonzero(symbols.mask(relocs.symbol[relocs.symbol != NO_SYMBOL]) & ~has_address)
+    hashed = np.flatnonzero(has_address)
+    hashes = gnu_hashes(plain_names(hashed))
+    by_bucket = np.argsort(hashes % gnu_bucket_count(len(hashes)), kind="stable")
+    rows = join([unhashed, hashed[by_bucket]])
+    return Dynsym(rows, plain_names(rows), 1 + len(unhashed), hashes[by_bucket])
+
+
+def dynsym_sections(
+    options: Options,
+    symbols: GlobalSymbols,
+    output_symbols: OutputSymbols,
+    redirection: Redirection,
+    dynsym: Dynsym,
+    dynstr: StringTable,
+) -> SyntheticSections:
+    """Adds the names to `dynstr`."""
+    rows, name_offsets = dynsym.rows, column([dynstr.add(name) for name in dynsym.names])
+
+    def write(layout: Layout) -> bytes:
+        listed, moved = take(output_symbols, rows), np.flatnonzero(redirection.canonical_section[rows])
+        listed.section[moved] = redirection.canonical_section[rows[moved]]
+        listed.value[moved] = redirection.canonical_offset[rows[moved]]
+        listed.type[listed.section == Synthetic.IPLT] = elf.STT_FUNC
+        records, _ = SymbolEncoder(options, symbols, layout).records(listed, name_offsets)
+        # A canonical PLT entry is undefined, yet has a value: the address that every module must use.
+        records["st_shndx"][listed.section == Synthetic.PLT] = elf.SHN_UNDEF
+        return bytes(records.itemsize) + records.tobytes()
+
+    sections: SyntheticSections = {
+        Synthetic.DYNSYM: SyntheticSection(options.layouts.symbol.size * (1 + len(rows)), write, info=1)
+    }
+    if options.hash_style != "sysv":
+        sections[Synthetic.GNU_HASH] = fixed(
+            gnu_table(dynsym.hashes, dynsym.first_hashed, options.layouts.bits)
+        )
+    if options.hash_style != "gnu":
+        sections[Synthetic.HASH] = fixed(sysv_table([b"", *dynsym.names]))
+    return sections

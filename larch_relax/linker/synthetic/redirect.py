@@ -1,0 +1,45 @@
+"""Redirecting references to PLT entries, IPLT entries and copies of variables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, mask_of, take
+from larch_relax.linker.passes.scan_relocs import Needs
+from larch_relax.linker.relocs import LiveRelocs, RedirectedRelocs, TargetStatus
+from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.synthetic.copyrel import CopyRelocs
+from larch_relax.linker.synthetic.plt import Plt
+
+
+class Redirection(NamedTuple):
+    relocs: RedirectedRelocs
+    status: TargetStatus
+    canonical_section: Column
+    canonical_offset: Column
+    """For each symbol, the entry or copy that all modules must use as its address, or 0."""
+
+
+def redirect_relocs(
+    relocs: LiveRelocs, needs: Needs, copies: CopyRelocs, plt: Plt, absolute_sections: Mask
+) -> Redirection:
+    uses, target, value = needs.uses, relocs.target.copy(), relocs.value.copy()
+    section = np.where(needs.canonical_plt, Synthetic.PLT, copies.section)
+    offset, is_copied = np.where(plt.offset, plt.offset, copies.offset), copies.section[uses.symbol] != 0
+    is_moved = uses.is_preemptible & (uses.is_call | is_copied | uses.is_direct & (section[uses.symbol] != 0))
+    moved = take(uses, is_moved)
+    target[moved.rows] = np.where(is_copied[is_moved], section[moved.symbol], Synthetic.PLT)
+    value[moved.rows] = offset[moved.symbol]
+
+    # An IFUNC's IPLT entry is its address everywhere, so that pointers to it compare equal.
+    ifuncs = take(uses, uses.is_ifunc)
+    target[ifuncs.rows], value[ifuncs.rows] = Synthetic.IPLT, plt.iplt_offset
+    section[ifuncs.symbol], offset[ifuncs.symbol] = Synthetic.IPLT, plt.iplt_offset
+
+    left = take(uses, uses.is_preemptible & ~is_moved)
+    preemptible, unreachable = (
+        mask_of(len(target), left.rows),
+        mask_of(len(target), left.rows[left.is_direct]),
+    )
+    status = TargetStatus(absolute_sections[target] & ~preemptible, preemptible, unreachable)
+    return Redirection(RedirectedRelocs(relocs._replace(target=target, value=value)), status, section, offset)

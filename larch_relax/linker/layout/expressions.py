@@ -146,5 +146,5 @@ class Evaluator(ABC):
     def _end_relro(self, end: ScriptValue) -> ScriptValue:
         if not (self.options.relro and self.options.paged) or end.number == self.relro_start:
             return end
-        self.relro_end = align_up(end.number, self._common_page_size) & MASK
+        self.relro_end = align_up(end.number, self.options.max_page_size) & MASK
         return end._replace(number=self.relro_end)

@@ -108,11 +108,14 @@ class _File:
             memory_size=_end_of(in_memory, first.address) - first.address,
             align=max(member.align for member in mapped.members),
         )
-        if mapped.type != elf.PT_GNU_RELRO or not self.run.relro_end:
-            return segment
         # The loader protects whole pages, and fails on one that is not mapped.
-        end = min(self.run.relro_end, _end_of(self.members, 0))
-        return segment._replace(memory_size=end - first.address, align=1)
+        start, end = self.run.relro_start or 0, self.run.relro_end or 0
+        if (
+            mapped.type in (elf.PT_GNU_RELRO, elf.PT_LOAD)
+            and start < first.address + segment.memory_size < end
+        ):
+            segment = segment._replace(memory_size=end - first.address)
+        return segment._replace(align=1) if mapped.type == elf.PT_GNU_RELRO else segment
 
     def _alignment(self, mapped: SegmentMap) -> int:
         """Only a program that is loaded anywhere needs its segments as aligned as their sections."""

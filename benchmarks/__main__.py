@@ -16,6 +16,7 @@ from benchmarks.correctness import corpus
 from benchmarks.resident import resident
 from benchmarks.scaling import scaling
 from benchmarks.sizes import sizes
+from benchmarks.verifying import verifying
 from benchmarks.wide import wide
 
 # The first kind of part gives rows for the table of targets, the second a list of faults.
@@ -25,6 +26,7 @@ TIMED = {
     "dump": targets.dump,
     "start-up": targets.start_up,
     "resident": resident,
+    "verify": verifying,
     "scaling": scaling,
 }
 CHECKED = {"size": sizes, "corpus": corpus, "wide": wide}

@@ -44,15 +44,15 @@ def command(
     link = None if executable is None else api.check_linked(executable, files)
     findings = link.findings if link else api.check(files, peer=peer)
     if as_json:
-        emit_lines([json.dumps(_as_json(findings, link), indent=2)])
+        emit_lines([json.dumps(check_document(findings, link), indent=2)])
     else:
-        emit_lines(_finding_lines(findings, show_all))
+        emit_lines(finding_lines(findings, show_all))
         emit_lines(_coverage_lines(link) if link else ())
         emit_lines([counted(len(findings), "finding") if findings else "No findings"])
     click.get_current_context().exit(1 if findings else 0)
 
 
-def _as_json(findings: list[Finding], link: "LinkCheck | None") -> dict[str, object]:
+def check_document(findings: list[Finding], link: "LinkCheck | None") -> dict[str, object]:
     document: dict[str, object] = {"version": JSON_VERSION, "findings": [row._asdict() for row in findings]}
     if link:
         document |= {
@@ -66,7 +66,7 @@ def _as_json(findings: list[Finding], link: "LinkCheck | None") -> dict[str, obj
     return document
 
 
-def _finding_lines(findings: list[Finding], show_all: bool) -> Iterator[str]:
+def finding_lines(findings: list[Finding], show_all: bool, hint: str = "--all shows them") -> Iterator[str]:
     seen: Counter[str] = Counter()
     for finding in findings:
         seen[finding.kind] += 1
@@ -74,7 +74,7 @@ def _finding_lines(findings: list[Finding], show_all: bool) -> Iterator[str]:
             yield str(finding)
     for kind, count in seen.items():
         if count > SHOWN_OF_A_KIND and not show_all:
-            yield f"... and {count - SHOWN_OF_A_KIND:,} more [{kind}]; --all shows them"
+            yield f"... and {count - SHOWN_OF_A_KIND:,} more [{kind}]; {hint}"
 
 
 def _coverage_lines(link: "LinkCheck") -> Iterator[str]:

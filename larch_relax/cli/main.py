@@ -10,6 +10,7 @@ from larch_relax.errors import LarchError, error
 from larch_relax.files import recording
 
 COMMANDS = ("assemble", "link", "dump", "settle", "check", "shims")
+HIDDEN_COMMANDS = ("verify-link",)
 
 
 class LazyGroup(click.Group):
@@ -19,9 +20,9 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in (*COMMANDS, *HIDDEN_COMMANDS):
             return None
-        command: click.Command = import_module(f"larch_relax.cli.{cmd_name}").command
+        command: click.Command = import_module(f"larch_relax.cli.{cmd_name.replace('-', '_')}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:

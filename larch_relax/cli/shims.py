@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import shutil
 import sys
+from subprocess import list2cmdline
 
 import click
 
@@ -10,20 +12,21 @@ import larch_relax
 from larch_relax.errors import error
 from larch_relax.files import Output, peek, write_files
 
-_COMMANDS = {"as": "assemble", "ld": "link"}
+_COMMANDS = {"as": ["assemble"], "ld": ["link"]}
+_LINKER_NAMES = {"gnu": "loongarch64-linux-gnu-ld", "lld": "ld.lld"}
 _LONGEST_FIRST_LINE = 127
 """What every kernel reads of a script's `#!` line."""
 _SIGNATURE = "Written by larch-relax shims."
 
 
-def _scripts(name: str, subcommand: str, resident: bool) -> dict[str, str]:
+def _scripts(name: str, words: list[str], resident: bool) -> dict[str, str]:
     if resident:
-        return {name: _resident_script([subcommand])}
+        return {name: _resident_script(words)}
     # -P keeps the build folder, with whatever Python files it has, off the module path.
-    arguments = f"-P -m larch_relax {subcommand}"
-    scripts = {name: f'#!/bin/sh\n# {_SIGNATURE}\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n'}
+    arguments = ["-P", "-m", "larch_relax", *words]
+    scripts = {name: f'#!/bin/sh\n# {_SIGNATURE}\nexec {shlex.join([sys.executable, *arguments])} "$@"\n'}
     if os.name == "nt":
-        scripts[f"{name}.cmd"] = f'@rem {_SIGNATURE}\r\n@"{sys.executable}" {arguments} %*\r\n'
+        scripts[f"{name}.cmd"] = f'@rem {_SIGNATURE}\r\n@"{sys.executable}" {list2cmdline(arguments)} %*\r\n'
     return scripts
 
 
@@ -49,17 +52,53 @@ main(arguments)
     return f"{start}\n# {_SIGNATURE}\n{program}"
 
 
+def _verifying_words(linker: str, log: str | None, folder: str) -> list[str]:
+    """Paths are made absolute, since the shim runs in the folders of a build, perhaps with itself on PATH."""
+    try:
+        program, *options = [linker] if os.path.isfile(linker) else shlex.split(linker)
+    except ValueError:
+        raise click.BadParameter("expected the command of a linker", param_hint="--verify") from None
+    if program == "larch-relax":
+        command = [sys.executable, "-P", "-m", "larch_relax", "link", *options[options[:1] == ["link"] :]]
+    else:
+        path = shutil.which(_LINKER_NAMES.get(program, program))
+        if path is None:
+            raise error(_LINKER_NAMES.get(program, program), "cannot find this linker; give its path")
+        if os.path.realpath(path) == os.path.realpath(os.path.join(folder, "ld")):
+            raise error(
+                path, "the shim would replace this linker, and then run itself; choose another folder"
+            )
+        command = [os.path.abspath(path), *options]
+    logging = [] if log is None else [f"--log={os.path.abspath(log)}"]
+    return ["verify-link", f"--linker={shlex.join(command)}", *logging, "--"]
+
+
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path())
 @click.option(
     "--resident", is_flag=True, help="Hand the work to a warm process, which comes and goes by itself."
 )
-def command(folder: str, resident: bool) -> None:
+@click.option(
+    "--verify", "linker", metavar="LINKER",
+    help="Write only DIR/ld, which runs this linker and verifies its output. A finding fails the link.",
+)  # fmt: skip
+@click.option(
+    "--log", metavar="FILE", type=click.Path(dir_okay=False, readable=False),
+    help="With --verify: fail no link, and add a line of JSON for each to this file.",
+)  # fmt: skip
+def command(folder: str, resident: bool, linker: str | None, log: str | None) -> None:
     """Write DIR/as and DIR/ld, for `gcc -B DIR` and `clang --ld-path=DIR/ld`."""
+    if linker is None and log is not None:
+        raise click.UsageError("--log needs --verify")
+    if linker is not None and resident:
+        raise click.UsageError("--verify starts up while the linker runs, and cannot be used with --resident")
+    if log is not None and not os.path.isdir(os.path.dirname(log) or ".") and os.path.dirname(log) != folder:
+        raise error(log, "its folder does not exist")
+    commands = _COMMANDS if linker is None else {"ld": _verifying_words(linker, log, folder)}
     scripts = {
         os.path.join(folder, file_name): text
-        for name, subcommand in _COMMANDS.items()
-        for file_name, text in _scripts(name, subcommand, resident).items()
+        for name, words in commands.items()
+        for file_name, text in _scripts(name, words, resident).items()
     }
     for path in scripts:
         if os.path.lexists(path) and _SIGNATURE.encode() not in peek(path, 512):

@@ -80,6 +80,7 @@ class Objects:
                 raise error(file.name, "this object has no section table")
         self.files = files
         self.in_archive: Mask = np.array([file.in_archive for file in files], bool)
+        """The files that are not known to be in a link."""
         counts = np.array([row_count(file.sections) for file in files], np.int64)
         self.first_section = starts_of(counts)
         self.file_of_section = np.repeat(np.arange(len(files)), counts)

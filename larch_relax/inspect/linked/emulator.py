@@ -19,7 +19,8 @@ _SAME_ACCESS = {
     op.STPTR_W.bits: op.ST_W.bits,
     op.STPTR_D.bits: op.ST_D.bits,
 }
-_MOVING_KINDS = (Kind.ADDRESS, Kind.THREAD)
+_NUMERIC_KINDS = (Kind.ADDRESS, Kind.CONSTANT, Kind.THREAD)
+_KNOWN_REGISTERS = {op.ZERO: RuntimeValue(Kind.CONSTANT), op.TP: RuntimeValue(Kind.THREAD)}
 
 
 class Effect(NamedTuple):
@@ -38,7 +39,7 @@ class Emulator:
 
     def __init__(self, image: Image) -> None:
         self.image = image
-        self.registers = {op.ZERO: RuntimeValue(Kind.CONSTANT), op.TP: RuntimeValue(Kind.THREAD)}
+        self.registers = _KNOWN_REGISTERS.copy()
         self.written: set[int] = set()
 
     def read(self, register: int) -> RuntimeValue:
@@ -74,7 +75,7 @@ class Emulator:
             self.written.add(register)
 
     def _plus(self, base: RuntimeValue, offset: int) -> RuntimeValue:
-        if base.kind is not Kind.CONSTANT and base.kind not in _MOVING_KINDS:
+        if base.kind not in _NUMERIC_KINDS:
             return UNKNOWN
         return RuntimeValue(base.kind, self.image.wrap(base.number + offset))
 

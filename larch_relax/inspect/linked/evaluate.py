@@ -39,10 +39,14 @@ _HARMLESS = (NOTHING, SET, *_LOADS)
 _STARTS = (Part.HIGH, Part.PCADDI, Part.CALL)
 
 
-def run_sequence(image: Image, steps: Sequence[Step], is_thread_local: bool) -> Outcome:
-    """The address that the sequence stands for, or the symbol that the loader will look up for it."""
+def run_sequence(
+    image: Image, steps: Sequence[Step], intended: Effect | None, is_thread_local: bool
+) -> Outcome:
+    """The address that the sequence stands for, or the symbol that the loader will look up for it.
+
+    `intended` is the effect of the last instruction in the object.
+    """
     first, last = steps[0], steps[-1]
-    intended = Emulator(image).run(last.last_word, 0)
     if intended is None or intended == NO_EFFECT or not _is_complete(first, last):
         return Unmodelled()
     emulator = Emulator(image)

@@ -47,6 +47,9 @@ def split_addresses(
     for key, by_value in uses.items():
         # What other modules get for the name. In a library they may be given another definition anyway.
         public = exports.get(key) if isinstance(key, bytes) and not image.is_library else None
+        if public and public.kind is Kind.RESOLVED:
+            # GNU ld exports an IFUNC as it is, whatever address the program uses.
+            public = None
         if len({*by_value, *filter(None, [public])}) < 2:
             continue
         taken = {
@@ -56,10 +59,11 @@ def split_addresses(
             if _is_taken(decoder, references, index)
         }
         usual = public or next(iter(taken), None)
+        elsewhere = "for other modules" if public else "elsewhere"
         for value, index in taken.items():
             if value != usual:
                 name = objects.target_name(rows[index])
-                message = f"the address of {name} is {value} here, but {usual} elsewhere"
+                message = f"the address of {name} is {value} here, but {usual} {elsewhere}"
                 yield objects.finding_at(KIND, rows[index], message)
 
 

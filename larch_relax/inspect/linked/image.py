@@ -143,14 +143,8 @@ class Image:
         """Which words the loader moves with the program."""
         return np.isin(addresses, self.relative_places)
 
-    def read(self, address: int, size: int, non_alloc_section: int = 0) -> bytes:
+    def read(self, address: int, size: int) -> bytes:
         """Fewer bytes than asked for, or none, where the file has none."""
-        if non_alloc_section:
-            return (
-                bytes(self.file.contents(non_alloc_section)[address : address + size])
-                if address >= 0
-                else b""
-            )
         addresses, spans = self._loaded_spans
         found = bisect_right(addresses, address) - 1
         if found < 0:

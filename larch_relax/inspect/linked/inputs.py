@@ -1,13 +1,13 @@
 """The inputs of a link, and which members of its archives can be in it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, is_archive
 from larch_relax.elf.reader import ElfFile, collecting, open_member
 from larch_relax.elf.tables import COMMON
-from larch_relax.errors import Diagnostic, raise_any
+from larch_relax.errors import Diagnostic
 from larch_relax.files import FileData, Source, open_source
 
 _BITCODE_MAGIC = b"BC\xc0\xde"
@@ -26,29 +26,40 @@ class LinkInputs:
         self.bitcode: list[str] = []
         """The names of LLVM bitcode files, which hold no machine code."""
         self.unread_members = 0
+        self.is_complete = False
+        """Whether these are all the inputs, and nothing else defines a symbol."""
         self._files: dict[tuple[int, int], ElfFile] = {}
         """By the number of the input, and the offset in it of a member."""
         self._archives: dict[int, Archive] = {}
         self._definers: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
+        self._definer_counts: Counter[bytes] = Counter()
         self._read: set[tuple[int, int]] = set()
         self._defined_by_objects: set[bytes] = set()
         self._defined: set[bytes] = set()
+        self._strong_names: dict[ElfFile, list[bytes]] = {}
+        """Of each member that an index led to."""
         self._pending: list[bytes] = []
-        self._failures: list[Diagnostic] = []
+        self.failures: list[Diagnostic] = []
+        """What could not be read, and so is left out."""
         self._count = 0
+        self._lacks_an_index = False
 
     @property
     def objects(self) -> list[ElfFile]:
         """In the order of the command line."""
         return [self._files[key] for key in sorted(self._files)]
 
+    @property
+    def has_lto_code(self) -> bool:
+        return bool(self.bitcode) or any(map(has_lto_code, self._files.values()))
+
     def add_source(self, source: Source) -> None:
-        with collecting(self._failures):
+        with collecting(self.failures):
             self.add(*open_source(source))
 
     def add(self, name: str, data: FileData, *, whole_archive: bool = False) -> None:
         self._count += 1
-        with collecting(self._failures):
+        with collecting(self.failures):
             if is_archive(data):
                 self._add_archive(Archive(name, data), whole_archive)
             elif data[:4] == _BITCODE_MAGIC:
@@ -67,17 +78,25 @@ class LinkInputs:
             if name in self._definers and name not in self._defined_by_objects:
                 for key in self._definers.pop(name):
                     self._read_member(key)
-        raise_any(self._failures)
         return len(self._read) > count
+
+    def sole_definers(self, names: Iterable[bytes]) -> set[ElfFile]:
+        """The members that must be in a link that defines these names, since no other input does."""
+        if not self.is_complete or self.failures or self._lacks_an_index or self.has_lto_code:
+            return set()
+        unique = {name for name in names if self._definer_counts[name] == 1}
+        return {file for file, defined in self._strong_names.items() if not unique.isdisjoint(defined)}
 
     def _add_archive(self, archive: Archive, whole_archive: bool) -> None:
         self._archives[self._count] = archive
         offsets, index = list(archive.member_offsets()), archive.symbol_index()
         self.unread_members += len(offsets)
         if index and index[0] and not whole_archive:
+            self._definer_counts.update(index[0])
             for name, offset in zip(*index, strict=True):
                 self._definers[name.partition(b"@")[0]].append((self._count, offset))
         else:
+            self._lacks_an_index |= bool(offsets) and not whole_archive
             for offset in offsets:
                 self._read_member((self._count, offset), is_linked=whole_archive)
 
@@ -86,7 +105,7 @@ class LinkInputs:
             return
         self._read.add(key)
         self.unread_members -= 1
-        with collecting(self._failures):
+        with collecting(self.failures):
             member = self._archives[key[0]].member_at(key[1])
             if member.data[member.start : member.start + 4] == _BITCODE_MAGIC:
                 self.bitcode.append(member.label)
@@ -101,8 +120,12 @@ class LinkInputs:
         is_defined = (symbols.section != 0) & (symbols.section != COMMON)
         defined = symbols.names((symbols.binding != elf.STB_LOCAL) & is_defined)
         self._defined.update(defined)
-        if not file.in_archive:
+        if file.in_archive:
+            is_strong = (symbols.binding == elf.STB_GLOBAL) & is_defined
+            self._strong_names[file] = symbols.names(is_strong)
+        else:
             self._defined_by_objects.update(defined)
+            self._definer_counts.update(defined + symbols.names(symbols.section == COMMON))
         self._pending += _without_versions(symbols.names((symbols.binding == elf.STB_GLOBAL) & ~is_defined))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -163,14 +164,16 @@ class Decoder:
     def _decode_sequences(
         self, references: References, indices: Column, locations: Locations, reached: Reached
     ) -> None:
+        image = self.image
         chains = [self.chains[chain] for chain in references.chain.tolist()]
         steps = self._steps(np.array([row for chain in chains for row in chain], np.int64), locations)
         symbols = self.objects.relocations.symbol[references.row]
         is_thread_local = (self.objects.symbols.type[symbols] == elf.STT_TLS).tolist()
+        effect_of = cache(lambda word: Emulator(image).run(word, 0))
         for index, chain, thread_local in zip(indices.tolist(), chains, is_thread_local, strict=True):
             sequence = [step for _ in chain if (step := next(steps))]
             if len(sequence) == len(chain):
-                outcome = run_sequence(self.image, sequence, thread_local)
+                outcome = run_sequence(image, sequence, effect_of(sequence[-1].last_word), thread_local)
                 if isinstance(outcome, RuntimeValue):
                     reached.record(index, outcome)
                 else:

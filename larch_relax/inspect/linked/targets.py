@@ -1,6 +1,7 @@
 """What each reference should reach, and what else would be equivalent."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, is_any, rows_of
+from larch_relax.columns import Column, Mask, is_any
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import ABSOLUTE
 from larch_relax.inspect.linked.emulator import follow_plt
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locations import Locations
+from larch_relax.inspect.linked.merged import compare_pieces
 from larch_relax.inspect.linked.symbol_map import SymbolMap
 from larch_relax.inspect.linked.values import PLAIN, Kind, RuntimeValue
 from larch_relax.objects.branches import is_branch
@@ -62,6 +64,12 @@ class Targets:
         self.may_be_fixed = is_absolute | (linked.section[first] == ABSOLUTE) | self.is_missing
         self.is_fixed = (self.may_be_fixed & (symbols.section == ABSOLUTE)) | is_absolute
 
+    def at(self, locations: Locations) -> "Targets":
+        """The same symbols, once more sections have been placed."""
+        targets = copy(self)
+        targets.locations, targets._equivalent = locations, {}
+        return targets
+
     def addresses(self, rows: Column) -> tuple[Mask, Column]:
         """Whether the address of each relocation's target is known, and what it is."""
         symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
@@ -85,8 +93,7 @@ class Targets:
         is_plain = is_any(kinds, *PLAIN)
         is_there &= is_plain & ~(self.is_ifunc[symbol] & objects.is_alloc(rows))
         merged = np.flatnonzero((objects.merged[objects.symbols.section] & self.is_local)[symbol] & is_plain)
-        pieces = list(self._holds_same_piece(rows[merged], numbers[merged]))
-        known[merged], is_there[merged] = [piece is not None for piece in pieces], list(map(bool, pieces))
+        known[merged], is_there[merged] = compare_pieces(objects, self.image, rows[merged], numbers[merged])
         return known, address, is_there
 
     def survives_rebase(self, symbols: Column, kinds: Column) -> Mask:
@@ -137,35 +144,6 @@ class Targets:
         """Its own, without a version, and what `--wrap` may have turned it into."""
         name = self.objects.symbols.name_of(symbol).partition(b"@")[0]
         return [name, b"__wrap_" + name, name.removeprefix(b"__real_")]
-
-    def _holds_same_piece(self, rows: Column, addresses: Column) -> Iterator[bool | None]:
-        """For targets in merged sections: whether each address holds the same string or constant."""
-        objects, sections, data = self.objects, self.objects.sections, self._object_bytes
-        section = objects.symbols.section[objects.relocations.symbol[rows]]
-        position, beyond = objects.target_places(rows)
-        columns = (
-            section,
-            position,
-            objects.bases[section],
-            sections.size[section],
-            sections.entry_size[section],
-        )
-        members = rows_of(*columns, sections.flags[section], self.image.wrap(addresses - beyond))
-        for index, start, base, size, unit, flags, address in members:
-            end = start + unit - (start - base) % unit
-            if flags & elf.SHF_STRINGS and unit == 1:
-                end = data.find(0, start, base + size) + 1
-            while flags & elf.SHF_STRINGS and end <= base + size and any(data[max(end - unit, 0) : end]):
-                end += unit
-            output = 0 if flags & elf.SHF_ALLOC else self.image.section_named(objects.section_names[index])
-            if not start < end <= base + size or not (output or flags & elf.SHF_ALLOC):
-                yield None
-            else:
-                yield self.image.read(address, end - start, output) == data[start:end]
-
-    @cached_property
-    def _object_bytes(self) -> bytes:
-        return self.objects.data.tobytes()
 
     @cached_property
     def symbol_addresses(self) -> set[int]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
+from larch_relax.errors import raise_any
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.inputs import LinkInputs, has_lto_code
 from larch_relax.inspect.linked.prepared import PreparedObjects
@@ -18,16 +19,21 @@ _LTO_SOURCES = {b"<artificial>", b"ld-temp.o"}
 
 
 class Verifier:
-    """`uses_lto` says whether the linker had a plugin, where that is known."""
+    """Without `strict`, an input that cannot be read is only left unverified.
 
-    def __init__(self, inputs: LinkInputs, *, uses_lto: bool = False) -> None:
+    `uses_lto` says whether the linker had a plugin, where that is known.
+    """
+
+    def __init__(self, inputs: LinkInputs, *, strict: bool = True, uses_lto: bool = False) -> None:
         self.inputs = inputs
+        self.strict = strict
         self.uses_lto = uses_lto
         self._prepared: PreparedObjects | None = None
 
     def prepare(self) -> PreparedObjects:
         """Does the part that needs no output. Calling it beforehand is optional."""
         self.inputs.select_members()
+        raise_any(self.inputs.failures if self.strict else [])
         files = [file for file in self.inputs.objects if not (self.uses_lto and has_lto_code(file))]
         if self._prepared is None or self._prepared.objects.files != files:
             self._prepared = PreparedObjects(files)
@@ -36,9 +42,13 @@ class Verifier:
     def verify(self, output: ElfFile, unstripped: ElfFile | None = None) -> LinkCheck:
         image, inputs = Image(output, unstripped), self.inputs
         # Once the members are prepared, a static with the name of some member is no reason to start again.
-        inputs.select_members(defined_names(image, statics=self._prepared is None))
+        global_names = defined_names(image, statics=False)
+        inputs.select_members(global_names if self._prepared else defined_names(image, statics=True))
+        linked = inputs.sole_definers(set(global_names) - image.copies.keys())
         self.uses_lto |= not _LTO_SOURCES.isdisjoint(image.symbols.names(image.symbols.type == elf.STT_FILE))
-        result = verify(image, self.prepare(), inputs.libraries)
+        prepared = self.prepare()
+        prepared.objects.in_archive &= np.array([file not in linked for file in prepared.objects.files], bool)
+        result = verify(image, prepared, inputs.libraries)
         fat = [file for file in inputs.objects if has_lto_code(file)]
         if not self.uses_lto and {file.name for file in fat} & {finding.file for finding in result.findings}:
             self.uses_lto = True
@@ -53,4 +63,7 @@ class Verifier:
         elif not result.verified.sections and not result.findings:
             message = "no section of the objects was found in it; is it stripped, or linked from other files?"
             result.findings.append(image.finding(NOTHING_VERIFIED, 0, message))
+        if inputs.failures:
+            examples = tuple(f"{failure.place}: {failure.message}" for failure in inputs.failures[:3])
+            result.unverified.append(Unverified("inputs that could not be read", 0, 0, examples))
         return result._replace(unused_members=result.unused_members + inputs.unread_members)

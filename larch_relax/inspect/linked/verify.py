@@ -46,12 +46,11 @@ def verify(image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile]
     fdes = read_linked_fdes(image)
     frames = EhFrames(prepared.frames, image, fdes, prepared.template.mask)
     decoder = Decoder(objects, image, sites, prepared.references, prepared.chains)
-    placement = place_sections(
-        Walker(prepared.template, image), symbol_map, frames, decoder, prepared.contested
-    )
+    targets = Targets(objects, image, symbol_map, Locations(image, ()), sites)
+    placement = place_sections(Walker(prepared.template, image), targets, frames, decoder, prepared.contested)
     # Nothing more is placed after this line.
     locations = Locations(image, placement.spans())
-    targets = Targets(objects, image, symbol_map, locations, sites)
+    targets = targets.at(locations)
     references = decoder.owned_by(np.array(sorted(placement.walks), np.int64))
     reached = decoder.decode(references, locations)
     checker = ReferenceChecker(references, targets, placement)

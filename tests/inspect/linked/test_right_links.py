@@ -238,3 +238,10 @@ def test_destructors_that_gcc_and_clang_group_differently(tmp_path):
     run(*CLANG, *common, "-O0", '-DNAME="b"', "-DENTRY=second", "-DMAIN", "-o", second)
     for objects in ((first, second), (second, first)):
         verified(drive("gnu", tmp_path / "a", *objects), *objects)
+
+
+def test_a_static_whose_name_survives_only_from_another_file(tmp_path):
+    code = ".globl {0}; {0}: la.pcrel $t0, count; la.pcrel $t1, count; .bss; count: .zero 8"
+    first, second = (save(tmp_path / f"{name}.o", text(code.format(name))) for name in ("_start", "f"))
+    run("llvm-objcopy-22", "--redefine-sym=count=other", second, tmp_path / "renamed.o")
+    verified(link_with("lld", tmp_path / "a", first, tmp_path / "renamed.o"), first, second)

@@ -21,8 +21,9 @@ class Rank(IntEnum):
 
     GLOBAL = 0  # a strong definition
     HIDDEN = 1  # a strong definition that the linker made local, so a static may have the same name
-    LOCAL = 2
-    WEAK = 3  # or in a COMDAT group
+    LOCAL = 2  # listed under the same source file
+    UNSCOPED = 3  # a local that may be any file's
+    WEAK = 4  # or in a COMDAT group
 
 
 class Lead(NamedTuple):
@@ -84,14 +85,14 @@ def _gather_leads(walker: Walker, symbol_map: SymbolMap, placeable: Mask) -> dic
             symbol for symbol in symbol_map.candidates[row][: MAX_TRIES + 1] if can_match[ifunc][symbol]
         ]
         if candidates:
-            rank = _rank(binding, is_shared, row in symbol_map.unambiguous)
+            rank = _rank(binding, is_shared, row in symbol_map.unambiguous or row in symbol_map.scoped)
             leads[index].append(Lead(rank, len(candidates), at, candidates))
     return leads
 
 
 def _rank(binding: int, in_group: bool, is_unambiguous: bool) -> Rank:
     if binding == elf.STB_LOCAL:
-        return Rank.LOCAL
+        return Rank.LOCAL if is_unambiguous else Rank.UNSCOPED
     if binding != elf.STB_GLOBAL or in_group:
         return Rank.WEAK
     return Rank.GLOBAL if is_unambiguous else Rank.HIDDEN
@@ -106,7 +107,7 @@ def _follow_leads(walker: Walker, symbol_map: SymbolMap, section: int, leads: li
         )
 
     def resync_points() -> Iterator[Anchor]:
-        weakest = max(leads[0].rank, Rank.LOCAL)
+        weakest = max(leads[0].rank, Rank.UNSCOPED)
         is_live = [lead for lead in leads if lead.candidate_count == 1 and lead.rank <= weakest]
         yield from sorted(anchor(lead, lead.candidates[0]) for lead in is_live)
 

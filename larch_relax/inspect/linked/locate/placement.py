@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.columns import Mask, is_any, mask_of, row_count, rows_of, take
+from larch_relax.columns import Column, Mask, is_any, mask_of, row_count, rows_of, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.locate.by_content import choose_probes, search
 from larch_relax.inspect.linked.locate.by_symbol import MAX_TRIES, Hit, Rank, find_by_symbols
@@ -17,9 +17,10 @@ from larch_relax.inspect.linked.locate.walk import Anchor, Mismatch, Walk, Walke
 from larch_relax.inspect.linked.locations import Locations, Span
 from larch_relax.inspect.linked.references import Decoder
 from larch_relax.inspect.linked.results import Verdict
-from larch_relax.inspect.linked.symbol_map import SymbolMap
-from larch_relax.inspect.linked.targets import Targets, locally_bound
+from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import PLAIN, Kind
+
+_ENOUGH_LEADS = 64
 
 
 @dataclass
@@ -45,12 +46,12 @@ class Placement:
 
 
 def place_sections(
-    walker: Walker, symbol_map: SymbolMap, frames: EhFrames, decoder: Decoder, contested: Mask
+    walker: Walker, targets: Targets, frames: EhFrames, decoder: Decoder, contested: Mask
 ) -> Placement:
-    objects = walker.objects
+    objects, symbol_map = walker.objects, targets.symbol_map
     has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
     placeable = has_room & ~objects.merged & ~frames.is_unwind
-    is_local = locally_bound(objects, symbol_map)
+    is_local = targets.is_local
     graph = reference_graph(objects, frames.owners, is_local)
     hits = find_by_symbols(walker, symbol_map, placeable)
     prevailing = prevailing_sections(walker, symbol_map, hits)
@@ -68,7 +69,9 @@ def place_sections(
         # Such sections wait for a reference to lead to them.
         if hit.rank <= Rank.HIDDEN or objects.groups[section]:
             return True
-        return hit.rank is Rank.LOCAL and not hit.walk.mismatches
+        # Code that fits tells more than data, which is often all zeros.
+        is_code = objects.sections.flags[section] & elf.SHF_EXECINSTR
+        return hit.rank <= (Rank.UNSCOPED if is_code else Rank.LOCAL) and not hit.walk.mismatches
 
     def live_hits() -> dict[int, Hit]:
         return {section: hit for section, hit in hits.items() if placement.live[section]}
@@ -79,7 +82,7 @@ def place_sections(
     placer.add_prevailing(live_hits(), taken=set())
     placer.add_prevailing(hits, taken={hit.symbol for hit in live_hits().values()})
     is_needed = mask_of(row_count(objects.sections), [other for others in graph.values() for other in others])
-    placer.add_by_contents(symbol_map, ~is_needed)
+    placer.add_by_contents(targets, ~is_needed)
     return placement
 
 
@@ -127,12 +130,11 @@ class _Placer:
                 self.placement.overridden[section] = verdict
         self.add(walks)
 
-    def add_by_contents(self, symbol_map: SymbolMap, is_unreferenced: Mask) -> None:
+    def add_by_contents(self, targets: Targets, is_unreferenced: Mask) -> None:
         objects, placement = self.objects, self.placement
         files = objects.file_of_section
         is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.live])
-        locations = Locations(self.image, placement.spans())
-        targets = Targets(objects, self.image, symbol_map, locations, self.decoder.sites)
+        targets = targets.at(Locations(self.image, placement.spans()))
         found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.live)))
         is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.live
         placement.lost_init_arrays += [
@@ -157,11 +159,12 @@ class _Placer:
         target, flags = objects.symbols.section[symbol] * self.is_local[symbol], objects.sections.flags
         is_lead = self.unplaced[target] & ((flags[target] ^ flags[references.owner]) & elf.SHF_ALLOC == 0)
         is_lead &= live[references.owner] | ~live[target]
-        references, target = take(references, is_lead), target[is_lead]
+        rows = _thin_out(np.flatnonzero(is_lead), target, flags & elf.SHF_ALLOC == 0)
+        references, target = take(references, rows), target[rows]
         reached = self.decoder.decode(references, locations)
         position, beyond = objects.target_places(references.row)
         address = image.wrap(reached.number - beyond)
-        is_ifunc = objects.symbols.type[symbol[is_lead]] == elf.STT_GNU_IFUNC
+        is_ifunc = objects.symbols.type[symbol[rows]] == elf.STT_GNU_IFUNC
         usable = np.where(is_ifunc, reached.kind == Kind.RESOLVED, is_any(reached.kind, *PLAIN))
         # A label at the end of a section is at the start of the next.
         offset = position - objects.bases[target]
@@ -188,3 +191,14 @@ class _Placer:
                     self.placement.unconfirmed.add(section)
                 return walks[-1]
         return max(walks, key=lambda walk: walk.matched)
+
+
+def _thin_out(rows: Column, target: Column, is_rigid: Mask) -> Column:
+    """Debug sections refer to each other thousands of times, and an even sample places them as well."""
+    counts = np.bincount(target[rows], minlength=len(is_rigid))
+    stride = np.where(is_rigid, counts // _ENOUGH_LEADS + 1, 1)
+    if stride.max() == 1:
+        return rows
+    rows = rows[np.argsort(target[rows], kind="stable")]
+    rank = np.arange(len(rows)) - starts_of(counts)[target[rows]]
+    return np.sort(rows[rank % stride[target[rows]] == 0])

@@ -215,10 +215,11 @@ class _Scan:
             elif self.low <= index <= self.high:
                 choose = self._padding_sizes if site.boundary else self._sequence_sizes
                 for kept in choose(site, index, strict):
-                    shrunk = _Hypothesis(
-                        hypothesis, site.start, site.end, hypothesis.shift + kept - size, hypothesis.origin
-                    )
-                    yield hypothesis if kept == size else shrunk
+                    if kept == size:
+                        yield hypothesis
+                    else:
+                        shift = hypothesis.shift + kept - size
+                        yield _Hypothesis(hypothesis, site.start, site.end, shift, hypothesis.origin)
 
     def _needed_padding(self, site: _Site, index: int) -> int:
         needed = -(index + self.bias) % site.boundary

@@ -9,31 +9,27 @@ from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.model import Section, Symbol, Value
 from larch_relax.assembler.options import ABI_FLAGS, Options
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.records import pack_columns
+from larch_relax.assembler.records import Table
 from larch_relax.assembler.symtab import SymbolWriter
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
 from larch_relax.elf import writer
-from larch_relax.elf.layouts import Record, layouts_for
+from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.files import Buffer
 
 
-class _RelocationTable:
-    def __init__(self, symbol_shift: int) -> None:
-        self.symbol_shift = symbol_shift
-        self.offsets: list[int] = []
-        self.infos: list[int] = []
-        self.addends: list[int] = []
+class _RelocationTable(Table):
+    def __init__(self, layouts: Layouts) -> None:
+        super().__init__(layouts.rela)
+        self.symbol_shift: int = layouts.symbol_shift
+        self.offsets = self.columns["r_offset"]
+        self.infos = self.columns["r_info"]
+        self.addends = self.columns["r_addend"]
 
     def add(self, offset: int, type: int, symbol: Symbol | None, addend: int) -> None:
-        self.offsets.append(offset)
-        self.infos.append((0 if symbol is None else symbol.index) << self.symbol_shift | type)
-        self.addends.append(addend)
-
-    def pack(self, record: Record) -> bytes:
-        return pack_columns(
-            record, {"r_offset": self.offsets, "r_info": self.infos, "r_addend": self.addends}
-        )
+        self.offsets.add(offset)
+        self.infos.add((0 if symbol is None else symbol.index) << self.symbol_shift | type)
+        self.addends.add(addend)
 
 
 class ObjectWriter:
@@ -44,7 +40,6 @@ class ObjectWriter:
         self.options = options
         self.layouts = layouts_for(options.bits)
         self.word_size = unit.word_size
-        self.symbol_shift: int = self.layouts.symbol_shift
         self.symtab_index = 0
 
     def write(self) -> list[Buffer]:
@@ -137,7 +132,7 @@ class ObjectWriter:
             return 0
 
     def _relocations(self, section: Section) -> writer.Section:
-        table = _RelocationTable(self.symbol_shift)
+        table = _RelocationTable(self.layouts)
         for fixup in section.relocations:
             table.add(fixup.offset, fixup.kind.type, fixup.plus, fixup.addend)
             if fixup.minus is not None:
@@ -147,7 +142,7 @@ class ObjectWriter:
         return writer.Section(
             b".rela" + encode(section.name),
             elf.SHT_RELA,
-            table.pack(self.layouts.rela),
+            table.pack(),
             elf.SHF_INFO_LINK | section.flags & elf.SHF_GROUP,
             self.word_size,
             link=self.symtab_index,
@@ -161,7 +156,7 @@ class ObjectWriter:
             writer.Section(
                 b".symtab",
                 elf.SHT_SYMTAB,
-                symbols.pack(self.layouts.symbol),
+                symbols.table.pack(),
                 align=self.word_size,
                 link=index + 1,
                 info=symbols.first_global,

@@ -120,7 +120,8 @@ class Relocator:
             # A name for a place or a number is a symbol in its own right, with its own binding.
             if named.name and not is_weak and _can_stand_for(named.formula.result, value):
                 plus, addend = named, addend - named.formula.result.addend
-        fixup.kind, fixup.addend = kind, self.symbols.signed_addend(addend)
+        self.symbols.check_addend(addend)
+        fixup.kind, fixup.addend = kind, addend
         fixup.plus = None if plus is None else self.symbols.use(plus, is_weak, kind.is_thread_local)
         fixup.minus = None if value.minus is None else self.symbols.use(value.minus, False, False)
         return True

@@ -8,14 +8,15 @@ from larch_relax.assembler.encoding import encode, fits
 from larch_relax.assembler.evaluator import Evaluator, in_one_section, may_change
 from larch_relax.assembler.model import ZERO, Formula, Section, Symbol, Traits, Value
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.records import pack_columns
+from larch_relax.assembler.records import Table
 from larch_relax.assembler.sources import Message
 from larch_relax.assembler.symbols import Version, describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
-from larch_relax.elf.layouts import Record
+from larch_relax.elf.layouts import layouts_for
 
 _PLAIN: Final = Traits()
+_OTHER_TEMPORARIES: Final = ("..", "_.L_")
 _NAMELESS: Final = ".L0"
 _ABSOLUTE: Final = -1
 _COMMON: Final = -2
@@ -58,12 +59,10 @@ class SymbolWriter:
         self.needs_gnu_abi = False
         self.first_global = 0
         self._count = 0
-        self._names: list[int] = []
-        self._infos: list[int] = []
-        self._visibilities: list[int] = []
-        self._sections: list[int] = []
-        self._values: list[int] = []
-        self._sizes: list[int] = []
+        self.table = Table(layouts_for(unit.options.bits).symbol)
+        self._names, self._infos = self.table.columns["st_name"], self.table.columns["st_info"]
+        self._visibilities, self._sections = self.table.columns["st_other"], self.table.columns["st_shndx"]
+        self._values, self._sizes = self.table.columns["st_value"], self.table.columns["st_size"]
         self._used_unnamed: list[Symbol] = []
         self._strongly_used: set[Symbol] = set()
         self._versioned: dict[Symbol, Symbol] = {}
@@ -124,14 +123,9 @@ class SymbolWriter:
                 self._used_unnamed.append(symbol)
         return symbol
 
-    def signed_addend(self, addend: int) -> int:
-        if -(1 << 31) <= addend < 1 << 31:
-            return addend
-        bits = 8 * self.unit.word_size
+    def check_addend(self, addend: int) -> None:
         if not fits(addend, self.unit.word_size):
-            raise Problem(f"the addend {addend} does not fit in {bits} bits")
-        sign = 1 << bits - 1
-        return (addend + sign) % (1 << bits) - sign
+            raise Problem(f"the addend {addend} does not fit in {8 * self.unit.word_size} bits")
 
     def write(self) -> None:
         """Needs the sections' indices, and gives each listed symbol its own."""
@@ -158,7 +152,8 @@ class SymbolWriter:
             return False
         if symbol.is_defined():
             name = symbol.name
-            is_temporary = name.startswith((".L", "..", "_.L_"))
+            # Compilers' labels, by far the most, take the quick test.
+            is_temporary = name.startswith(".L") or name.startswith(_OTHER_TEMPORARIES)
             return bool(name) and (symbol.is_exported() or not is_temporary or self.options.keep_locals)
         if traits is None or traits.binding == elf.STB_WEAK or symbol in self._versioned_imports:
             return False
@@ -197,8 +192,7 @@ class SymbolWriter:
         binding = self._binding(symbol)
         self.needs_gnu_abi |= type == elf.STT_GNU_IFUNC or binding == elf.STB_GNU_UNIQUE
         name = self._string(symbol.name)
-        mask = (1 << 8 * self.unit.word_size) - 1
-        self._write_record(name, binding << 4 | type, traits.visibility, index, address & mask, size & mask)
+        self._write_record(name, binding << 4 | type, traits.visibility, index, address, size)
 
     def _is_left_out(self, symbol: Symbol, value: Value) -> bool:
         """For a name of a number. A distance that relaxation may change would be stale in the program."""
@@ -246,23 +240,12 @@ class SymbolWriter:
         is_extended = section >= _FIRST_RESERVED
         self.needs_extended_indices |= is_extended
         write_u32_le(self.extended_indices, section if is_extended else 0)
-        self._names.append(name)
-        self._infos.append(info)
-        self._visibilities.append(visibility)
-        self._sections.append(
+        self._names.add(name)
+        self._infos.add(info)
+        self._visibilities.add(visibility)
+        self._sections.add(
             elf.SHN_XINDEX if is_extended else _RESERVED_INDICES[section] if section < 0 else section
         )
-        self._values.append(value)
-        self._sizes.append(size)
+        self._values.add(value)
+        self._sizes.add(size)
         self._count += 1
-
-    def pack(self, record: Record) -> bytes:
-        columns = {
-            "st_name": self._names,
-            "st_info": self._infos,
-            "st_other": self._visibilities,
-            "st_shndx": self._sections,
-            "st_value": self._values,
-            "st_size": self._sizes,
-        }
-        return pack_columns(record, columns)

@@ -2,9 +2,17 @@
 
 import pytest
 
-from larch_relax.assembler.records import pack_columns
+from larch_relax.assembler.records import Table
 from larch_relax.elf.layouts import layouts_for
 from tests.assembler.objects import Relocation, ours
+
+
+def pack_columns(record, columns):
+    table = Table(record)
+    for name, values in columns.items():
+        for value in values:
+            table.columns[name].add(value)
+    return bytes(table.pack())
 
 
 @pytest.mark.parametrize("bits", [32, 64])

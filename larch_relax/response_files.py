@@ -3,10 +3,10 @@
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from larch_relax.errors import error
-from larch_relax.files import FileData, map_file
+from larch_relax.files import map_file
 
 MAX_NESTING = 32
 MAX_FILES = 10_000
@@ -15,8 +15,7 @@ _QUOTED = r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.?)"""
 _WORD = rf"""(?:[^\s'"\\]++|{_QUOTED})++|['"]"""
 
 
-def expand(arguments: Iterable[str], read: Callable[[str], FileData] = map_file) -> list[str]:
-    """`read` opens each response file, so that a caller can note which were read."""
+def expand(arguments: Iterable[str]) -> list[str]:
     words: list[str] = []
     pending = [(word, 0) for word in reversed(list(arguments))]
     files_read = 0
@@ -28,7 +27,7 @@ def expand(arguments: Iterable[str], read: Callable[[str], FileData] = map_file)
         files_read += 1
         if depth == MAX_NESTING or files_read > MAX_FILES:
             raise error(word[1:], "response files nest too deep; does one name itself?")
-        pending += [(inner, depth + 1) for inner in reversed(_split(word[1:], read(word[1:])[:]))]
+        pending += [(inner, depth + 1) for inner in reversed(_split(word[1:], map_file(word[1:])[:]))]
     return words
 
 

@@ -119,10 +119,12 @@ def test_no_hint_for_a_distant_word():
         (shlex.join(["it's", "$x y", "\\"]), ["it's", "$x y", "\\"]),
     ],
 )
-def test_response_file_quoting(text, words):
-    assert expand(["@file"], lambda _: text.encode()) == words
+def test_response_file_quoting(tmp_path, text, words):
+    (tmp_path / "file").write_bytes(text.encode())
+    assert expand([f"@{tmp_path / 'file'}"]) == words
 
 
-def test_an_open_quote_has_a_line():
+def test_an_open_quote_has_a_line(tmp_path):
+    (tmp_path / "file").write_text('a\nb"c d')
     with pytest.raises(LarchError, match=r"file:2: .*no closing quotation"):
-        expand(["@file"], lambda _: b'a\nb"c d')
+        expand([f"@{tmp_path / 'file'}"])

@@ -29,7 +29,8 @@ def _pack(text: str, size: int) -> bytes:
         return bytes.fromhex(digits.ljust(2 * size, "0"))[::-1]
     if text.lstrip("+-") in ("nan", "qnan", "snan"):
         return _not_a_number(text, size)
-    value = float(text)
+    # Python would skip an underscore.
+    value = float(text.replace("_", "?"))
     if abs(value) == float("inf") and "inf" not in text:
         raise OverflowError
     return struct.pack(layout, _rounded_to_odd(text, value) if size == 4 else value)

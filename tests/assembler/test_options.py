@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from larch_relax.cli.assemble_options import REFUSED, TABLE
 from larch_relax.cli.main import main
 from larch_relax.gnu_options import OptionError
-from tests.assembler.objects import Elf, gnu, ours
+from tests.assembler.objects import GNU_LD, Elf, gnu, link, ours
 from tests.assembler.test_language import SNIPPETS, sections_of, symbols_of
-from tests.tools import TRIPLE, run
+from tests.tools import TRIPLE, larch, qemu, run
 
 LOADS = """la $a0, x; la.got $a0, x; la.local $a0, x; la.pcrel $a0, x; la.got $a0, $a1, x; call36 x
     .type t, @tls_object; la.tls.le $a0, t; la.tls.ie $a0, t; la.tls.gd $a0, t; la.tls.ld $a0, t
@@ -75,6 +75,20 @@ def test_the_first_definition_of_a_symbol_holds(tmp_path, assemble):
     flags = "--defsym a=1 --defsym a=2"
     assemble(".byte a", flags)
     assert Elf((tmp_path / "a.o").read_bytes()).data() == gnu(tmp_path, ".byte a", *flags.split()).data()
+
+
+@pytest.mark.parametrize("linker", [GNU_LD, "ours"])
+def test_absolute_got_loads_run(tmp_path, linker):
+    elf = ours(
+        """.globl _start, x; _start: la.got $t0, x; ld.w $t0, $t0, 0; la.tls.ie $t1, t; add.d $a0, $t0, $t1
+        li.w $a7, 93; syscall 0; .data; x: .word 30; .section .tbss; .space 12; t: .space 4""",
+        la_global="abs",
+    )
+    if linker == "ours":
+        larch("link", elf.save(tmp_path / "a.o"), "-o", tmp_path / "program")
+    else:
+        link(tmp_path, elf, linker)
+    assert qemu(tmp_path / "program", check=False).returncode == 42
 
 
 def test_a_thin_difference_counts_from_its_label():

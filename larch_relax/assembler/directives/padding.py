@@ -138,6 +138,12 @@ class Padding:
 
     def fill(self) -> None:
         count = self.expressions.settled(self.expressions.value())
+        if self.scanner.char == COMMA and self.scanner.text[self.scanner.position + 1 :].lstrip().startswith(
+            ","
+        ):
+            raise Problem(
+                "give the size of each item; GNU as takes an empty one for 0", self.scanner.position
+            )
         width = self.expressions.optional(1)
         if not 0 <= width <= 8:
             raise Problem(f"the size of each item must be 0..8, not {width}")

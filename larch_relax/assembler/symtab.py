@@ -90,7 +90,9 @@ class SymbolWriter:
         if symbol.is_common():
             raise Problem(f"the common symbol {quoted(symbol.name)} cannot have a version")
         alias = self.unit.symbols.get(name)
-        if alias.formula is not None and alias.formula.left.plus is symbol:
+        if self._versioned.get(symbol) is alias or (
+            alias.formula is not None and alias.formula.left.plus is symbol
+        ):
             return
         alias = self.unit.symbols.to_define(name, False)
         own = symbol.declare(version.location)
@@ -101,7 +103,9 @@ class SymbolWriter:
         else:
             self._versioned_imports.add(alias)
         if not symbol.is_defined() or version.action == "remove" or "@@@" in version.name:
-            self._versioned.setdefault(symbol, alias)
+            first = self._versioned.setdefault(symbol, alias)
+            if first is not alias and (not symbol.is_defined() or "@@@" in version.name):
+                raise Problem(f"{quoted(symbol.name)} already stands for {quoted(first.name)}")
 
     def use(self, symbol: Symbol, weakly: bool, as_thread_local: bool) -> Symbol:
         """Notes that a relocation names the symbol, and gives the one to name."""

@@ -180,6 +180,8 @@ class Sections:
         scanner = self.scanner
         letters = decode(scanner.string())
         self._read_flags(request, letters)
+        if "d" in letters and not request.flags & elf.SHF_ALLOC:
+            raise Problem("the flag d binds a section to memory, so it needs the flag a")
         more = scanner.more()
         if more and chr(scanner.char) in '@%"':
             request.type = self._type()

@@ -1,5 +1,6 @@
 """Fetches Lua, SQLite, zstd and Oniguruma, from fixed releases of packages that bundle them."""
 
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -44,6 +45,8 @@ def autoconf_project():
         for archive in ("jq-1.10.0.tar.gz", "jq-1.10.0/deps/jq-1.8.1.tar.gz"):
             with tarfile.open(FOLDER / archive) as tar:
                 tar.extractall(FOLDER, filter="data")
+        # Its own is older than LoongArch.
+        shutil.copy(FOLDER / "jq-1.8.1/config/config.sub", project)
     return project
 
 

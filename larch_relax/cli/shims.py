@@ -35,7 +35,9 @@ def _resident_script(words: list[str]) -> str:
     if sys.platform != "linux":
         raise click.UsageError("--resident needs Linux")
     program = f"""\
-import sys
+import sys, _signal as signal
+if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 arguments = {words!a} + sys.argv[1:]
 sys.path.append({os.path.dirname(larch_relax.__path__[0])!a})
 try:

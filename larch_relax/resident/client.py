@@ -98,8 +98,6 @@ def socket_name(context: bytes) -> str:
 
 def _delegate(arguments: list[str]) -> None:
     """Returns only if the work is still to be done."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
     descriptors = _inherited_descriptors()
     if len(descriptors) > MAX_DESCRIPTORS or {CONTROL_DESCRIPTOR, CONNECTION_DESCRIPTOR} & {*descriptors}:
         raise Unsuitable("a worker cannot take these descriptors")

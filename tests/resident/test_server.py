@@ -93,7 +93,7 @@ def test_an_upgrade_takes_effect_at_once(new_site):
 def test_python_at_an_awkward_path(path, new_site, folder):
     (folder / path).parent.mkdir(exist_ok=True)
     (folder / path).symlink_to(sys.prefix)
-    python = folder / path / Path(sys.executable).relative_to(sys.prefix)
+    python = folder / path / os.path.relpath(sys.executable, sys.prefix)
     assert new_site.run(python, "-m", "larch_relax", "shims", "--resident", new_site.ld.parent)[0] == 0
     new_site.warm_up()
     larch("shims", new_site.ld.parent)

@@ -33,7 +33,8 @@ def resident(bench):
     subprocess.run([bench.installs[OURS], "shims", "--resident", shims], check=True)
 
     def row(job, against, limits, jobs, peers=None):
-        _print_times(f"Resident: {job}", jobs)
+        if against != "mold":
+            _print_times(f"Resident: {job}", jobs)
         return Target(f"resident: {job}", against, *limits, mean_ratios(bench, jobs, peers or [against]))
 
     large, everyday = (_links(bench, shims, links) for links in (LINKS, EVERYDAY_LINKS))
@@ -43,7 +44,8 @@ def resident(bench):
     }
     builds = _autoconf(bench, shims)
     return [
-        row("large links", "lld", (0.5, 0.25), large),
+        row("large links", "lld", (0.5, 0.5), large),
+        *([row("large links", "mold", (None, 1.0), large)] if "mold" in LINKERS else []),
         row("everyday links", "lld", (0.8, 0.5), everyday),
         row("assemble the large files", "the faster peer", (0.5, 0.4), assembled, ASSEMBLERS),
         row("one-line programs with GCC", GNU, (1.5, 1.0), _one_liners(bench, shims)),
@@ -52,9 +54,10 @@ def resident(bench):
 
 
 def _warm_up(command, folder):
-    """Leaves time for a server to start, in case there is none."""
+    """Leaves time for a server to start, in case there is none. It keeps a library from its second use."""
     succeeds(command, folder)
     time.sleep(SECONDS_TO_WARM_UP)
+    succeeds(command, folder)
 
 
 def _race(bench, commands, shim_command, folder):

@@ -127,3 +127,11 @@ def test_an_endless_device_is_refused(monkeypatch):
     monkeypatch.setattr(files, "MAX_STREAM_BYTES", 1 << 20)
     with pytest.raises(LarchError, match="/dev/zero: error: longer than the limit of 1,048,576 bytes"):
         larch_relax.link(["/dev/zero"])
+
+
+@pytest.mark.parametrize("options", [["-o", "args"], ["-Map", "args"], ["-Map", "input", "-o", "./input"]])
+def test_the_api_refuses_to_overwrite_too(options, folder):
+    (folder / "args").write_text("--gc-sections")
+    with pytest.raises(LarchError, match="would overwrite"):
+        larch_relax.link([larch_relax.assemble(START)], options=["@args", *options])
+    assert [(folder / name).read_text() for name in ("args", "input")] == ["--gc-sections", "old"]

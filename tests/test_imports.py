@@ -22,7 +22,7 @@ LAYERS = [
     {"relax"},
     {"elf"},
     {"arch"},
-    {"response_files", "gnu_options"},
+    {"cache", "response_files", "gnu_options"},
     {"files", "columns"},
     {"drafts", "errors"},
 ]

@@ -5,8 +5,10 @@ import pkgutil
 from importlib import import_module
 
 import larch_relax
+from larch_relax.cache import LIBRARIES
 from larch_relax.cli.process import pool_array_memory, tune
 
+MAX_LIBRARY_BYTES = 256 << 20
 _SAMPLE = b"""\
 .globl _start
 .section .text._start, "ax"
@@ -26,6 +28,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def load_everything() -> None:
     tune()
+    LIBRARIES.max_bytes = MAX_LIBRARY_BYTES
     for name in ("main", "assemble", "link"):
         import_module(f"larch_relax.cli.{name}")
     for name in ("larch_relax.assembler", "larch_relax.linker"):

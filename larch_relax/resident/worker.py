@@ -19,6 +19,7 @@ from larch_relax.cli.process import run_command
 from larch_relax.resident import client
 from larch_relax.resident.warmth import rehearse
 
+_REQUESTS_PER_FULL_COLLECTION = 32
 _LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
 
 
@@ -41,10 +42,13 @@ def work(control_descriptor: int, context: bytes, *, is_spare: bool) -> None:
     if is_spare:
         rehearse()
     own_descriptors = _open_descriptors()
-    while received := socket.recv_fds(control, 1, 1)[1]:
+    for served in count(1):
+        if not (received := socket.recv_fds(control, 1, 1)[1]):
+            return
         with socket.socket(fileno=_move(received[0], client.CONNECTION_DESCRIPTOR)) as connection:
             _serve(connection, context)
-            gc.collect()
+            # The collector is off, so all that the request made is young. The kept libraries are not.
+            gc.collect(0 if served % _REQUESTS_PER_FULL_COLLECTION else 2)
             # For as long as the client lives, it may send a signal that is meant for its request.
             connection.recv(1)
         if _open_descriptors() != own_descriptors or threading.active_count() > 1:

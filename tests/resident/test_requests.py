@@ -175,3 +175,19 @@ def test_a_library_rewritten_with_the_same_size_and_time(kind, padding, site, fo
         file.write(new)
     os.utime(path, (1e9, 1e9))
     assert b"undefined symbol `old`" in site.run(site.ld, "a.o", "-L.", "-lx")[2]
+
+
+def test_kept_libraries_give_the_same_bytes_in_every_kind_of_link(site, folder):
+    (folder / "a.c").write_text('#include <stdio.h>\nint main(void) { return fputs("hello", stdout) < 0; }\n')
+    compiler = need(f"{TRIPLE}-gcc")
+    assert site.run(compiler, "-c", "-fPIC", "a.c")[0] == 0
+    kinds = ["-static", "-pie", "-shared", "-static-pie -Wl,--gc-sections", "-static -Wl,--wrap=none,-S"]
+
+    def link(shims, kind):
+        assert site.run(compiler, f"-B{site.root / shims}", "a.o", *kind.split()) == (0, b"", b"")
+        return (folder / "a.out").read_bytes()
+
+    expected = [link("plain", kind) for kind in kinds]
+    before = site.cold_runs()
+    assert [link("resident", kind) for kind in kinds * 2] == expected * 2
+    assert site.cold_runs() == before

@@ -15,6 +15,7 @@ def with_version_aliases(names: list[bytes]) -> list[bytes]:
 class ArchiveFile:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
+        self._members: dict[int, ObjectFile] = {}
         names, self.offsets = archive.symbol_index() or self._build_index()
         self.positions = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
         """Each name's first entry in the index. `offsets` gives that entry's member."""
@@ -23,6 +24,11 @@ class ArchiveFile:
                 self.positions.setdefault(alias, position)
 
     def member(self, offset: int) -> ObjectFile:
+        if offset not in self._members:
+            self._members[offset] = self._parse_member(offset)
+        return self._members[offset]
+
+    def _parse_member(self, offset: int) -> ObjectFile:
         member = self.archive.member_at(offset)
         view = memoryview(member.data)[member.start : member.end]
         return ObjectFile(member.label, view, archive=self.archive.path, member=member.name)

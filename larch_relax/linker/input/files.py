@@ -1,10 +1,11 @@
 """Opening and parsing input files. No other part of the linker reads a file.
 
-What is parsed here depends on the file alone and never changes, so one link could reuse another's.
+What is parsed here depends on the file alone and never changes, so one link can reuse another's.
 """
 
+from larch_relax.cache import LIBRARIES
 from larch_relax.elf import constants as elf
-from larch_relax.elf.archive import Archive, is_archive
+from larch_relax.elf.archive import MAGIC, THIN_MAGIC, Archive
 from larch_relax.elf.header import read_header
 from larch_relax.files import FileData, map_file
 from larch_relax.linker.input.archives import ArchiveFile
@@ -30,7 +31,12 @@ class InputFiles:
         return Archive(path, data, self.open)
 
     def parse(self, path: str, data: FileData) -> ParsedFile:
-        if is_archive(data):
+        if data[:8] == THIN_MAGIC:
             return ArchiveFile(self.archive(path, data))
-        header = read_header(path, data)
-        return (SharedFile if header.type == elf.ET_DYN else ObjectFile)(path, data, header)
+        if data[:8] != MAGIC and (header := read_header(path, data)).type != elf.ET_DYN:
+            return ObjectFile(path, data, header)
+        return LIBRARIES.parse(path, data, _parse_library)
+
+
+def _parse_library(path: str, data: FileData) -> ArchiveFile | SharedFile:
+    return ArchiveFile(Archive(path, data)) if data[:8] == MAGIC else SharedFile(path, data)

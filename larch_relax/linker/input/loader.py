@@ -1,6 +1,7 @@
 """Walking the command line: reading scripts, and choosing the objects and libraries to link."""
 
 import os
+from functools import lru_cache
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -247,10 +248,14 @@ def _is_script(path: str, data: FileData) -> bool:
 
 
 def _add_default_layout(script: Script, options: Options, layouts: Layouts) -> None:
-    extra, script.statements = script.statements, []
-    text = default_script(options, layouts.bits, script.output_format)
-    ScriptParser(script, lambda _: None, InputMode()).parse("default script", text.encode())
-    script.statements += extra
+    script.statements[:0] = _parse_default_script(default_script(options, layouts.bits, script.output_format))
+
+
+@lru_cache(maxsize=16)
+def _parse_default_script(text: str) -> tuple[Statement, ...]:
+    """It holds nothing but statements."""
+    ScriptParser(script := Script(), lambda _: None, InputMode()).parse("default script", text.encode())
+    return tuple(script.statements)
 
 
 def _apply_insertions(script: Script) -> None:

@@ -19,6 +19,7 @@ _SYSTEM_FLAGS: Final = 0x7FF00000
 """Those of the operating system and the processor, which a section can gain later."""
 _DATA_IN_TEXT: Final = 1000
 """Under -R, the subsection of .text that stands for .data."""
+_FLAG: Final = r"(?s)0[xX][0-9a-fA-F]+|[0-9]+|."
 _FLAGS: Final = {
     "a": elf.SHF_ALLOC,
     "w": elf.SHF_WRITE,
@@ -180,7 +181,7 @@ class Sections:
         scanner = self.scanner
         letters = decode(scanner.string())
         self._read_flags(request, letters)
-        if "d" in letters and not request.flags & elf.SHF_ALLOC:
+        if "d" in re.findall(_FLAG, letters) and not request.flags & elf.SHF_ALLOC:
             raise Problem("the flag d binds a section to memory, so it needs the flag a")
         more = scanner.more()
         if more and chr(scanner.char) in '@%"':
@@ -303,7 +304,7 @@ def _parse_number(text: str) -> int:
 
 def _parse_flags(letters: str) -> int:
     flags = 0
-    for letter in re.findall(r"0[xX][0-9a-fA-F]+|[0-9]+|.", letters, re.DOTALL):
+    for letter in re.findall(_FLAG, letters):
         if is_digit(ord(letter[0])):
             flags |= _parse_number(letter)
             continue

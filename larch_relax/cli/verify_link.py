@@ -118,7 +118,7 @@ class _Link:
             finder = InputFinder(self.options, inputs.failures)
             for path, data, is_whole in finder.binary_files():
                 inputs.add(path, data, whole_archive=is_whole)
-            inputs.is_complete = not finder.may_define_symbols
+            inputs.is_complete, inputs.has_other_definitions = True, finder.may_define_symbols
             has_plugin = any(word.partition("=")[0] in _PLUGIN for word in self.words)
             verifier = Verifier(inputs, strict=False, uses_lto=has_plugin)
             verifier.prepare()

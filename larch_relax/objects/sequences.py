@@ -3,7 +3,9 @@
 A compiler may move the parts of a sequence apart, and let several low parts share one high part.
 """
 
+from collections.abc import Iterator
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +126,7 @@ class _Step(NamedTuple):
     """One instruction. It follows the part `needs`, and a later one can use it as the part `gives`."""
 
     row: int
+    position: int
     section: int
     key: tuple[int, int, int]
     gives: int
@@ -140,6 +143,7 @@ def find_chains(objects: Objects) -> list[list[int]]:
     earlier = dict(rows_of(rows[closed], rows[np.roll(closed, -1)]))
     earlier |= _labelled_high_parts(objects, rows)
     steps = _steps(objects, rows[~np.roll(closed, -1)])
+    earlier = dict(_shared_pages(steps)) | earlier
     followers = {(step.key, step.needs): step for step in steps if step.needs and step.row not in earlier}
     _link(steps, earlier)
 
@@ -168,8 +172,30 @@ def _steps(objects: Objects, rows: Column) -> list[_Step]:
     keys = rows_of(relocs.symbol, relocs.addend, family_of(relocs.type))
     words = objects.words(relocs.position)
     sources = map(source_register, part.tolist(), words.tolist())
-    members = (rows.tolist(), relocs.section.tolist(), keys, gives.tolist(), needs.tolist(), sources)
+    members = (
+        rows.tolist(),
+        relocs.position.tolist(),
+        relocs.section.tolist(),
+        keys,
+        gives.tolist(),
+        needs.tolist(),
+        sources,
+    )
     return list(map(_Step._make, zip(*members, op.rd(words).tolist(), strict=True)))
+
+
+def _shared_pages(steps: list[_Step]) -> Iterator[tuple[int, int]]:
+    """Low parts that use the page of another target, where nothing else can have set the register."""
+    pages: dict[int, _Step] = {}
+    for before, step in pairwise(steps):
+        if step.position != before.position + 4 or before.gives not in (Part.HIGH, Part.LOW):
+            pages.clear()
+            continue
+        pages[before.result] = before
+        high = pages.get(step.source)
+        is_pair = high and high.gives == step.needs == Part.HIGH and step.gives == Part.LOW
+        if high and is_pair and high.key != step.key and high.key[-1] == step.key[-1]:
+            yield step.row, high.row
 
 
 def _link(steps: list[_Step], earlier: dict[int, int]) -> None:

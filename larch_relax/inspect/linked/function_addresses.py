@@ -1,7 +1,7 @@
 """Whether all pointers to one function are equal, as C requires."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Target
 from larch_relax.columns import Mask, is_any, rows_of
 from larch_relax.elf import constants as elf
+from larch_relax.elf.reader import ElfFile
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.references import Decoder, Form, Reached, References
 from larch_relax.inspect.linked.tables.hashes import canonical_plt_entries
@@ -25,7 +26,12 @@ _FRAME_REGISTERS = (3, 22)
 
 
 def split_addresses(
-    decoder: Decoder, targets: Targets, references: References, reached: Reached, is_right: Mask
+    decoder: Decoder,
+    targets: Targets,
+    references: References,
+    reached: Reached,
+    is_right: Mask,
+    libraries: Sequence[ElfFile],
 ) -> Iterator[Finding]:
     """`is_right` says which references reach their targets, by whatever way."""
     objects, image, rows = targets.objects, targets.image, references.row
@@ -37,6 +43,7 @@ def split_addresses(
     is_pointer &= (references.form[indices] == Form.SEQUENCE) | (reached.kind[indices] != Kind.NUMBER)
     is_pointer &= (targets.is_function & ~targets.is_missing)[symbol]
     exports = _exported_functions(image)
+    protected = _protected_imports(image, libraries)
     uses: dict[bytes | int, dict[RuntimeValue, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, number, is_local in rows_of(indices, symbol, targets.is_local[symbol], where=is_pointer):
         value = reached.value(index)
@@ -50,6 +57,9 @@ def split_addresses(
         if public and public.kind is Kind.RESOLVED:
             # GNU ld exports an IFUNC as it is, whatever address the program uses.
             public = None
+        elsewhere = "for other modules" if public else "elsewhere"
+        if key in protected and isinstance(key, bytes):
+            public, elsewhere = RuntimeValue(Kind.SYMBOL, 0, key), "itself in the library that protects it"
         if len({*by_value, *filter(None, [public])}) < 2:
             continue
         taken = {
@@ -59,7 +69,6 @@ def split_addresses(
             if _is_taken(decoder, references, index)
         }
         usual = public or next(iter(taken), None)
-        elsewhere = "for other modules" if public else "elsewhere"
         for value, index in taken.items():
             if value != usual:
                 name = objects.target_name(rows[index])
@@ -80,6 +89,18 @@ def _exported_functions(image: Image) -> dict[bytes, RuntimeValue]:
         else:
             values[name].append(RuntimeValue(Kind.SYMBOL, 0, name))
     return {name: found[0] for name, found in values.items() if len(found) == 1}
+
+
+def _protected_imports(image: Image, libraries: Sequence[ElfFile]) -> set[bytes]:
+    """A library binds these to its own definitions, so a program's PLT entry cannot stand for them."""
+    names = set(image.file.dynamic_symbols.names(canonical_plt_entries(image)))
+    protected = set()
+    for symbols in (library.dynamic_symbols for library in libraries if names):
+        protected |= names & set(
+            symbols.names((symbols.section > 0) & (symbols.other & 3 == elf.STV_PROTECTED))
+        )
+        names -= set(symbols.names(symbols.section > 0))
+    return protected
 
 
 def _is_taken(decoder: Decoder, references: References, index: int) -> bool:

@@ -27,7 +27,9 @@ class LinkInputs:
         """The names of LLVM bitcode files, which hold no machine code."""
         self.unread_members = 0
         self.is_complete = False
-        """Whether these are all the inputs, and nothing else defines a symbol."""
+        """Whether every file of the command line was added, or is among the failures."""
+        self.has_other_definitions = True
+        """Whether a script or an option may define symbols too."""
         self._files: dict[tuple[int, int], ElfFile] = {}
         """By the number of the input, and the offset in it of a member."""
         self._archives: dict[int, Archive] = {}
@@ -52,6 +54,10 @@ class LinkInputs:
     @property
     def has_lto_code(self) -> bool:
         return bool(self.bitcode) or any(map(has_lto_code, self._files.values()))
+
+    @property
+    def has_all_objects(self) -> bool:
+        return self.is_complete and not self.failures and not self.has_lto_code
 
     def add_source(self, source: Source) -> None:
         with collecting(self.failures):
@@ -82,7 +88,7 @@ class LinkInputs:
 
     def sole_definers(self, names: Iterable[bytes]) -> set[ElfFile]:
         """The members that must be in a link that defines these names, since no other input does."""
-        if not self.is_complete or self.failures or self._lacks_an_index or self.has_lto_code:
+        if not self.has_all_objects or self.has_other_definitions or self._lacks_an_index:
             return set()
         unique = {name for name in names if self._definer_counts[name] == 1}
         return {file for file, defined in self._strong_names.items() if not unique.isdisjoint(defined)}

@@ -21,7 +21,7 @@ from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects import decode
 from larch_relax.objects.branches import BRANCHES
 from larch_relax.objects.model import Objects, per_type
-from larch_relax.objects.sequences import Part, part_of
+from larch_relax.objects.sequences import Part, part_of, target_of
 from larch_relax.objects.sites import Sites
 from larch_relax.relax.patching import read_words
 
@@ -83,7 +83,12 @@ def list_references(objects: Objects, chains: list[list[int]], owners: Column) -
     rows = np.flatnonzero(form)
     firsts, lasts = (np.array([chain[end] for chain in chains], np.int64) for end in (0, -1))
     single = References(rows, owners[rows], form[rows], 0 * rows)
-    sequences = References(firsts, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
+    # A low part may use the page of another target. A `%pcadd_lo12` names only its high part.
+    differs = (relocations.symbol[firsts] != relocations.symbol[lasts]) | (
+        relocations.addend[firsts] != relocations.addend[lasts]
+    )
+    named = np.where(differs & (target_of(relocations.type[lasts]) != r.Target.PARTNER), lasts, firsts)
+    sequences = References(named, owners[lasts], 0 * firsts + Form.SEQUENCE, np.arange(len(firsts)))
     references = join_tables(References, [single, sequences])
     return take(references, np.argsort(references.owner, kind="stable"))
 

@@ -42,7 +42,8 @@ def defined_names(image: Image, *, statics: bool) -> list[bytes]:
 class SymbolMap:
     """`symbols` and `addresses` are the image's. `candidates` has only the input symbols that have some."""
 
-    def __init__(self, objects: Objects, image: Image) -> None:
+    def __init__(self, objects: Objects, image: Image, *, has_all_objects: bool) -> None:
+        self.has_all_objects = has_all_objects
         self.symbols = symbols = image.symbols
         is_thread_local = (symbols.type == elf.STT_TLS) & (symbols.section > 0)
         self.addresses: Column = image.wrap(symbols.value + image.thread_start * is_thread_local)

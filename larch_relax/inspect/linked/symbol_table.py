@@ -14,6 +14,8 @@ from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.objects.findings import Finding
 
+_LEAST_TELLING_SIZE = 16
+
 
 def symbol_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
     objects, symbol_map, symbols = targets.objects, targets.symbol_map, targets.objects.symbols
@@ -68,15 +70,37 @@ def start_stop_findings(targets: Targets, placement: Placement) -> Iterator[Find
     undefined = np.flatnonzero((symbols.section == 0) & (symbols.binding != elf.STB_LOCAL))
     names = set(symbols.names(undefined))
     wanted = {name[8:] for name in names if name.startswith(b"__start_") and b"__stop_" + name[8:] in names}
-    for section, walk in placement.walks.items() if wanted else ():
-        name = objects.section_names[section]
-        if name not in wanted or not placement.live[section] or not objects.sections.size[section]:
-            continue
+    if not wanted:
+        return
+    is_candidate = objects.named(*wanted) & (objects.sections.size > 0) & (objects.groups == 0)
+    for section in np.flatnonzero(is_candidate).tolist():
+        name, walk = objects.section_names[section], placement.walks.get(section)
         start, stop = (targets.symbol_map.address_of(prefix + name) for prefix in (b"__start_", b"__stop_"))
-        if start is not None and stop is not None and not start <= walk.spans[0].address < stop:
+        if start is None or stop is None:
+            continue
+        if walk and placement.live[section]:
+            is_outside = not start <= walk.spans[0].address < stop
+        else:
+            is_outside = start == stop and _is_somewhere(targets, section)
+        if is_outside:
             bounds = f"{hex_address(start)} and {hex_address(stop)}"
             message = f"the section is not between its __start_ and __stop_ symbols, {bounds}"
-            yield objects.finding("wrong-symbol", section, 0, message).at(walk.spans[0].address)
+            yield objects.finding("wrong-symbol", section, 0, message)
+
+
+def _is_somewhere(targets: Targets, section: int) -> bool:
+    """Whether the bytes of a section that nothing refers to are in the image, and in no other input."""
+    objects, image = targets.objects, targets.image
+    start, size = int(objects.bases[section]), int(objects.sections.size[section])
+    contents = objects.data[start : start + size].tobytes()
+    is_telling = size >= _LEAST_TELLING_SIZE and any(contents) and targets.symbol_map.has_all_objects
+    if not is_telling or objects.data.tobytes().count(contents) != 1:
+        return False
+    is_data = (image.sections.type == elf.SHT_PROGBITS) & image.sections.flagged(elf.SHF_ALLOC)
+    return any(
+        image.bytes.find(contents, at, at + count) >= 0
+        for at, count in rows_of(image.starts, image.sizes, where=is_data)
+    )
 
 
 def dynamic_symbol_findings(image: Image, symbol_map: SymbolMap) -> Iterator[Finding]:

@@ -48,11 +48,11 @@ class Verifier:
         self.uses_lto |= not _LTO_SOURCES.isdisjoint(image.symbols.names(image.symbols.type == elf.STT_FILE))
         prepared = self.prepare()
         prepared.objects.in_archive &= np.array([file not in linked for file in prepared.objects.files], bool)
-        result = verify(image, prepared, inputs.libraries)
+        result = verify(image, prepared, inputs.libraries, has_all_objects=inputs.has_all_objects)
         fat = [file for file in inputs.objects if has_lto_code(file)]
         if not self.uses_lto and {file.name for file in fat} & {finding.file for finding in result.findings}:
             self.uses_lto = True
-            result = verify(image, self.prepare(), inputs.libraries)
+            result = verify(image, self.prepare(), inputs.libraries, has_all_objects=False)
 
         skipped = fat if self.uses_lto else []
         if names := [*(file.name for file in skipped), *inputs.bitcode]:

@@ -40,9 +40,11 @@ from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 
 
-def verify(image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile]) -> LinkCheck:
+def verify(
+    image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile], *, has_all_objects: bool
+) -> LinkCheck:
     objects, sites = prepared.objects, prepared.sites
-    symbol_map = SymbolMap(objects, image)
+    symbol_map = SymbolMap(objects, image, has_all_objects=has_all_objects)
     fdes = read_linked_fdes(image)
     frames = EhFrames(prepared.frames, image, fdes, prepared.template.mask)
     decoder = Decoder(objects, image, sites, prepared.references, prepared.chains)
@@ -66,7 +68,7 @@ def verify(image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile]
         symbol_findings(targets, placement),
         start_stop_findings(targets, placement),
         binding_findings(targets, references, reached, placement.live),
-        split_addresses(decoder, targets, references, reached, is_right),
+        split_addresses(decoder, targets, references, reached, is_right, libraries),
         *tables.values(),
     )
     warnings = [*dropped_target_warnings(targets, references, reached, placement)]

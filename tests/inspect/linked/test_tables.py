@@ -230,3 +230,28 @@ def test_unique_object_bound_to_one_copy(tmp_path):
     )
     for linker, found in (("gnu", set()), ("mold", {"wrong-binding"})):
         assert kinds(link_with(linker, tmp_path / "a.so", "-shared", "-Bsymbolic", source), source) == found
+
+
+def test_a_protected_function_with_a_canonical_plt_entry(tmp_path):
+    for name, visibility in (("open", ""), ("protected", ".protected f")):
+        code = save(tmp_path / "b.o", text(f".globl f; {visibility}; .type f, @function; f: ret"))
+        link_with("lld", tmp_path / name, "-shared", code)
+    source = save(tmp_path / "a.o", text(".globl _start; _start: la.pcrel $a0, f; ret"))
+    program = link_with("lld", tmp_path / "a", source, tmp_path / "open")
+    assert kinds(program, source, tmp_path / "open") == set()
+    assert kinds(program, source, tmp_path / "protected") == {"split-address"}
+
+
+def test_what_lld_leaves_in_notes_and_macros_is_a_warning(tmp_path):
+    note = (
+        '.section .note.probe, "", @note; .word 0, 8, 3; .dword .Lgone; .section .gone, "a"; .Lgone: .byte 0'
+    )
+    save(tmp_path / "note.o", text(note))
+    for name in ("a", "b"):
+        run(*GCC, "-g3", "-c", save(tmp_path / f"{name}.c", f"void {name}(void) {{}}".encode()), cwd=tmp_path)
+    objects = [tmp_path / f"{name}.o" for name in ("a", "b", "note")]
+    result = check_linked(link_with("lld", tmp_path / "a", "--gc-sections", "-ea", "-ub", *objects), objects)
+    assert (result.findings, {warning.section for warning in result.warnings}) == (
+        [],
+        {".debug_macro", ".note.probe"},
+    )

@@ -272,3 +272,13 @@ def test_wrong_kinds_of_file():
         check_linked(linked_sample(), linked_sample())
     with pytest.raises(LarchError, match="outside the bytes of its section"):
         check_linked(linked_sample(), with_header(sample(), ".text", sh_size=8))
+
+
+def test_a_page_that_serves_two_slots(tmp_path):
+    source = text("""
+        .globl _start, one, two; _start: pcalau12i $t0, %got_pc_hi20(one); ld.d $t1, $t0, %got_pc_lo12(one)
+        ld.d $t2, $t0, %got_pc_lo12(two); .data; one: .dword 1; two: .dword 2""")
+    program = link_with("lld", tmp_path / "a", save(tmp_path / "a.o", source)).read_bytes()
+    assert check_linked(program, source).verified.references == 2
+    (finding,) = findings(flipped(program, file_offset(program, "_start") + 8, 8 << 10), source)
+    assert (finding.offset, "two" in finding.message) == (8, True)

@@ -6,6 +6,7 @@ static of the same name, or a replacement for an archive member that was never l
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -24,7 +25,8 @@ def prevailing_sections(walker: Walker, symbol_map: SymbolMap, hits: dict[int, H
     copies = (
         _prevailing_comdats(walker.objects, hits) if symbol_map.has_all_cxx_sources(walker.objects) else ()
     )
-    return [*_prevailing_definitions(walker, strong), *copies]
+    statics = _sole_statics(walker.objects, symbol_map, hits) if symbol_map.has_all_objects else ()
+    return [*_prevailing_definitions(walker, strong), *copies, *statics]
 
 
 def _prevailing_definitions(walker: Walker, hits: dict[int, Hit]) -> Iterator[int]:
@@ -68,6 +70,16 @@ def _prevailing_comdats(objects: Objects, hits: dict[int, Hit]) -> Iterator[int]
         best = min(fitting or sections, key=misfit)
         if len(fitting) <= 1 and not objects.in_archive[objects.file_of_section[best]]:
             yield best
+
+
+def _sole_statics(objects: Objects, symbol_map: SymbolMap, hits: dict[int, Hit]) -> Iterator[int]:
+    """With all objects at hand, a local symbol of the image that only one of them has is that object's."""
+    claims = Counter(chain.from_iterable(symbol_map.candidates.values()))
+    is_known = ~objects.in_archive[objects.file_of_section] & (objects.groups == 0)
+    for section, hit in hits.items():
+        is_static = hit.rank in (Rank.LOCAL, Rank.UNSCOPED) and not hit.walk.mismatches
+        if is_static and claims[hit.symbol] == 1 and is_known[section]:
+            yield section
 
 
 def _resembles(walker: Walker, section: int, walk: Walk) -> bool:

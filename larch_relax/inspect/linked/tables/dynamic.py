@@ -125,7 +125,7 @@ def _relocation_ranges(image: Image) -> Iterator[str]:
         is_inside = (offsets >= 0) & (offsets < size)
         is_listed |= is_inside
         is_whole = np.count_nonzero(is_inside) * image.file.layouts.rela.size == size and 0 in offsets
-        if size and not is_whole and (len(addresses) or not image.read(image.tag(tag), 1)):
+        if size and not is_whole and (len(addresses) or len(image.read(image.tag(tag), size)) != size):
             yield f"{tag} and {size_tag} do not describe a table of relocations"
     end, plt_start = image.tag("DT_RELA") + image.tag("DT_RELASZ"), image.tag("DT_JMPREL")
     if image.tag("DT_RELA") < plt_start < end != plt_start + image.tag("DT_PLTRELSZ"):

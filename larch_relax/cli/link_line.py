@@ -40,11 +40,19 @@ class InputFinder:
         self.search = FileSearch(options, InputFiles(), self.script.search_paths)
         self._script_count = 0
         self._skipped_an_input = False
+        self.has_layout = False
+        """Whether a script has a SECTIONS command."""
 
     @property
     def may_define_symbols(self) -> bool:
         """Whether something other than the `binary_files`, such as a script or `--defsym`, may do so."""
         return self._skipped_an_input or bool(self.script.statements or self.script.insertions)
+
+    @property
+    def overrides_alignment(self) -> bool:
+        from larch_relax.linker.script.syntax import SectionDescription
+
+        return any(isinstance(item, SectionDescription) and item.subalign for item in self.script.statements)
 
     def binary_files(self) -> Iterator[tuple[str, FileData, bool]]:
         """Each path once, with its contents and whether `--whole-archive` ever applies to it."""
@@ -93,7 +101,7 @@ class InputFinder:
         if self._script_count > _MAX_SCRIPTS:
             raise error(script[0], "scripts name each other as inputs without end")
         try:
-            ScriptParser(self.script, self.search.script, mode).parse(*script)
+            self.has_layout |= ScriptParser(self.script, self.search.script, mode).parse(*script)
         except LarchError as failure:
             self.failures += failure.diagnostics
         named, self.script.inputs = self.script.inputs, []

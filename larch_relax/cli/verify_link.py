@@ -112,7 +112,7 @@ class _Link:
         try:
             pool_array_memory(is_large_job=False)
             from larch_relax.inspect.linked.inputs import LinkInputs
-            from larch_relax.inspect.linked.verifier import Verifier
+            from larch_relax.inspect.linked.verifier import LinkOptions, Verifier
 
             inputs = LinkInputs()
             finder = InputFinder(self.options, inputs.failures)
@@ -120,7 +120,8 @@ class _Link:
                 inputs.add(path, data, whole_archive=is_whole)
             inputs.is_complete, inputs.has_other_definitions = True, finder.may_define_symbols
             has_plugin = any(word.partition("=")[0] in _PLUGIN for word in self.words)
-            verifier = Verifier(inputs, strict=False, uses_lto=has_plugin)
+            known = LinkOptions(has_plugin, finder.has_layout, finder.overrides_alignment)
+            verifier = Verifier(inputs, known, strict=False)
             verifier.prepare()
         except Exception as failure:  # noqa: BLE001 - as in _run_and_verify
             return failure

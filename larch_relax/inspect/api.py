@@ -30,12 +30,12 @@ def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> lis
 def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:
     """Verifies an executable or shared library against some or all of the files that it was linked from."""
     from larch_relax.inspect.linked.inputs import LinkInputs
-    from larch_relax.inspect.linked.verifier import Verifier
+    from larch_relax.inspect.linked.verifier import LinkOptions, Verifier
 
     output, inputs = ElfFile(*open_source(executable)), LinkInputs()
     for source in _each(sources):
         inputs.add_source(source)
-    return Verifier(inputs).verify(output)
+    return Verifier(inputs, LinkOptions(), strict=True).verify(output)
 
 
 def _each(sources: Source | Iterable[Source]) -> Iterable[Source]:

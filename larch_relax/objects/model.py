@@ -215,8 +215,10 @@ class Objects:
             yield self.finding("outside-section", section, offset, message)
 
     def refuse_out_of_bounds(self) -> None:
-        if first := next(self.out_of_bounds_findings(), None):
-            raise error(first.place, first.message)
+        """But for R_LARCH_NONE, which `ld -r` leaves behind the end of `.eh_frame`."""
+        for number, finding in zip(self.out_of_bounds.type, self.out_of_bounds_findings(), strict=True):
+            if number != r.NONE.number:
+                raise error(finding.place, finding.message)
 
     def words(self, positions: Column) -> Column:
         return read_words(self.data, positions)

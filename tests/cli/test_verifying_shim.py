@@ -114,6 +114,20 @@ def test_what_cannot_be_verified_is_recorded(folder):
     assert all(record["reason"] for record in records(folder))
 
 
+def test_what_a_script_asks_for_is_only_a_warning(folder):
+    save(folder / "d.o", text('.section .data.rel.ro, "aw"; .p2align 6; .globl x; x: .word 1'))
+    save(
+        folder / "a.ld",
+        b"SECTIONS { .text : { *(.text) } .data.rel.ro : SUBALIGN(4) { LONG(0) *(.data.rel.ro) } }",
+    )
+    run(shim("ld.lld-22", "--log", "log"), "-shared", "f.o", "d.o", "-T", "a.ld")
+    (record,) = records(folder)
+    assert (record["result"], {row["kind"] for row in record["warnings"]}) == (
+        "verified",
+        {"lost-relro", "broken-boundary"},
+    )
+
+
 def test_stripping_changes_neither_the_output_nor_the_map(folder):
     arguments = ["a.o", "f.o", "-s", "-Map=map", "-o", "out"]
     run(f"{TRIPLE}-ld", *arguments)

@@ -102,8 +102,20 @@ class Image:
     @cached_property
     def is_hosted(self) -> bool:
         """Whether an operating system maps it. Firmware is copied into place, in its own ways."""
+        file = self.file
+        headers = np.frombuffer(
+            file.view[file.header.segment_offset :], file.layouts.segment.dtype, row_count(file.segments)
+        )
+        is_copied = (headers["p_paddr"] != headers["p_vaddr"])[file.segments.type == elf.PT_LOAD].any()
         has_loader_data = self.has_segment(elf.PT_DYNAMIC) or self.has_segment(elf.PT_TLS)
-        return has_loader_data or bool(self.section_named(b".note.ABI-tag"))
+        return self.has_libc or (has_loader_data and not is_copied)
+
+    @cached_property
+    def has_libc(self) -> bool:
+        """Whether a C library's loader or start-up code takes part in starting it."""
+        return (
+            self.is_library or self.has_segment(elf.PT_INTERP) or bool(self.section_named(b".note.ABI-tag"))
+        )
 
     @cached_property
     def tags(self) -> dict[str, list[int]]:

@@ -78,6 +78,15 @@ class SymbolMap:
         given = Counter(objects.symbols.names(objects.symbols.type == elf.STT_FILE))
         return bool(self._cxx_sources) and self._cxx_sources <= given
 
+    def _versioned(self, name: bytes, *, is_defined: bool) -> list[int]:
+        """The image may leave the version out of a name. But a plain definition cannot serve `name@V`."""
+        rows = self.named(name.partition(b"@")[0]) if b"@" in name else []
+        return [
+            row
+            for row in rows
+            if is_defined or not self.symbols.section[row] or b"@" in self.symbols.name_of(row)
+        ]
+
     def _index_image(self) -> None:
         symbols, rows = self.symbols, _named(self.symbols)
         scope: dict[bytes, list[int]] = {}
@@ -98,9 +107,15 @@ class SymbolMap:
 
     def _match(self, objects: Objects) -> None:
         symbols, rows = objects.symbols, _named(objects.symbols)
-        details = rows_of(rows, symbols.type[rows], symbols.binding[rows], objects.file_of_symbol[rows])
+        details = rows_of(
+            rows,
+            symbols.type[rows],
+            symbols.binding[rows],
+            objects.file_of_symbol[rows],
+            symbols.section[rows],
+        )
         scope, scope_file = None, -1
-        for name, (row, kind, binding, file) in zip(symbols.names(rows), details, strict=True):
+        for name, (row, kind, binding, file, section) in zip(symbols.names(rows), details, strict=True):
             if kind == elf.STT_FILE:
                 scope, scope_file = self._by_source.get(name) if name else None, file
                 continue
@@ -109,7 +124,7 @@ class SymbolMap:
                 found = self._globals.get(name) or (own_scope or {}).get(name)
                 if found or (own_scope is None and self._keeps_only_exports):
                     self.unambiguous.add(row)
-                found = found or self.named(name) or self.named(name.partition(b"@")[0])
+                found = found or self.named(name) or self._versioned(name, is_defined=section != 0)
             elif own_scope:
                 found = own_scope.get(name, [])
                 self.scoped.add(row)

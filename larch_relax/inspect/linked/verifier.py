@@ -1,5 +1,8 @@
 """Verifying a link from its inputs: which objects to compare, and what is left out."""
 
+from itertools import filterfalse
+from typing import NamedTuple
+
 import numpy as np
 
 from larch_relax.elf import constants as elf
@@ -10,7 +13,9 @@ from larch_relax.inspect.linked.inputs import LinkInputs, has_lto_code
 from larch_relax.inspect.linked.prepared import PreparedObjects
 from larch_relax.inspect.linked.results import LinkCheck, Unverified
 from larch_relax.inspect.linked.symbol_map import defined_names
+from larch_relax.inspect.linked.tables.relro import LOST_RELRO
 from larch_relax.inspect.linked.verify import verify
+from larch_relax.objects.findings import Finding
 
 NOTHING_VERIFIED = "nothing-verified"
 _LTO_REASON = "link-time optimisation replaced their code, or may have"
@@ -18,16 +23,29 @@ _LTO_SOURCES = {b"<artificial>", b"ld-temp.o"}
 """What GCC and LLVM give as the source file of the code that they generate in a link."""
 
 
+class LinkOptions(NamedTuple):
+    """What the command line shows, where that is known."""
+
+    has_plugin: bool = False
+    has_layout_script: bool = False
+    has_subalign: bool = False
+
+    def asks_for(self, finding: Finding) -> bool:
+        """Whether this is the script's doing, and not the linker's."""
+        is_section_start = finding.kind == "broken-boundary" and finding.offset == 0
+        return (self.has_layout_script and finding.kind == LOST_RELRO) or (
+            self.has_subalign and is_section_start
+        )
+
+
 class Verifier:
-    """Without `strict`, an input that cannot be read is only left unverified.
+    """Without `strict`, an input that cannot be read is only left unverified."""
 
-    `uses_lto` says whether the linker had a plugin, where that is known.
-    """
-
-    def __init__(self, inputs: LinkInputs, *, strict: bool = True, uses_lto: bool = False) -> None:
+    def __init__(self, inputs: LinkInputs, options: LinkOptions, *, strict: bool) -> None:
         self.inputs = inputs
         self.strict = strict
-        self.uses_lto = uses_lto
+        self.options = options
+        self.uses_lto = options.has_plugin
         self._prepared: PreparedObjects | None = None
 
     def prepare(self) -> PreparedObjects:
@@ -66,4 +84,8 @@ class Verifier:
         if inputs.failures:
             examples = tuple(f"{failure.place}: {failure.message}" for failure in inputs.failures[:3])
             result.unverified.append(Unverified("inputs that could not be read", 0, 0, examples))
-        return result._replace(unused_members=result.unused_members + inputs.unread_members)
+        return result._replace(
+            findings=list(filterfalse(self.options.asks_for, result.findings)),
+            warnings=(*result.warnings, *filter(self.options.asks_for, result.findings)),
+            unused_members=result.unused_members + inputs.unread_members,
+        )

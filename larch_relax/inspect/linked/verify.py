@@ -10,7 +10,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.inspect.linked.bindings import binding_findings, dropped_target_warnings
 from larch_relax.inspect.linked.coverage import measure_coverage
-from larch_relax.inspect.linked.frame_records import LinkedFde, read_linked_fdes
+from larch_relax.inspect.linked.frame_records import EH_FRAME, LinkedFde, read_linked_fdes
 from larch_relax.inspect.linked.function_addresses import split_addresses
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locate.eh_frame import EhFrames
@@ -94,11 +94,9 @@ def _check_tables(
         checks["dynsym"] = dynamic_symbol_findings(image, targets.symbol_map)
         checks["hash"] = hash_findings(image)
         checks["versions"] = version_findings(image, targets.objects, placement.live, libraries)
-    # It takes a C library to apply RELRO.
-    has_libc = image.is_library or image.has_segment(elf.PT_INTERP) or image.section_named(b".note.ABI-tag")
-    if image.has_segment(elf.PT_GNU_RELRO) and has_libc:
+    if image.has_segment(elf.PT_GNU_RELRO) and image.has_libc:
         checks["relro"] = relro_findings(image)
-    if image.sizes[image.section_named(EH_FRAME_HDR)]:
+    if all(image.sizes[image.section_named(name)] for name in (EH_FRAME, EH_FRAME_HDR)):
         checks["eh_frame_hdr"] = eh_frame_hdr_findings(image, fdes)
     return checks
 

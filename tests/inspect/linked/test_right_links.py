@@ -245,3 +245,29 @@ def test_a_static_whose_name_survives_only_from_another_file(tmp_path):
     first, second = (save(tmp_path / f"{name}.o", text(code.format(name))) for name in ("_start", "f"))
     run("llvm-objcopy-22", "--redefine-sym=count=other", second, tmp_path / "renamed.o")
     verified(link_with("lld", tmp_path / "a", first, tmp_path / "renamed.o"), first, second)
+
+
+@pytest.mark.parametrize("linker", ["gnu", "lld", "mold"])
+@pytest.mark.parametrize(
+    "definition", ['.section .text.x, "ax"; x: break 1', ".bss; .type x, @object; x: .zero 8; .size x, 8"]
+)
+def test_a_definition_that_an_option_overrides(tmp_path, linker, definition):
+    first = save(
+        tmp_path / "a.o", text(".globl _start, y; _start: la.pcrel $t0, x; .type y, @function; y: ret")
+    )
+    second = save(tmp_path / "b.o", text(f".globl x; {definition}"))
+    verified(link_with(linker, tmp_path / "a", first, second, "--defsym=x=y"), first, second)
+
+
+def test_overlays_in_firmware_with_thread_local_data(tmp_path):
+    script = (
+        b"SECTIONS { .text : { *(.text) } .tdata : { *(.tdata) } OVERLAY : { .a { *(.a) } .b { *(.b) } } }"
+    )
+    source = text(""".globl _start; _start: ret; .section .tdata, "awT"; .word 1
+        .section .a, "aw"; .word 2; .section .b, "aw"; .word 3""")
+    verified(
+        link_with(
+            "gnu", tmp_path / "a", "-T", save(tmp_path / "a.ld", script), save(tmp_path / "a.o", source)
+        ),
+        source,
+    )

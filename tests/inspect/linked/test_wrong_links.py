@@ -257,7 +257,7 @@ def test_segments(tmp_path):
         struct.unpack_from("<Q", program, code + 16)[0],
         struct.unpack_from("<Q", program, code + 32)[0],
     )
-    covering = edited(program, loads[-1] + 8, struct.pack("<QQQQ", 0x1000 + size, address + size, 0, 8))
+    covering = edited(program, loads[-1] + 8, struct.pack("<QQQQ", 0x1000 + size, *[address + size] * 2, 8))
     assert any("replaces bytes" in finding.message for finding in findings(covering))
 
 

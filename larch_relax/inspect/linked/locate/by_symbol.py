@@ -1,8 +1,10 @@
 """Finding sections of the objects in the image by their symbols."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from larch_relax.inspect.linked.symbol_map import SymbolMap
 from larch_relax.objects.model import Objects
 
 MAX_TRIES = 8
+_TYPES_OF_A_LABEL = (elf.STT_NOTYPE, elf.STT_OBJECT, elf.STT_FUNC, elf.STT_TLS)
 
 
 class Rank(IntEnum):
@@ -48,8 +51,30 @@ def find_by_symbols(walker: Walker, symbol_map: SymbolMap, placeable: Mask) -> d
     for section, leads in sorted(_gather_leads(walker, symbol_map, placeable).items()):
         if hit := _follow_leads(walker, symbol_map, section, sorted(leads)):
             hits[section] = hit
+    hits = _without_aliases(symbol_map, hits)
     is_absent = _absent_members(walker.objects, hits)[walker.objects.file_of_section]
     return {section: hit for section, hit in hits.items() if not is_absent[section]}
+
+
+def _without_aliases(symbol_map: SymbolMap, hits: dict[int, Hit]) -> dict[int, Hit]:
+    """A script or `--defsym` can give a name to something else, whose own section then fits there."""
+    misfits = [section for section, hit in hits.items() if hit.walk.mismatches]
+    if not misfits:
+        return hits
+    fits = [hit for hit in hits.values() if hit.walk.matched and not hit.walk.mismatches]
+    extents = sorted((hit.walk.spans[0].address, _end_of(hit.walk), hit.symbol) for hit in fits)
+    aliases = set()
+    for section in misfits:
+        address = int(symbol_map.addresses[hits[section].symbol])
+        if before := bisect_left(extents, (address + 1,)):
+            _, end, symbol = extents[before - 1]
+            if address < end and symbol != hits[section].symbol and hits[section].rank <= Rank.HIDDEN:
+                aliases.add(section)
+    return {section: hit for section, hit in hits.items() if section not in aliases}
+
+
+def _end_of(walk: Walk) -> int:
+    return walk.spans[-1].address + walk.spans[-1].end - walk.spans[-1].start
 
 
 def _absent_members(objects: Objects, hits: dict[int, Hit]) -> Mask:
@@ -71,18 +96,18 @@ def _gather_leads(walker: Walker, symbol_map: SymbolMap, placeable: Mask) -> dic
     is_inside = (symbols.value[rows] >= 0) & (symbols.value[rows] <= objects.sections.size[section])
     usable = placeable[section] & is_inside & objects.sections.flagged(elf.SHF_ALLOC)[section]
     position, in_group = objects.bases[section] + symbols.value[rows], objects.groups[section] > 0
-    is_ifunc = symbols.type[rows] == elf.STT_GNU_IFUNC
+    # The type must agree too. A linker may move the symbol of an IFUNC to its PLT entry, as an STT_FUNC.
     linked = symbol_map.symbols
-    # A linker may move the symbol of an IFUNC to its PLT entry, and then gives it STT_FUNC.
-    can_match = [
-        ((linked.section > 0) & ((linked.type == elf.STT_GNU_IFUNC) == flag)).tolist()
-        for flag in (False, True)
-    ]
+    matched = np.fromiter(chain.from_iterable(symbol_map.candidates.values()), np.int64)
+    type_of = dict(rows_of(matched, linked.type[matched], where=linked.section[matched] > 0))
     leads = defaultdict(list)
-    details = rows_of(rows, section, position, symbols.binding[rows], in_group, is_ifunc, where=usable)
-    for row, index, at, binding, is_shared, ifunc in details:
+    details = rows_of(
+        rows, section, position, symbols.binding[rows], in_group, symbols.type[rows], where=usable
+    )
+    for row, index, at, binding, is_shared, kind in details:
+        kinds = _TYPES_OF_A_LABEL if kind == elf.STT_NOTYPE else (kind,)
         candidates = [
-            symbol for symbol in symbol_map.candidates[row][: MAX_TRIES + 1] if can_match[ifunc][symbol]
+            symbol for symbol in symbol_map.candidates[row][: MAX_TRIES + 1] if type_of.get(symbol) in kinds
         ]
         if candidates:
             rank = _rank(binding, is_shared, row in symbol_map.unambiguous or row in symbol_map.scoped)

@@ -50,7 +50,7 @@ def place_sections(
 ) -> Placement:
     objects, symbol_map = walker.objects, targets.symbol_map
     has_room = objects.has_bytes | (objects.sections.type == elf.SHT_NOBITS)
-    placeable = has_room & ~objects.merged & ~frames.is_unwind
+    placeable = has_room & ~objects.merged & ~frames.is_unwind & ~objects.sections.flagged(elf.SHF_EXCLUDE)
     is_local = targets.is_local
     graph = reference_graph(objects, frames.owners, is_local)
     hits = find_by_symbols(walker, symbol_map, placeable)

@@ -104,7 +104,11 @@ def _check_against_objects(
         return
     exported = {(s.name, own.get(s.number)): s.is_hidden for s in symbols if s.is_defined}
     table = objects.symbols
-    spellings = set(table.names((table.binding == elf.STB_GLOBAL) & live[np.maximum(table.section, 0)]))
+    spellings = set(
+        table.names(
+            (table.binding == elf.STB_GLOBAL) & (table.section > 0) & live[np.maximum(table.section, 0)]
+        )
+    )
     for spelling in sorted(name for name in spellings if b"@" in name):
         name, _, version = spelling.partition(b"@")
         is_default = version.startswith(b"@")

@@ -5,6 +5,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from larch_relax.assembler.api import assemble as assemble
     from larch_relax.errors import LarchError as LarchError
+    from larch_relax.images.api import image as image
     from larch_relax.inspect.api import check as check
     from larch_relax.inspect.api import check_linked as check_linked
     from larch_relax.inspect.api import read_relocations as read_relocations
@@ -22,6 +23,7 @@ _HOMES = {
     "check": "inspect.api",
     "check_linked": "inspect.api",
     "settle": "settler.api",
+    "image": "images.api",
 }
 __all__ = list(_HOMES)
 

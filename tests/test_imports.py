@@ -17,7 +17,7 @@ LAYERS = [
     {"cli"},
     {"__init__"},
     {"assembler", "linker", "settler"},
-    {"inspect"},
+    {"inspect", "images"},
     {"objects"},
     {"relax"},
     {"elf"},

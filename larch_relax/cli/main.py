@@ -9,7 +9,7 @@ from larch_relax import __version__
 from larch_relax.errors import LarchError, error
 from larch_relax.files import recording
 
-COMMANDS = ("assemble", "link", "dump", "settle", "check", "shims")
+COMMANDS = ("assemble", "link", "dump", "settle", "check", "image", "shims")
 HIDDEN_COMMANDS = ("verify-link",)
 
 

@@ -36,7 +36,7 @@ from larch_relax.files import Buffer, FileData, Source, open_source
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
-_SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align")
+_SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align", "paddr")
 
 
 @cache

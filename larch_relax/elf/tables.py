@@ -64,6 +64,7 @@ class ProgramHeaders(NamedTuple):
     file_size: Column
     memory_size: Column
     align: Column
+    load_address: Column
 
 
 class Relocations(NamedTuple):

@@ -210,7 +210,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     if options.flat_format:
         from larch_relax.linker.output.flat import write_flat
 
-        chunks = run(write_flat, options.flat_format, sections, layout, buffer, entry)
+        chunks = run(write_flat, options.flat_format, options.max_gap, layout, buffer, entry)
     else:
         warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, buffer)
         described = run(describe_sections, options, sections, final.synthetic, layout, buffer)

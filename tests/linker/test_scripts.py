@@ -42,7 +42,7 @@ def test_script_as_people_save_it(saved, tmp_path):
         ("S\0E\0", "UTF-16"),
         ("NOCROSSREFS(.a .b)", "unknown or unsupported command"),
         ("OUTPUT_ARCH(riscv)", "not LoongArch"),
-        ("OUTPUT_FORMAT(srec)", "the format `srec`"),
+        ("OUTPUT_FORMAT(tekhex)", "the format `tekhex`"),
         ("x = 0x10000000000000000;", "does not fit in 64 bits"),
         ("x = 09;", "not a number"),
         ("x = " + "(" * 100 + "1" + ")" * 100 + ";", "nests deeper"),

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable
 
+from larch_relax.images.options import FORMATS as IMAGE_FORMATS
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode, Options, SymbolsFile
 
 MAX_PAGE_SIZE = 1 << 30
 MAX_GROUP_NESTING = 32
-OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", "binary", "ihex", "hex", "coe")
+OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", *IMAGE_FORMATS)
 
 
 class Parse:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from larch_relax.elf.layouts import Layouts, layouts_for
+from larch_relax.images.options import DEFAULT_MAX_GAP
 
 
 class InputMode(NamedTuple):
@@ -77,6 +78,7 @@ class Options:
 
     image_base: int | None = None
     max_page_size = 0x10000
+    max_gap = DEFAULT_MAX_GAP
     common_page_size = 0x4000
     paged = True
     writable_text = False

@@ -29,7 +29,9 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
     "Output": [
         Option("o output", "FILE", do.store("output"), "Write FILE (default: a.out)"),
         Option("oformat", "FORMAT", do.store("output_format", do.one_of(*OUTPUT_FORMATS)),
-               "Write binary, ihex, hex (a word a line) or coe instead of ELF"),
+               "Write a memory image instead of ELF, in a format of `larch-relax image`"),
+        Option("max-gap", "BYTES", do.store("max_gap", do.number),
+               "Allow gaps this long in a memory image that is mostly gaps (default: 1 MiB)"),
         Option("m", "EMULATION", do.store("bits", do.emulation), "Require elf64loongarch or elf32loongarch"),
         Option("e entry", "SYMBOL", do.store("entry", os.fsencode), "Start at SYMBOL, or at an address"),
         Option("r i relocatable Ur", "", do.assign(relocatable=True), "Write an object, to be linked again"),

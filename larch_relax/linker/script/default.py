@@ -49,8 +49,8 @@ _END_OF_CODE = """\
   .fini : { KEEP(*(.fini)) } =0x00004003
   PROVIDE(__etext = .); PROVIDE(_etext = .); PROVIDE(etext = .);
 """
+_DATA_SEGMENT = "  . = DATA_SEGMENT_ALIGN(CONSTANT(MAXPAGESIZE), CONSTANT(COMMONPAGESIZE));\n"
 _RELOCATED_CONSTANTS = """\
-  . = DATA_SEGMENT_ALIGN(CONSTANT(MAXPAGESIZE), CONSTANT(COMMONPAGESIZE));
   .eh_frame : ONLY_IF_RW { KEEP(*(.eh_frame)) }
   .gcc_except_table : ONLY_IF_RW { *(.gcc_except_table .gcc_except_table.*) }
   .tdata : { *(.tdata .tdata.* .gnu.linkonce.td.*) }
@@ -103,4 +103,8 @@ def default_script(options: Options, bits: int, script_format: str | None = None
         read_only = [f"  . = {behind_headers};\n", _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS, next_page]
         read_only += [_STUBS, _TEXT, _END_OF_CODE]
     slots = [_FUNCTION_SLOTS, _RELRO_END] if options.bind_now else [_RELRO_END, _FUNCTION_SLOTS]
-    return "".join(["SECTIONS {\n", *read_only, _RELOCATED_CONSTANTS, *slots, _VARIABLES, "}\n"])
+    # A ROM has no pages, so a flat image leaves no room for them.
+    writable = (
+        [_RELOCATED_CONSTANTS, _FUNCTION_SLOTS] if is_flat else [_DATA_SEGMENT, _RELOCATED_CONSTANTS, *slots]
+    )
+    return "".join(["SECTIONS {\n", *read_only, *writable, _VARIABLES, "}\n"])

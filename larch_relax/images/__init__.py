@@ -1,0 +1,1 @@
+"""Memory images: the loaded bytes of a program, without ELF around them."""

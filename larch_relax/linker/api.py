@@ -50,7 +50,7 @@ class LinkResult:
         from larch_relax.linker.report.map import link_map
 
         link = self._link
-        return link_map(link.options, link.sections, link.symbols, link.layout)
+        return link_map(link.options, link.sections, link.symbols, link.layout, link.relaxation)
 
     @property
     def listing(self) -> str:

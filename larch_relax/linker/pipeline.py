@@ -28,7 +28,7 @@ from larch_relax.linker.output.buffer import copy_sections
 from larch_relax.linker.output.executable import find_entry, write_build_id, write_executable
 from larch_relax.linker.output.non_alloc import relocate_non_alloc
 from larch_relax.linker.output.section_headers import describe_sections
-from larch_relax.linker.output.symtab import build_symtab, list_globals
+from larch_relax.linker.output.symtab import ExtraSymbols, build_symtab, list_globals
 from larch_relax.linker.passes.alignments import read_align_relocs
 from larch_relax.linker.passes.check_pic import check_pic
 from larch_relax.linker.passes.check_relocs import check_discarded, check_symbol_kinds, check_undefined
@@ -167,7 +167,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     fixed_sections |= eh_frame_hdr_section(options, eh_frame)
 
     # Relaxation and layout. They run once, unless a retreat or .relr.dyn calls for another try.
-    def attempt(permitted: Permitted, relr_size: int) -> Attempt:
+    def attempt(permitted: Permitted, relr_size: int, far: bool) -> Attempt:
         setting = transition_setting(options, redirection, permitted)
         code, transitions = run(apply_transitions, input_code, setting)
         got = run(plan_got, options, symbols, references, redirection, code.type)
@@ -191,7 +191,13 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         plan = run(create_output_sections, options, sections, matching, to_place, sizes.align)
         packer = run(Packer, plan.runs, sizes, contents, merged, aligns, eh_frame.deletions)
         layouter = Layouter(options, script, symbols, plan, packer)
-        relaxed = run(relax_and_lay_out, bits, code, permitted.deletions, got.relocs, layouter)
+        if far:
+            from larch_relax.linker.islands.pools import relax_with_islands
+
+            relaxed = run(relax_with_islands, sections, references.relocs, exported, code,
+                          permitted.deletions, got.relocs, layouter)
+        else:
+            relaxed = run(relax_and_lay_out, bits, code, permitted.deletions, got.relocs, layouter.lay_out)
         fixups = run(compute_fixups, relaxed.layout, relaxed.relocs, bits, references.pairs)
         errors = run(check_layout, options, sections, relaxed.layout, aligns)
         orphans = check_orphans(options, sections, matching, to_place & (sizes.size > 0))
@@ -200,7 +206,9 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
                        orphans, relr_size)
 
     final = first_success(options, sections, symbols, input_code, redirection, attempt)
-    layout = final.relaxed.layout
+    layout, islands = final.relaxed.layout, final.relaxed.islands
+    if islands:
+        sections, final = islands.sections, final._replace(synthetic=final.synthetic | islands.pools)
 
     # No address moves after this line.
     patched = run(relocate_alloc, contents, eh_frame, layout, input_code, final.relaxed.words, final.fixups)
@@ -216,13 +224,16 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         described = run(describe_sections, options, sections, final.synthetic, layout, buffer)
         encoder = SymbolEncoder(options, symbols, layout)
         listed = list_globals(symbols, output_symbols, versions, sections.dead, references.relocs)
+        labels = ExtraSymbols()
+        if islands and not options.strip_all and options.discard != "all":
+            labels = ExtraSymbols(NO_ROWS, 0, *islands.labels(symbols, references.relocs))
         if options.emit_relocs:
             from larch_relax.linker.output.emit_relocs import emit_relocs
 
-            types = final.relaxed.relocs.type
-            described += run(emit_relocs, sections, symbols, listed, references, types, encoder, buffer)
+            described += run(emit_relocs, sections, symbols, listed, references, final.relaxed, labels,
+                             encoder, buffer)
         elif not options.strip_all:
-            symtab = run(build_symtab, sections, symbols, listed, encoder)
+            symtab = run(build_symtab, sections, symbols, listed, encoder, labels)
             described += symtab.as_sections(layouts, len(described) + 1)
         chunks = run(write_executable, options, sections, header._replace(entry=entry), layout, described)
         run(write_build_id, options, buffer, chunks)

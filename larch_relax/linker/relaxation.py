@@ -7,15 +7,16 @@ last with none, so that relaxation never makes a link fail.
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.columns import Bytes, Column, Mask, join, mask_of, take
+from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.linker.input.sections import InputSections
-from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents
@@ -33,7 +34,11 @@ from larch_relax.relax.solver import Decisions, rewrite, solve
 from larch_relax.relax.transitions import TRANSITIONS, Setting
 from larch_relax.relax.types import TARGET
 
+if TYPE_CHECKING:
+    from larch_relax.linker.synthetic.islands import Islands
+
 MAX_RETREATS = 4
+_BRANCH_REACH = 128 << 20
 _IS_OPTIONAL = np.array([*(transition.is_optional for transition in TRANSITIONS), False])
 
 
@@ -51,6 +56,7 @@ class Relaxed(NamedTuple):
     """The final instruction at each row of the code, less its relocated field."""
     relocs: FinalRelocs
     layout: Layout
+    islands: "Islands | None" = None
 
 
 class Attempt(NamedTuple):
@@ -123,14 +129,14 @@ def transition_setting(options: Options, redirection: Redirection, permitted: Pe
 
 
 def relax_and_lay_out(
-    bits: int, code: Code, may_delete: Mask, relocs: FinalRelocs, layouter: Layouter
+    bits: int, code: Code, may_delete: Mask, relocs: FinalRelocs, lay_out: Callable[[Column], Layout]
 ) -> Relaxed:
     def measure(layout: Layout, rows: Column) -> tuple[Column, Column]:
         chosen = take(relocs, rows)
         return target_values(layout, chosen), layout.addresses.of(chosen.section, chosen.offset)
 
     sites = find_sites(code._replace(marked=code.marked & may_delete), bits)
-    layout, decisions = solve(code, sites, bits, layouter.lay_out, measure)
+    layout, decisions = solve(code, sites, bits, lay_out, measure)
     types, words = rewrite(code, decisions)
     final = relocs._replace(type=np.concatenate([types, relocs.type[len(types) :]]))
     return Relaxed(sites, decisions, words, FinalRelocs(final), layout)
@@ -142,15 +148,21 @@ def first_success(
     symbols: GlobalSymbols,
     code: Code,
     redirection: Redirection,
-    attempt: Callable[[Permitted, int], Attempt],
+    attempt: Callable[[Permitted, int, bool], Attempt],
 ) -> Attempt:
-    """`attempt` also takes the room to leave for .relr.dyn."""
+    """`attempt` also takes the room to leave for .relr.dyn, and whether to look out for far calls."""
+    # Other links find out that they need islands by failing, which costs those that do not nothing.
+    far = bool(sections.size[sections.live & sections.flagged(elf.SHF_EXECINSTR)].sum() > _BRANCH_REACH // 2)
 
     def settle(permitted: Permitted) -> Attempt:
+        nonlocal far
+        latest = attempt(permitted, 0, far)
+        if not far and (latest.relaxed.relocs.type[latest.overflows] == r.B26.number).any():
+            far = True
+            latest = attempt(permitted, 0, far)
         # That room only grows, so this ends.
-        latest = attempt(permitted, 0)
         while latest.relr_size > latest.synthetic[Synthetic.RELR].size:
-            latest = attempt(permitted, latest.relr_size)
+            latest = attempt(permitted, latest.relr_size, far)
         return latest
 
     everything = np.full(len(code.type), options.relax)

@@ -23,6 +23,8 @@ _IS_THIRD_OF_FOUR = where(lambda row: row.field is fields.LO20_OF_64)
 _IS_FIRST_OF_FOUR = where(lambda row: row.field is fields.HI20)
 _IS_ABSOLUTE = where(lambda row: row.value is r.absolute)
 
+_NO_ISLANDS = "; no chain of branch islands can span the gap, so build the caller with -mcmodel=medium"
+
 
 class Fixups(NamedTuple):
     """Relocations with their values in one layout."""
@@ -95,7 +97,8 @@ def overflow_errors(sections: InputSections, symbols: GlobalSymbols, fixups: Fix
         if low <= value <= high:
             return f"is misaligned: {value} is not a multiple of {multiple}"
         defined = f"; it is in {sections.place(home)}" if sections.file[home] != NO_FILE else ""
-        return f"is out of range: {value} ({value:#x}) is not in {low}..{high}{defined}"
+        advice = _NO_ISLANDS if reloc is r.B26 else ""
+        return f"is out of range: {value} ({value:#x}) is not in {low}..{high}{defined}{advice}"
 
     relocs = fixups.relocs
     return diagnose(sections, symbols, relocs, fixups.overflows(), explain)

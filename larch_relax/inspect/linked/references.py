@@ -16,6 +16,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.emulator import JUMP, Emulator
 from larch_relax.inspect.linked.evaluate import Step, Unmodelled, WrongEffect, run_sequence
 from larch_relax.inspect.linked.image import Image
+from larch_relax.inspect.linked.islands import Islands
 from larch_relax.inspect.linked.locations import Locations
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects import decode
@@ -102,6 +103,7 @@ class Decoder:
         self.sites = sites
         self.references = references
         self.chains = chains
+        self.islands = Islands(image)
 
     def owned_by(self, sections: Column) -> References:
         starts, ends = (np.searchsorted(self.references.owner, sections, side) for side in ("left", "right"))
@@ -156,6 +158,10 @@ class Decoder:
         place = locations.of(positions, 4)
         word, wanted = read_words(image.data, place.byte), objects.words(positions)
         reached.number[indices] = image.wrap(place.address + decode.branch_distance(word))
+        calls = np.flatnonzero(place.stored & (decode.branch_offset_bits(word) == 26))
+        reached.number[indices[calls]] = self.islands.follow(
+            place.address[calls], place.byte[calls], reached.number[indices[calls]], locations
+        )
         reached.kind[indices] = Kind.NUMBER * (place.stored & (decode.branch_offset_bits(wanted) > 0))
         # The walk has compared the other bits of every branch but these.
         for row in np.flatnonzero(place.stored & objects.is_undefined_weak(references.row)).tolist():

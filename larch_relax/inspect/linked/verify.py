@@ -65,6 +65,7 @@ def verify(
     findings += chain(
         _section_findings(objects, placement),
         _stale_branch_findings(targets, placement),
+        decoder.islands.findings(objects, locations, placement.live),
         symbol_findings(targets, placement),
         start_stop_findings(targets, placement),
         binding_findings(targets, references, reached, placement.live),

@@ -19,6 +19,9 @@ def totals_as_dict(report: ReportData) -> dict[str, object]:
         "padding_kept": totals.padding_kept,
         "got_bytes_before": report.got_bytes_before,
         "got_bytes_after": report.got_bytes_after,
+        "far_calls": report.far_calls,
+        "islands": len(report.island_table.address),
+        "island_bytes": report.island_bytes,
         "left_long": totals.left_long,
     } | {name: [total._asdict() for total in rows] for name, rows in lists.items()}
 
@@ -47,5 +50,6 @@ def to_json(report: ReportData) -> str:
         "sections": _sections(report),
         "sites": [site._asdict() | {"saved": site.saved._asdict()} for site in report.sites()],
         "alignments": list(_alignments(report)),
+        "islands": [island._asdict() for island in report.islands()],
     }
     return json.dumps(document, separators=(",", ":"), check_circular=False) + "\n"

@@ -31,6 +31,11 @@ def summary(report: ReportData) -> str:
     ]
     if report.got_bytes_before:
         lines.append(f"GOT: {report.got_bytes_after:,} bytes remain, of {report.got_bytes_before:,}.")
+    if report.far_calls:
+        lines.append(
+            f"Branch islands: {len(report.island_table.address):,} in {report.island_bytes:,} bytes, "
+            f"for {report.far_calls:,} far calls."
+        )
     return "\n".join(lines) + "\n"
 
 

@@ -13,6 +13,7 @@ from larch_relax.inspect.disassembly import spell_words
 from larch_relax.inspect.report.tables import (
     NO_WORD,
     InputSection,
+    IslandTable,
     Outcome,
     OutputSection,
     PaddingTable,
@@ -40,6 +41,14 @@ class Site(NamedTuple):
     saved: Price
 
 
+class Island(NamedTuple):
+    address: int
+    output: str
+    symbol: str
+    jumps_to: int
+    calls: int
+
+
 class InputByte(NamedTuple):
     object: str
     section: str
@@ -59,6 +68,17 @@ class ReportData:
     stretches: Stretches
     got_bytes_before: int
     got_bytes_after: int
+    island_table: IslandTable
+    far_calls: int
+    """The calls that go through islands."""
+    island_bytes: int
+    """With their pools' spare room. They are among the outputs' `other_bytes`."""
+
+    def islands(self) -> Iterator[Island]:
+        table = self.island_table
+        table = table._replace(address=unsigned(table.address), jumps_to=unsigned(table.jumps_to))
+        for address, output, symbol, jumps_to, calls in rows_of(*table):
+            yield Island(address, self.outputs[output].name, self.names[symbol], jumps_to, calls)
 
     def sites(self) -> Iterator[Site]:
         table, spelled = self.site_table, self.instructions

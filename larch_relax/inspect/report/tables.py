@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column
+from larch_relax.columns import NO_ROWS, Column
 from larch_relax.relax.code import Price
 
 NO_WORD = -1
@@ -70,6 +70,22 @@ class PaddingTable(NamedTuple):
     max_bytes: Column
     reserved: Column
     kept: Column
+
+
+class IslandTable(NamedTuple):
+    """Branch islands, by address. Each is one instruction."""
+
+    address: Column
+    output: Column
+    """An index in the report's `outputs`."""
+    symbol: Column
+    """An index in its `names`: the target at the end of the chain."""
+    jumps_to: Column
+    calls: Column
+    """How many pass through it."""
+
+
+NO_ISLANDS = IslandTable(*[NO_ROWS] * len(IslandTable._fields))
 
 
 class Stretches(NamedTuple):

@@ -1,7 +1,7 @@
 """--emit-relocs: the relocations, with the types and offsets that hold after relaxation."""
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, join_tables, take
+from larch_relax.columns import join_tables, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
@@ -11,6 +11,7 @@ from larch_relax.linker.output.non_alloc import non_alloc_tables
 from larch_relax.linker.output.rela import rela_sections, to_output_relocs
 from larch_relax.linker.output.symtab import ExtraSymbols, ListedGlobals, build_symtab
 from larch_relax.linker.passes.live_relocs import References
+from larch_relax.linker.relaxation import Relaxed
 from larch_relax.linker.relocs import Relocs, fold_section_offsets, read_relocs
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import JIRL_LO12, TARGET, where
@@ -24,21 +25,24 @@ def emit_relocs(
     symbols: GlobalSymbols,
     listed: ListedGlobals,
     references: References,
-    final_types: Bytes,
+    relaxed: Relaxed,
+    labels: ExtraSymbols,
     encoder: SymbolEncoder,
     buffer: OutputBuffer,
 ) -> list[Section]:
     """Gives the relocation tables, and then the symbol table."""
     non_alloc = read_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer.position)
-    relocs = join_tables(Relocs, [_alloc(references, final_types), fold_section_offsets(sections, non_alloc)])
+    relocs = join_tables(Relocs, [_alloc(references, relaxed), fold_section_offsets(sections, non_alloc)])
     count = int(encoder.indices.max(initial=0))
-    symtab = build_symtab(sections, symbols, listed, encoder, ExtraSymbols(relocs.symbol, count))
+    symtab = build_symtab(
+        sections, symbols, listed, encoder, labels._replace(keys=relocs.symbol, section_count=count)
+    )
     tables = rela_sections(encoder, to_output_relocs(sections, encoder, symtab, relocs), count + 1)
     return [*tables.values(), *symtab.as_sections(sections.layouts, count + 1 + len(tables))]
 
 
-def _alloc(references: References, final_types: Bytes) -> Relocs:
-    relocs = Relocs._make(member.copy() for member in references.relocs._replace(type=final_types))
+def _alloc(references: References, relaxed: Relaxed) -> Relocs:
+    relocs = Relocs._make(member.copy() for member in references.relocs._replace(type=relaxed.relocs.type))
     relocs.type[relocs.type == JIRL_LO12.number] = r.PCALA_LO12.number
     pairs = take(references.pairs, TARGET[relocs.type[references.pairs.low]] == r.Target.PARTNER)
     relocs.symbol[pairs.low], relocs.addend[pairs.low], relocs.symbol_type[pairs.low] = (
@@ -46,4 +50,6 @@ def _alloc(references: References, final_types: Bytes) -> Relocs:
         0,
         elf.STT_NOTYPE,
     )
+    if islands := relaxed.islands:
+        relocs = join_tables(Relocs, [islands.reroute(relocs), islands.jumps(take(relocs, islands.row))])
     return take(relocs, _IS_EMITTED[relocs.type])

@@ -6,10 +6,19 @@ from larch_relax.columns import Column, column, join, mask_of, number_distinct, 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import as_text
 from larch_relax.inspect.report.model import Report
-from larch_relax.inspect.report.tables import NO_WORD, InputSection, OutputSection, PaddingTable, SiteTable
+from larch_relax.inspect.report.tables import (
+    NO_ISLANDS,
+    NO_WORD,
+    InputSection,
+    IslandTable,
+    OutputSection,
+    PaddingTable,
+    SiteTable,
+)
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.relaxation import Relaxation
+from larch_relax.linker.relocate import target_values
 from larch_relax.linker.report.functions import Functions
 from larch_relax.linker.report.offset_map import find_stretches
 from larch_relax.linker.report.outcomes import find_outcomes
@@ -28,10 +37,13 @@ def build_report(
     unrelaxed_got = plan_got(options, symbols, references, redirection, relaxation.code.type)
     sites, symbol_names = link.sites()
     inputs = link.input_sections()
+    outputs, names = link.output_sections(inputs), [*link.functions.names, *symbol_names]
+    island_table, island_names = link.islands(list(outputs), first_name=len(names))
+    islands = relaxation.attempt.relaxed.islands
     return Report(
-        outputs=link.output_sections(inputs),
+        outputs=list(outputs.values()),
         sections=inputs,
-        names=[as_text(name) for name in (*link.functions.names, *symbol_names)],
+        names=[as_text(name) for name in (*names, *island_names)],
         outcomes=link.outcomes.outcomes,
         descriptions=link.outcomes.descriptions,
         site_table=take(sites, np.argsort(sites.address, kind="stable")),
@@ -39,6 +51,9 @@ def build_report(
         stretches=find_stretches(link.sections, link.addresses, link.members, link.number_of),
         got_bytes_before=unrelaxed_got.section.size,
         got_bytes_after=relaxation.attempt.synthetic[Synthetic.GOT].size,
+        island_table=island_table,
+        far_calls=len(islands.call_rows) if islands else 0,
+        island_bytes=sum(pool.size for pool in islands.pools.values()) if islands else 0,
     )
 
 
@@ -99,6 +114,22 @@ class _Tables:
             kept=self.addresses.kept_padding,
         )
 
+    def islands(self, outputs: list[int], first_name: int) -> tuple[IslandTable, list[bytes]]:
+        """`outputs` are the numbers of the output sections in the report. Also gives the targets' names."""
+        relaxed, references = self.relaxation.attempt.relaxed, self.relaxation.references
+        if not (islands := relaxed.islands):
+            return NO_ISLANDS, []
+        jumps = islands.jumps(take(self.relaxation.redirection.relocs, islands.row))
+        table = IslandTable(
+            address=self.addresses.of(islands.section, islands.offset),
+            output=np.searchsorted(outputs, self.layout.plan.output_of[islands.section]),
+            symbol=first_name + np.arange(len(islands.row)),
+            jumps_to=target_values(self.layout, jumps),
+            calls=islands.call_counts(),
+        )
+        by_address = np.argsort(table.address, kind="stable")
+        return take(table, by_address), islands.names(self.symbols, references.relocs)
+
     def input_sections(self) -> list[InputSection]:
         sections, merged, relaxation = self.sections, self.addresses.merged, self.relaxation
         with_sites = join(
@@ -117,19 +148,18 @@ class _Tables:
             )
         ]
 
-    def output_sections(self, inputs: list[InputSection]) -> list[OutputSection]:
+    def output_sections(self, inputs: list[InputSection]) -> dict[int, OutputSection]:
+        """By their numbers in the layout."""
         code: dict[str, list[InputSection]] = {}
         for section in inputs:
             code.setdefault(section.output, []).extend([section] if section.is_code else [])
-        described = []
-        for output, placed in self.layout.outputs:
+        described = {}
+        for number, (output, placed) in enumerate(self.layout.outputs):
             name = as_text(output.name)
             if placed.size and (code.get(name) or output.flags & elf.SHF_EXECINSTR):
                 own = code.pop(name, [])
                 before, after = sum(item.size_before for item in own), sum(item.size_after for item in own)
-                described.append(
-                    OutputSection(
-                        name, placed.address, placed.size, before, before - after, placed.size - after
-                    )
+                described[number] = OutputSection(
+                    name, placed.address, placed.size, before, before - after, placed.size - after
                 )
         return described

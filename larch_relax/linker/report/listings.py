@@ -79,5 +79,5 @@ def _size(count: int) -> str:
 
 
 def _collected_sections(sections: InputSections, collected: Mask) -> Iterator[str]:
-    for member in np.flatnonzero(collected & (sections.size > 0)).tolist():
+    for member in np.flatnonzero(collected & (sections.size[: len(collected)] > 0)).tolist():
         yield f"removing unused section {printable(sections.place(member))}"

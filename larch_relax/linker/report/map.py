@@ -10,6 +10,7 @@ from larch_relax.errors import printable
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.relaxation import Relaxation
 from larch_relax.linker.report.listings import cross_references
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.symbols.table import GlobalSymbols
@@ -25,13 +26,27 @@ def _map_line(
     return "{:>16} {:>16} {:>8} {:>8} {:>6}  {}".format(*cells, align, text)
 
 
-def link_map(options: Options, sections: InputSections, symbols: GlobalSymbols, layout: Layout) -> str:
+def link_map(
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    layout: Layout,
+    relaxation: Relaxation | None,
+) -> str:
+    symbols_in = _symbols_by_section(symbols, layout)
+    if relaxation and (islands := relaxation.attempt.relaxed.islands):
+        _, names = islands.labels(symbols, relaxation.references.relocs)
+        places = rows_of(islands.section, layout.addresses.of(islands.section, islands.offset))
+        for (pool, address), name in zip(places, names, strict=True):
+            symbols_in.setdefault(pool, []).append((address & MASK, printable(name)))
     references = cross_references(sections, symbols) if options.cross_references else ()
-    return "".join(f"{line}\n" for line in chain(_map_lines(sections, symbols, layout), references))
+    return "".join(f"{line}\n" for line in chain(_map_lines(sections, symbols_in, layout), references))
 
 
-def _map_lines(sections: InputSections, symbols: GlobalSymbols, layout: Layout) -> Iterator[str]:
-    addresses, symbols_in = layout.addresses, _symbols_by_section(symbols, layout)
+def _map_lines(
+    sections: InputSections, symbols_in: dict[int, list[tuple[int, str]]], layout: Layout
+) -> Iterator[str]:
+    addresses = layout.addresses
     deleted = np.maximum(addresses.contents.size - addresses.size, 0) * (addresses.merged.base < 0)
     yield _map_line("Address", "Load address", "Size", "Deleted", "Align", "Output / input / symbol")
     for output, placed in layout.outputs:

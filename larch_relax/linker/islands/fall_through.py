@@ -1,0 +1,100 @@
+"""Whether execution can run off the end of an input section, into whatever stands behind it."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from larch_relax.arch import opcodes as op
+from larch_relax.arch.align import NOP
+from larch_relax.columns import Column, Mask, is_any, rows_of
+from larch_relax.linker.passes.contents import Contents
+from larch_relax.relax.patching import read_words
+
+_ERTN = 0x06483800
+_BREAK, _SYSCALL = op.Opcode(0x002A0000, 17), op.Opcode(0x002B0000, 17)
+_TRAP = 0x38600400
+"""`amswap.w $zero, $ra, $zero`, which faults, and which compilers write for __builtin_trap."""
+_PAST_THE_OPCODES = 0x78000000
+_SHORT_PADDING = 64
+_CHUNK = 1 << 16
+"""In words. It fits the processor's cache."""
+
+
+class Ending(IntEnum):
+    STOPS = 0
+    """A jump, a return, or something that cannot be executed."""
+    CALLS = 1
+    """A call or a trap. A compiler ends a function with one only if it does not come back."""
+    FALLS = 2
+
+
+class Endings:
+    """Of sections of code, in the order of the output."""
+
+    def __init__(self, contents: Contents, members: Column, last_entry: Column, has_prefix: Mask) -> None:
+        """`last_entry` is the highest offset in each section that something refers to, or -1.
+
+        `has_prefix` marks the members that do not directly follow the one before them in the list.
+        """
+        self._contents, self._members = contents, members
+        start, size = contents.start[members], contents.size[members]
+        self._padding = _without_last_nops(contents, start, size)
+        """The offset of the NOPs at the end."""
+        own = _classify(read_words(contents.data, start + np.maximum(self._padding - 4, 0)))
+        own[size % 4 != 0] = Ending.STOPS
+        is_blank = self._padding == 0
+        own[(last_entry[members] >= self._padding) | (is_blank & has_prefix)] = Ending.FALLS
+        # What holds only NOPs, or nothing, is executed only if the code before it runs on.
+        inherits = is_blank & (last_entry[members] < 0) & ~has_prefix
+        self._deciding = np.maximum.accumulate(np.arange(len(members)) * ~inherits)
+        self.kind = own[self._deciding]
+        """As far as relocations and symbols tell."""
+        self._searched: dict[int, bool] = {}
+
+    def is_bypassed(self, number: int) -> bool:
+        """Whether a branch with no relocation leads past the last instruction. This reads the section."""
+        number = int(self._deciding[number])
+        if number not in self._searched:
+            contents, section = self._contents, self._members[number]
+            words = _words(contents, int(contents.start[section]), int(contents.size[section]))
+            self._searched[number] = _branches_to(words, int(self._padding[number]))
+        return self._searched[number]
+
+
+def _classify(last: Column) -> Column:
+    is_jirl = op.JIRL.matches(last)
+    stops = op.B.matches(last) | is_jirl & (op.rd(last) == op.ZERO) | is_any(last, 0, _ERTN)
+    calls = op.BL.matches(last) | is_jirl | _BREAK.matches(last) | _SYSCALL.matches(last) | (last == _TRAP)
+    return np.select([stops | (last >= _PAST_THE_OPCODES), calls], [Ending.STOPS, Ending.CALLS], Ending.FALLS)
+
+
+def _words(contents: Contents, start: int, size: int) -> NDArray[np.uint32]:
+    return contents.data[start : start + (size & ~3)].view("<u4")
+
+
+def _without_last_nops(contents: Contents, start: Column, size: Column) -> Column:
+    size, rows = size.copy(), np.flatnonzero((size > 0) & (size % 4 == 0))
+    for _ in range(_SHORT_PADDING):
+        rows = rows[read_words(contents.data, start[rows] + size[rows] - 4) == NOP]
+        size[rows] -= 4
+        rows = rows[size[rows] > 0]
+    for row, first, length in rows_of(rows, start[rows], size[rows]):
+        is_code = _words(contents, first, length) != NOP
+        size[row] = length - 4 * int(is_code[::-1].argmax()) if is_code.any() else 0
+    return size
+
+
+def _branches_to(words: NDArray[np.uint32], padding: int) -> bool:
+    """Whether one leads into the padding, or to the end."""
+    for first in range(0, len(words), _CHUNK):
+        majors = words[first : first + _CHUNK] >> 26
+        at = first + np.flatnonzero((majors >> 4 == 1) & (majors != op.JIRL.bits >> 26))
+        found = words[at].astype(np.int64)
+        major = found >> 26
+        bits = np.select([major < op.JIRL.bits >> 26, major <= op.BL.bits >> 26], [21, 26], 16)
+        field, sign = (found >> 10 & 0xFFFF) | (found & 0x3FF) << 16, 1 << (bits - 1)
+        landings = 4 * (at + (field & (sign - 1)) - (field & sign))
+        if ((landings >= padding) & (landings <= 4 * len(words))).any():
+            return True
+    return False

@@ -1,0 +1,210 @@
+"""The input sections that a pool of islands may stand behind, its *hosts*, and who may use each pool.
+
+A pool stays inside the script's rule that placed its host, so it is loaded, copied and overlaid with it.
+"""
+
+import re
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, starts_of
+from larch_relax.elf import constants as elf
+from larch_relax.linker.globs import matches
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.islands.fall_through import Ending, Endings
+from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.output.symtab import named_local_keys
+from larch_relax.linker.passes.output_sections import OutputSection
+from larch_relax.linker.relocs import LiveRelocs
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Assignment,
+    Expression,
+    InputRule,
+    Operation,
+    SectionStatement,
+)
+from larch_relax.linker.symbols.table import GlobalSymbols
+
+_LARGEST_TABLE_ENTRY = 64 << 10
+_PIECEWISE = (b".init", b".fini")
+"""Each is one function, made of pieces from several files."""
+_SHORT_LIVED = re.compile(rb"(^|[._])(init|exit)($|[._])")
+"""Kernels free such sections, as `.init.text`, once they have started."""
+
+
+class _Run(NamedTuple):
+    """What the script says of one rule's sections."""
+
+    number: int
+    is_general: bool
+    """It takes the ordinary code of every file."""
+    is_delimited: bool
+    """A symbol or a fixed offset follows it, which islands would move."""
+    follows_rule: bool
+
+
+class Hosts:
+    """The masks are by section id."""
+
+    def __init__(
+        self, sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter
+    ) -> None:
+        self._sections, self._symbols, plan = sections, layouter.symbols, layouter.plan
+        behind = dict(pair for pair in pairwise(plan.statements) if isinstance(pair[0], int))
+        runs = [
+            run
+            for number, output in enumerate(plan.outputs)
+            if _holds_code(output)
+            for run in _describe_runs(output, _is_measured(output, behind.get(number), self._symbols))
+        ]
+        sizes = column([len(plan.runs[run.number]) for run in runs])
+        members = join(plan.runs[run.number] for run in runs)
+
+        def where(flags: list[bool]) -> Mask:
+            return mask_of(len(sections), members[np.repeat(np.array(flags, bool), sizes)])
+
+        is_code = sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_synthetic
+        is_code &= layouter.packer.merged.base < 0
+        has_prefix = ~np.roll(is_code[members], 1)
+        opens = starts_of(sizes)[np.array([not run.follows_rule for run in runs], bool)]
+        has_prefix[opens[opens < len(members)]] = True
+        self._endings = Endings(
+            layouter.packer.contents, members, _last_entries(sections, relocs, exported, layouter), has_prefix
+        )
+        self._number = np.zeros(len(sections), np.int64)
+        self._number[members] = np.arange(len(members))
+        ending = np.full(len(sections), Ending.FALLS)
+        ending[members] = self._endings.kind
+
+        self.needs_guard: Mask = ending == Ending.CALLS
+        """Should the call come back after all, the pool's first instruction jumps over it."""
+        self._open: Mask = (
+            is_code & (sections.size > 0) & (ending != Ending.FALLS) & ~sections.named(*_PIECEWISE)
+        )
+        is_delimited = where([run.is_delimited for run in runs])
+        # Small sections that the script picks out may be the entries of a table, such as interrupt vectors.
+        self._is_no_entry: Mask = where([run.is_general for run in runs]) | (
+            sections.size > _LARGEST_TABLE_ENTRY
+        )
+        self._preferred: Mask = self._is_no_entry & ~is_delimited & ~self.needs_guard
+        self._preferred[members[_is_spanned(members, relocs, len(sections))]] = False
+        is_final = np.diff(plan.output_of[members], append=-1) != 0
+        self._is_no_entry |= mask_of(len(sections), members[is_final]) & ~is_delimited
+
+    @property
+    def preferred(self) -> Mask:
+        return self._open & self._preferred
+
+    @property
+    def permitted(self) -> Mask:
+        return self._open & (self._is_no_entry | self._has_function)
+
+    @cached_property
+    def _has_function(self) -> Mask:
+        sections, symbols = self._sections, self._symbols
+        entries = symbols.local_entries(sections, named_local_keys(sections, symbols))
+        is_local = (entries.record["st_info"] & 0xF == elf.STT_FUNC) & (entries.record["st_size"] > 0)
+        is_global = (symbols.type == elf.STT_FUNC) & (symbols.size > 0)
+        return mask_of(len(sections), join([entries.section[is_local], symbols.section[is_global]]))
+
+    def confirm(self, hosts: Column) -> bool:
+        """The last test, which is too slow to give every section. Those that fail it stop being hosts."""
+        failed = [host for host in hosts.tolist() if self._endings.is_bypassed(self._number[host])]
+        self._open[failed] = False
+        return not failed
+
+
+def _holds_code(output: OutputSection) -> bool:
+    is_executable = output.is_allocated and output.is_stored and bool(output.flags & elf.SHF_EXECINSTR)
+    return is_executable and output.name not in _PIECEWISE
+
+
+def _is_measured(output: OutputSection, following: object, symbols: GlobalSymbols) -> bool:
+    """Whether a symbol outside the output section marks its end."""
+    if isinstance(following, Assignment) and following.name in symbols.script_sections:
+        is_used = not following.provide or following.name in symbols.provided
+        if is_used and _depends_on_layout(following.value):
+            return True
+    return b"__stop_" + output.name in symbols.ids
+
+
+def _depends_on_layout(value: Expression) -> bool:
+    if isinstance(value, Operation):
+        return value.name in ("SIZEOF", "ALIGN") or any(map(_depends_on_layout, value.operands))
+    return value == DOT
+
+
+def _describe_runs(output: OutputSection, is_delimited: bool) -> list[_Run]:
+    body, numbers, runs = output.description.body, reversed(output.runs), list[_Run]()
+    for index, item in reversed(list(enumerate(body))):
+        if isinstance(item, InputRule):
+            follows_rule = index > 0 and isinstance(body[index - 1], InputRule)
+            runs.append(_Run(next(numbers), _takes_all_text(item), is_delimited, follows_rule))
+        else:
+            is_delimited |= _pins(item)
+    return runs[::-1]
+
+
+def _takes_all_text(rule: InputRule) -> bool:
+    names = (b".text", b".text.function", b".text.unlikely.function", b".text.hot.function")
+    return rule.files.glob == b"*" and any(
+        matches(name, pattern.glob) for pattern in rule.sections for name in names
+    )
+
+
+def _pins(item: SectionStatement) -> bool:
+    if not isinstance(item, Assignment):
+        return False
+    return not (item.name == DOT and isinstance(item.value, Operation) and item.value.name == "ALIGN")
+
+
+def _last_entries(sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter) -> Column:
+    """For each section, the highest offset that execution could enter it at, or -1."""
+    options, symbols, last = layouter.options, layouter.symbols, np.full(len(sections), -1)
+    rows = ~sections.is_eh_frame.take(relocs.section)
+    np.maximum.at(last, relocs.target[rows], np.maximum(relocs.value + relocs.addend, 0)[rows])
+    named = symbols.mask(symbols.find([options.entry_symbol, options.init, options.fini]))
+    roots = (named | exported | symbols.is_root) & (symbols.section > 0)
+    np.maximum.at(last, symbols.section[roots], symbols.value[roots])
+    return last
+
+
+def _is_spanned(members: Column, relocs: LiveRelocs, section_count: int) -> Mask:
+    """Whether a reference of short reach crosses the end of each member. A pool there might break it."""
+    number = np.full(section_count, -1)
+    number[members] = np.arange(len(members))
+    rows = np.flatnonzero(is_any(relocs.type, r.B16.number, r.B21.number, r.PCREL20_S2.number))
+    ends = number[relocs.section[rows]], number[relocs.target[rows]]
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    opened, closed = (np.bincount(end[low >= 0], minlength=len(members)) for end in (low, high))
+    return np.cumsum(opened - closed) > 0
+
+
+class Residence:
+    """Which output sections are in memory whenever another one's code runs."""
+
+    def __init__(self, layout: Layout) -> None:
+        outputs = layout.outputs
+        self._load_offsets = np.array([placed.load_address - placed.address for _, placed in outputs], object)
+        self._stays = np.array(
+            [not (output.description.overlaid or _SHORT_LIVED.search(output.name)) for output, _ in outputs]
+        )
+        extents = sorted(
+            (placed.address, placed.address + placed.size, number)
+            for number, (output, placed) in enumerate(outputs)
+            if output.is_allocated and placed.size and not output.is_tbss
+        )
+        for (_, end, earlier), (start, _, later) in pairwise(extents):
+            if start < end:
+                self._stays[[earlier, later]] = False
+
+    def beside(self, caller: int) -> Mask:
+        """Not those that start-up code has yet to copy into place, unless the caller moves with them."""
+        offsets = self._load_offsets
+        present: Mask = self._stays & ((offsets == 0) | (offsets == offsets[caller]))
+        return present

@@ -1,0 +1,207 @@
+"""Making room for islands while relaxation settles.
+
+Every layout that the solver asks for is routed afresh, and laid out again if a pool is too small. So the one
+that the solver ends on is right for both. Pools only grow, by more each time, which ends that quickly.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import opcodes as op
+from larch_relax.arch import relocations as r
+from larch_relax.columns import NO_ROWS, Column, Mask, column, distinct, join, mask_of, take
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.islands.hosts import Hosts
+from larch_relax.linker.islands.routing import (
+    REACH,
+    Chains,
+    FarCalls,
+    Pools,
+    find_routes,
+    share_islands,
+    wrapped,
+)
+from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.layout.packing import Packer, SectionSizes
+from larch_relax.linker.relaxation import Relaxed, relax_and_lay_out
+from larch_relax.linker.relocate import target_values
+from larch_relax.linker.relocs import FinalRelocs, LiveRelocs, Relocs
+from larch_relax.linker.section_ids import NewSection
+from larch_relax.linker.synthetic.islands import Islands, pool_section
+from larch_relax.relax.code import Code
+
+MAX_ROUNDS = 16
+"""Of growth, for one choice of deleted instructions."""
+_FREE_RETRIES = 3
+_KEPT_ALIGNMENT = 64
+"""A pool's size is a multiple of its output section's alignment, up to this, so the code behind it keeps its
+padding."""
+_POOL = NewSection(b".islands", flags=elf.SHF_ALLOC | elf.SHF_EXECINSTR, align=4)
+
+
+def relax_with_islands(
+    sections: InputSections,
+    live: LiveRelocs,
+    exported: Mask,
+    code: Code,
+    may_delete: Mask,
+    relocs: FinalRelocs,
+    layouter: Layouter,
+) -> Relaxed:
+    """As `relax_and_lay_out`. Only what was a `b` or `bl` in its object takes an island."""
+    bits, is_branch = sections.layouts.bits, op.B.matches(code.word) | op.BL.matches(code.word)
+    rows = np.flatnonzero((code.type == r.B26.number) & is_branch)
+    planner = _Planner(sections, live, exported, take(relocs, rows), layouter)
+    relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out)
+    if not len(planner.pool_hosts):
+        return relaxed
+    if not len(planner.routes.calls.row):
+        # Only a layout along the way needed them.
+        return relax_and_lay_out(bits, code, may_delete, relocs, layouter.lay_out)
+    islands = planner.islands(rows)
+    return relaxed._replace(relocs=FinalRelocs(islands.reroute(relaxed.relocs)), islands=islands)
+
+
+class _Routes(NamedTuple):
+    calls: FarCalls
+    chains: Chains
+    island_of: Column
+
+
+_NO_ROUTES = _Routes(FarCalls(*[NO_ROWS] * 5), Chains(*[NO_ROWS] * 4), NO_ROWS)
+
+
+class _Planner:
+    def __init__(
+        self, sections: InputSections, live: LiveRelocs, exported: Mask, branches: Relocs, plain: Layouter
+    ) -> None:
+        self.sections, self.live, self.exported, self.branches = sections, live, exported, branches
+        self.plain = self.layouter = plain
+        self.bits = sections.layouts.bits
+        self.pool_hosts, self.routes = NO_ROWS, _NO_ROUTES
+        """The pool of `pool_hosts[n]` has the section id `len(sections) + n`."""
+        self.capacity = np.zeros(len(sections), np.int64)
+        """By host, in islands."""
+
+    @cached_property
+    def hosts(self) -> Hosts:
+        return Hosts(self.sections, self.live, self.exported, self.plain)
+
+    def lay_out(self, deleted: Column) -> Layout:
+        layout = self.layouter.lay_out(deleted)
+        for round_number in range(MAX_ROUNDS):
+            calls = self._far_calls(layout)
+            if not len(calls.row) or (not len(self.pool_hosts) and self._is_relaxed_apart(calls, layout)):
+                self.routes = _NO_ROUTES
+                return layout
+            self.routes = self._route(calls, layout)
+            needed = np.bincount(self.routes.chains.host, minlength=len(self.capacity))
+            if (needed <= self.capacity).all():
+                return layout
+            self._grow(needed, spare=needed // 8 + (1 << round_number >> 2))
+            layout = self.layouter.lay_out(deleted)
+        self.routes = _NO_ROUTES
+        return layout
+
+    def _far_calls(self, layout: Layout) -> FarCalls:
+        branches, output_of = self.branches, layout.plan.output_of
+        addresses = layout.addresses.of(branches.section, branches.offset)
+        distances = wrapped(target_values(layout, branches) - addresses, self.bits)
+        rows = np.flatnonzero(~REACH.holds(distances) & (distances & 3 == 0) & (addresses & 3 == 0))
+        outputs = output_of[branches.section[rows]], output_of[branches.target[rows]]
+        return FarCalls(rows, addresses[rows], distances[rows], *outputs)
+
+    def _is_relaxed_apart(self, calls: FarCalls, layout: Layout) -> bool:
+        """Whether only deletions put these calls out of reach. Then the link retreats instead."""
+        excess = int(np.abs(calls.distance).max()) - REACH.high
+        return excess <= layout.addresses.cuts.removed[-1] + 4 and self._reaches_unrelaxed
+
+    @cached_property
+    def _reaches_unrelaxed(self) -> bool:
+        return not len(self._far_calls(self.plain.lay_out(NO_ROWS)).row)
+
+    def _route(self, calls: FarCalls, layout: Layout) -> _Routes:
+        count, addresses = len(self.sections), layout.addresses
+        first = ((addresses.start + addresses.size)[:count] + 3) & ~3
+        first[self.pool_hosts] = addresses.start[count:]
+        first += 4 * self.hosts.needs_guard
+        pools = Pools(first, first + 4 * np.maximum(self.capacity - 1, 0), self.capacity > 0)
+        retries = 0
+        while True:
+            hops = find_routes(calls, self.hosts, pools, layout, self.bits)
+            if self.hosts.confirm(np.flatnonzero(mask_of(count, hops.host))):
+                return _Routes(calls, *share_islands(calls, hops, pools, self.bits))
+            if (retries := retries + 1) == _FREE_RETRIES:
+                self.hosts.confirm(np.flatnonzero(self.hosts.permitted))
+
+    def _grow(self, needed: Column, spare: Column) -> None:
+        plan, short = self.plain.plan, np.flatnonzero(needed > self.capacity)
+        self.pool_hosts = join([self.pool_hosts, short[self.capacity[short] == 0]])
+        aligns = column([output.align for output in plan.outputs])[plan.output_of[short]]
+        step, guards = np.clip(aligns, 4, _KEPT_ALIGNMENT) // 4, self.hosts.needs_guard[short]
+        self.capacity[short] = ((needed + spare)[short] + guards + step - 1) // step * step - guards
+        self.layouter = _with_pools(self.plain, self.pool_hosts, self._sizes)
+
+    @property
+    def _sizes(self) -> Column:
+        sizes: Column = 4 * (self.capacity + self.hosts.needs_guard)[self.pool_hosts]
+        return sizes
+
+    def islands(self, rows: Column) -> Islands:
+        """`rows` gives each branch's row among the relocations."""
+        (calls, chains, island_of), count = self.routes, len(self.sections)
+        pool_of = np.zeros(count, np.int64)
+        pool_of[self.pool_hosts] = count + np.arange(len(self.pool_hosts))
+        section, offset = pool_of[chains.host], 4 * (chains.rank + self.hosts.needs_guard[chains.host])
+        routed, sizes = island_of >= 0, self._sizes.tolist()
+        islands = Islands(
+            sections=self.sections.appended([_POOL._replace(size=size) for size in sizes]),
+            pools={},
+            section=section,
+            offset=offset,
+            row=rows[calls.row[chains.call]],
+            next=chains.next,
+            call_rows=rows[calls.row[routed]],
+            call_islands=island_of[routed],
+        )
+        jumps = islands.jumps(take(self.branches, calls.row[chains.call]))
+        pools = {
+            pool: pool_section(pool, size, take(jumps, section == pool), is_guarded, self.bits)
+            for pool, (size, is_guarded) in enumerate(
+                zip(sizes, self.hosts.needs_guard[self.pool_hosts].tolist(), strict=True), count
+            )
+        }
+        return islands._replace(pools=pools)
+
+
+def _with_pools(plain: Layouter, hosts: Column, pool_sizes: Column) -> Layouter:
+    """The same link with one more section behind each host."""
+    plan, packer, count = plain.plan, plain.packer, len(plain.plan.output_of)
+    ids, zeros = count + np.arange(len(hosts)), np.zeros_like(hosts)
+    pool_of = np.zeros(count, np.int64)
+    pool_of[hosts] = ids
+
+    def with_pools(run: Column) -> Column:
+        at = np.flatnonzero(pool_of[run])
+        return np.insert(run, at + 1, pool_of[run[at]])
+
+    runs = list(plan.runs)
+    for output in distinct(plan.output_of[hosts]).tolist():
+        for number in plan.outputs[output].runs:
+            runs[number] = with_pools(runs[number])
+    plan = plan._replace(runs=runs, output_of=join([plan.output_of, plan.output_of[hosts]]))
+    sizes, contents, merged = packer.sizes, packer.contents, packer.merged
+    sizes = SectionSizes(*map(join, zip(sizes, (pool_sizes, zeros + _POOL.align, zeros), strict=True)))
+    contents = contents._replace(start=join([contents.start, zeros]), size=join([contents.size, zeros]))
+    merged = merged._replace(
+        leader=join([merged.leader, ids]),
+        base=join([merged.base, zeros - 1]),
+        size=join([merged.size, zeros]),
+    )
+    packer = Packer(runs, sizes, contents, merged, packer.aligns, packer.dropped)
+    layouter = Layouter(plain.options, plain.script, plain.symbols, plan, packer)
+    layouter.estimates = plain.estimates
+    return layouter

@@ -1,0 +1,152 @@
+"""Finding a chain of pools for each far call, in one layout.
+
+A chain grows from the target towards the caller, each time to the farthest pool in reach. That takes the
+fewest hops, and gives all callers on one side of a target the same chain, which each joins where it can.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import relocations as r
+from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import NO_ROWS, Column, Mask, join, join_tables, mask_of, number_distinct, take
+from larch_relax.linker.islands.hosts import Hosts, Residence
+from larch_relax.linker.layout.addresses import Layout
+
+assert r.B26.reach is not None
+REACH = r.B26.reach
+_MARGIN = 1 << 20
+"""Left unused if it can be, for the pools that are yet to come between."""
+_STRETCH_BITS = 24
+"""New pools go only behind the first and the last host of each 16 MiB."""
+
+
+class FarCalls(NamedTuple):
+    row: Column
+    address: Column
+    distance: Column
+    output: Column
+    target_output: Column
+    """Or -1, for an absolute address."""
+
+
+class Pools(NamedTuple):
+    """By host: the addresses of the first and the last island that its pool has, or would have."""
+
+    first: Column
+    last: Column
+    exists: Mask
+
+
+class Hops(NamedTuple):
+    """A call passes through that host's pool. At level 0, the next stop is its target."""
+
+    call: Column
+    level: Column
+    host: Column
+
+
+NO_HOPS = Hops(NO_ROWS, NO_ROWS, NO_ROWS)
+
+
+def wrapped(distances: Column, bits: int) -> Column:
+    return sign_extend(distances, 32) if bits == 32 else distances
+
+
+def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bits: int) -> Hops:
+    """A call for which there is no chain has no hops."""
+    output_of, outputs, residence = layout.plan.output_of, len(layout.placements), Residence(layout)
+
+    @cache
+    def candidates(*, any_host: bool, new: bool) -> Column:
+        usable = hosts.permitted if any_host else hosts.preferred
+        existing = np.flatnonzero(usable & pools.exists)
+        return join([existing, _thinned(np.flatnonzero(usable), pools.first, output_of)]) if new else existing
+
+    def choices(output: int, target_output: int) -> Iterator[tuple[Column, int]]:
+        """Hosts and a margin, the best first. The two ends' own sections are sure to be in memory."""
+        own = mask_of(outputs + 1, [output, target_output])[:-1]
+        present = own | residence.beside(output)
+        for any_host, allowed in ((False, own), (False, present), (True, own), (True, present)):
+            for new in (False, True):
+                found = candidates(any_host=any_host, new=new)
+                yield from ((found[allowed[output_of[found]]], margin) for margin in (_MARGIN, 0))
+
+    routes = [NO_HOPS]
+    kinds = (calls.output * (outputs + 1) + calls.target_output + 1) * 2 + (calls.distance > 0)
+    order = np.argsort(kinds, kind="stable")
+    for pending in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
+        sample = take(calls, pending[:1])
+        for usable, margin in choices(int(sample.output[0]), int(sample.target_output[0])):
+            if len(usable):
+                hops = _route(take(calls, pending), usable, pools, margin, bits)
+                routes.append(hops._replace(call=pending[hops.call]))
+                if not len(pending := pending[~mask_of(len(pending), hops.call)]):
+                    break
+    return join_tables(Hops, routes)
+
+
+def _thinned(hosts: Column, addresses: Column, output_of: Column) -> Column:
+    """Whatever hop two hosts allow, the facing ends of their stretches allow too."""
+    hosts = hosts[np.lexsort((addresses[hosts], output_of[hosts]))]
+    stretch, output = addresses[hosts] >> _STRETCH_BITS, output_of[hosts]
+    is_edge = np.ones(len(hosts) + 1, bool)
+    is_edge[1:-1] = (np.diff(stretch) != 0) | (np.diff(output) != 0)
+    return hosts[is_edge[:-1] | is_edge[1:]]
+
+
+def _route(calls: FarCalls, hosts: Column, pools: Pools, margin: int, bits: int) -> Hops:
+    """The calls all go one way. Places are measured from one of them, and rise towards the callers."""
+    is_forward = calls.distance[0] > 0
+    sign, reach = (-1, REACH.high - margin) if is_forward else (1, -REACH.low - margin)
+    callers, firsts, lasts = (
+        sign * wrapped(addresses - calls.address[0], bits)
+        for addresses in (calls.address, pools.first[hosts], pools.last[hosts])
+    )
+    lows, highs = np.minimum(firsts, lasts), np.maximum(firsts, lasts)
+    order = np.argsort(highs, kind="stable")
+    hosts, lows, highs = hosts[order], lows[order], highs[order]
+
+    pending, reached = np.arange(len(callers)), callers + sign * calls.distance
+    levels, arrived = list[Hops](), np.zeros(len(callers), bool)
+    while len(pending):
+        farthest = np.searchsorted(highs, reached + reach, "right") - 1
+        gains = (farthest >= 0) & (lows[farthest] > reached)
+        pending, farthest = pending[gains], farthest[gains]
+        levels.append(Hops(pending, np.full(len(pending), len(levels)), hosts[farthest]))
+        is_near = callers[pending] - lows[farthest] <= reach
+        arrived[pending[is_near]] = True
+        pending, reached = pending[~is_near], lows[farthest[~is_near]]
+    hops = join_tables(Hops, levels)
+    return take(hops, arrived[hops.call])
+
+
+class Chains(NamedTuple):
+    """One row for each island."""
+
+    host: Column
+    rank: Column
+    """Among the islands of its pool."""
+    call: Column
+    """One of the calls that pass through it."""
+    next: Column
+    """The island that it jumps to, or -1 for the call's target."""
+
+
+def share_islands(calls: FarCalls, hops: Hops, pools: Pools, bits: int) -> tuple[Chains, Column]:
+    """A pool has one island for each address that it leads to. Also gives each call's island, or -1."""
+    levels, count, used = [Chains(*[NO_ROWS] * 4)], 0, np.zeros(len(pools.first), np.int64)
+    island_of, destination = np.full(len(calls.row), -1), calls.address + calls.distance
+    for level in range(int(hops.level.max(initial=-1)) + 1):
+        call, _, host = take(hops, hops.level == level)
+        firsts, numbers = number_distinct((host << 32) + wrapped(destination[call] - pools.first[host], bits))
+        homes = host[firsts]
+        rank = used[homes] + np.arange(len(homes)) - np.searchsorted(homes, homes)
+        levels.append(Chains(homes, rank, call[firsts], island_of[call[firsts]]))
+        island_of[call], destination[call] = count + numbers, (pools.first[homes] + 4 * rank)[numbers]
+        used += np.bincount(homes, minlength=len(used))
+        count += len(homes)
+    return join_tables(Chains, levels), island_of

@@ -33,6 +33,7 @@ def link(arguments: tuple[str, ...]) -> None:
     from larch_relax.linker.api import LinkResult
 
     options.output = "a.out" if options.output is None else options.output
+    options.owns_streams = True
     result = LinkResult(options)
     for warning in result.warnings:
         click.echo(warning, err=True)

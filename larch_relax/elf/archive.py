@@ -20,13 +20,18 @@ _LONG_NAME = re.compile(rb"/(?P<start>\d+)(?::(?P<inner_offset>\d+))?")
 
 
 class Member(NamedTuple):
-    """The member is `data[start:end]`; `label` is `archive(name)`."""
+    """The member is `data[start:end]`; `label` is `archive(name)`, and `path` is the file of `data`."""
 
     name: str
     label: str
     data: FileData
     start: int
     end: int
+    path: str
+
+    @property
+    def contents(self) -> memoryview:
+        return memoryview(self.data)[self.start : self.end]
 
 
 def is_archive(data: FileData) -> bool:
@@ -54,7 +59,7 @@ class Archive:
         if self.thin:
             return self._outside_member(raw_name, name, label)
         start = offset + MEMBER_HEADER.size
-        return Member(name, label, self.data, start, start + size)
+        return Member(name, label, self.data, start, start + size, self.path)
 
     def symbol_index(self) -> tuple[list[bytes], tuple[int, ...]] | None:
         """The defined names, and the offset of the member that defines each."""
@@ -73,7 +78,7 @@ class Archive:
         path = os.path.join(os.path.dirname(self.path), name)
         data, reference = self.open_file(path), _LONG_NAME.match(raw_name)
         if not (reference and reference["inner_offset"]):
-            return Member(name, label, data, 0, len(data))
+            return Member(name, label, data, 0, len(data), path)
         if data[:8] != MAGIC:
             raise error(label, "this is no longer an ordinary archive; rebuild the thin one")
         return Archive(path, data).member_at(int(reference["inner_offset"]))

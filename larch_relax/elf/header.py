@@ -10,7 +10,10 @@ from larch_relax.errors import error
 from larch_relax.files import FileData
 
 LLVM_BITCODE = b"BC\xc0\xde"
-LTO_ADVICE = "holds only LTO bytecode, not machine code; rebuild it without -flto, or add -ffat-lto-objects"
+LTO_ADVICE = (
+    "holds only LTO bytecode, not machine code; "
+    "link it through its own compiler with -flto, or rebuild it with -ffat-lto-objects"
+)
 
 
 class Header(NamedTuple):

@@ -294,7 +294,7 @@ def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
 
 
 def open_member(member: Member) -> ElfFile:
-    return ElfFile(member.label, memoryview(member.data)[member.start : member.end], in_archive=True)
+    return ElfFile(member.label, member.contents, in_archive=True)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class LinkResult:
         self._link = pipeline.link(options, self._files, self._timer)
         self._options = self._link.options
         if options.fatal_warnings:
-            raise_any(warning._replace(severity="error") for warning in self.warnings)
+            raise_any(each._replace(severity="error") for each in self.warnings if each.severity == "warning")
 
     @cached_property
     def image(self) -> bytes:

@@ -97,6 +97,10 @@ class Link(NamedTuple):
 def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     # Input files and their sections.
     inputs = run(load_inputs, given, files)
+    if inputs is None:
+        from larch_relax.linker.lto.loader import load_and_compile
+
+        inputs = run(load_and_compile, given, files)
     check_elf_classes(given, inputs)
     layouts, bits = inputs.layouts, inputs.layouts.bits
     sections = run(InputSections, inputs.objects, layouts)
@@ -115,7 +119,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
     versions = run(assign_versions, options, script, inputs.objects, symbols)
     exported, preemptible = run(compute_exports, options, symbols, versions, loaded)
-    diagnostics = run(check_symbols, options, sections, symbols)
+    diagnostics = [*inputs.warnings, *run(check_symbols, options, sections, symbols)]
 
     # Which sections are live.
     sections, matching = run(match_sections, options, script, sections)

@@ -59,16 +59,16 @@ def test_partial_link(cc):
     execute(cc.program("both.o", "-lstdc++"))
 
 
-def test_object_of_only_lto_bytecode_is_refused(cc):
+def test_object_of_only_lto_bytecode_is_refused_without_a_plugin(cc):
     cc("-c", "-flto", HELLO)
-    message = cc.refusal("hello.o")
+    message = cc.refusal("-fno-lto", "hello.o")
     assert "hello.o" in message
     assert "LTO" in message
 
 
 def test_fat_lto_object_links_by_its_machine_code(cc):
     cc.build("hello.o", "-c", "-flto", "-ffat-lto-objects", HELLO)
-    assert execute(cc.program("hello.o")).stdout == "hello world\n"
+    assert execute(cc.program("-fno-lto", "hello.o")).stdout == "hello world\n"
 
 
 @pytest.mark.parametrize("stage", [("-c",), ()], ids=["as", "ld"])

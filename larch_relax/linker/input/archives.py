@@ -2,7 +2,7 @@
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive
-from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.objects import ObjectFile, is_bitcode
 
 
 def with_version_aliases(names: list[bytes]) -> list[bytes]:
@@ -16,7 +16,7 @@ class ArchiveFile:
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self._members: dict[int, ObjectFile] = {}
-        names, self.offsets = archive.symbol_index() or self._build_index()
+        names, self.offsets = self._read_index()
         self.positions = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
         """Each name's first entry in the index. `offsets` gives that entry's member."""
         for position, name in enumerate(names) if b"@@" in b"".join(names) else ():
@@ -30,8 +30,14 @@ class ArchiveFile:
 
     def _parse_member(self, offset: int) -> ObjectFile:
         member = self.archive.member_at(offset)
-        view = memoryview(member.data)[member.start : member.end]
-        return ObjectFile(member.label, view, archive=self.archive.path, member=member.name)
+        return ObjectFile(member.label, member.contents, archive=self.archive.path, member=member.name)
+
+    def _read_index(self) -> tuple[list[bytes], tuple[int, ...]]:
+        index = self.archive.symbol_index()
+        # An `ar` that cannot read LLVM's bytecode leaves the index empty.
+        if index and (index[0] or not any(is_bitcode(member.contents) for member in self.archive.members())):
+            return index
+        return self._build_index()
 
     def _build_index(self) -> tuple[list[bytes], tuple[int, ...]]:
         names, offsets = [], []

@@ -24,14 +24,14 @@ def eliminate_comdats(sections: InputSections) -> InputSections:
 
     comdats = groups[words[starts] & elf.GRP_COMDAT != 0]
     first_seen: dict[bytes, int] = {}
-    firsts = column(list(map(first_seen.setdefault, _signatures(sections, comdats), count())))
+    firsts = column(list(map(first_seen.setdefault, group_signatures(sections, comdats), count())))
     is_duplicate = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])[group]
     for name in sections.name_index.matching(b".gnu.linkonce.*"):
         is_duplicate[sections.by_name[name][1:]] = True
     return sections.updated(group=group, live=sections.live & ~is_duplicate)
 
 
-def _signatures(sections: InputSections, groups: Column) -> list[bytes]:
+def group_signatures(sections: InputSections, groups: Column) -> list[bytes]:
     entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
     first_globals = column([file.first_global for file in sections.objects])
     positions = entries.index - first_globals[entries.file]

@@ -58,6 +58,13 @@ class Extractor:
             if offset not in self.taken:
                 self._extract(offset)
 
+    def extract_definition(self, name: bytes) -> bool:
+        """Takes the member that defines the name, whoever else does. Says whether there is one."""
+        position = self.file.positions.get(name)
+        if position is not None and self.file.offsets[position] not in self.taken:
+            self._extract(self.file.offsets[position])
+        return position is not None
+
     def extract_needed(self) -> bool:
         """GNU ld sweeps the index until nothing changes. A heap gives that order without the sweeps."""
         queue: list[tuple[int, int, bytes]] = []

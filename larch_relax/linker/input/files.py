@@ -9,7 +9,7 @@ from larch_relax.elf.archive import MAGIC, THIN_MAGIC, Archive
 from larch_relax.elf.header import read_header
 from larch_relax.files import FileData, map_file
 from larch_relax.linker.input.archives import ArchiveFile
-from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.objects import ObjectFile, OnlyBytecode, is_bitcode
 from larch_relax.linker.input.shared import SharedFile
 
 ParsedFile = ObjectFile | ArchiveFile | SharedFile
@@ -33,6 +33,8 @@ class InputFiles:
     def parse(self, path: str, data: FileData) -> ParsedFile:
         if data[:8] == THIN_MAGIC:
             return ArchiveFile(self.archive(path, data))
+        if is_bitcode(data):
+            raise OnlyBytecode(path)
         if data[:8] != MAGIC and (header := read_header(path, data)).type != elf.ET_DYN:
             return ObjectFile(path, data, header)
         return LIBRARIES.parse(path, data, _parse_library)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from larch_relax.columns import distinct
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
 from larch_relax.linker.options.model import Options
@@ -18,6 +19,12 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
     if options.strip_debug:
         live &= ~sections.named_like(*_DEBUG_PREFIXES) | sections.flagged(elf.SHF_ALLOC)
     if options.relocatable:
+        # A later link with LTO would take the bytecode for the whole output, and lose the other objects.
+        is_bytecode = sections.named_like(b".gnu.lto_", b".llvm.lto")
+        if len(distinct(sections.file[is_bytecode])) < len(sections.objects) or (
+            len(sections.by_name.get(b".llvm.lto", ())) > 1
+        ):
+            live &= ~is_bytecode
         return sections.updated(live=live & ~sections.is_synthetic & ~sections.named(b".note.GNU-stack"))
     own_notes = {b".note.gnu.build-id": options.build_id, b".note.package": options.package_metadata}
     live &= sections.is_synthetic | ~sections.named(*filter(own_notes.get, own_notes))

@@ -13,9 +13,9 @@ from larch_relax.files import FileData
 from larch_relax.linker.input.archives import ArchiveFile
 from larch_relax.linker.input.binary import wrap_binary
 from larch_relax.linker.input.extraction import Extractor, NameStates
-from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
-from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode
 from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.input.shared import Library, SharedFile
 from larch_relax.linker.options.model import (
@@ -50,6 +50,7 @@ class Inputs(NamedTuple):
     """The symbols that options and scripts refer to."""
     wraps: dict[bytes, bytes]
     search: FileSearch
+    warnings: tuple[Diagnostic, ...] = ()
 
     def names_outside_objects(self) -> list[bytes]:
         """They need a row in the symbol table, even if no object mentions them."""
@@ -58,25 +59,20 @@ class Inputs(NamedTuple):
         return [*assigned, *aliases]
 
 
-def load_inputs(options: Options, files: InputFiles) -> Inputs:
-    loader = _Loader(options, files)
-    loader.add_all(options.inputs)
-    loader.finish()
-    script = loader.script
-    if not script.replaces_default and not options.relocatable:
-        _add_default_layout(script, options, loader.layouts)
-    _apply_insertions(script)
-    script.versions += loader.read_versions(options.version_scripts)
-    script.dynamic_lists += loader.read_versions(options.dynamic_lists)
-    libraries = list(loader.libraries.values())
-    return Inputs(
-        loader.objects, libraries, script, loader.layouts, loader.roots, loader.wraps, loader.search
-    )
+def load_inputs(options: Options, files: InputFiles) -> Inputs | None:
+    """Gives None at the first sign of bytecode, if there is a plugin for it: `lto/` then starts over."""
+    try:
+        return Loader(options, files).load()
+    except OnlyBytecode:
+        if options.plugins:
+            return None
+        raise
 
 
-class _Loader:
+class Loader:
     def __init__(self, options: Options, files: InputFiles) -> None:
         self.options, self.files = options, files
+        self.stops_at_bytecode = bool(options.plugins)
         self.script = Script()
         self.search = FileSearch(options, files, self.script.search_paths)
         self.objects: list[ObjectFile] = []
@@ -96,6 +92,18 @@ class _Loader:
     def layouts(self) -> Layouts:
         return self.objects[0].layouts if self.objects else layouts_for(self.options.bits or 64)
 
+    def load(self) -> Inputs:
+        options, script = self.options, self.script
+        self.add_all(options.inputs)
+        self.finish()
+        if not script.replaces_default and not options.relocatable:
+            _add_default_layout(script, options, self.layouts)
+        _apply_insertions(script)
+        script.versions += self.read_versions(options.version_scripts)
+        script.dynamic_lists += self.read_versions(options.dynamic_lists)
+        libraries = list(self.libraries.values())
+        return Inputs(self.objects, libraries, script, self.layouts, self.roots, self.wraps, self.search)
+
     def read_versions(self, paths: list[str]) -> list[Version]:
         return [
             version for path in paths for version in parse_version_script(*self.search.required_script(path))
@@ -106,6 +114,8 @@ class _Loader:
             try:
                 self._add(item)
             except LarchError as failure:
+                if self.stops_at_bytecode and isinstance(failure, OnlyBytecode):
+                    raise
                 self.problems += failure.diagnostics
 
     def finish(self) -> None:
@@ -123,7 +133,7 @@ class _Loader:
         elif isinstance(item, InputGroup):
             first = len(self.searched)
             self.add_all(item.files)
-            self._search_repeatedly(self.searched[first:])
+            self._search_group(self.searched[first:])
         elif isinstance(item, ScriptFile):
             self.script.replaces_default |= self._add_script(
                 *self.search.required_script(item.name), item.mode
@@ -139,6 +149,9 @@ class _Loader:
                 raise scanner.expected("the end of the expression")
             self._note_assignments(self.script.statements[-1:])
 
+    def _search_group(self, archives: list[Extractor]) -> None:
+        self._search_repeatedly(archives)
+
     def _search_repeatedly(self, archives: list[Extractor]) -> None:
         while sum(archive.extract_needed() for archive in archives):
             pass
@@ -153,13 +166,18 @@ class _Loader:
             self._add_archive(self.archives[path], file.mode)
         elif _is_script(path, data):
             self._add_implicit_script(path, data[:], file.mode)
-        elif isinstance(parsed := self.files.parse(path, data), ArchiveFile):
+        elif isinstance(parsed := self._parse(path, data), ArchiveFile):
+            if self.stops_at_bytecode and SLIM_MARKER in parsed.positions:
+                raise OnlyBytecode(path)
             self.archives[path] = Extractor(parsed, self.names, self._add_object)
             self._add_archive(self.archives[path], file.mode)
         elif isinstance(parsed, SharedFile):
             self._add_library(parsed, file)
         else:
             self._add_object(parsed)
+
+    def _parse(self, path: str, data: FileData) -> ParsedFile:
+        return self.files.parse(path, data)
 
     def _find(self, file: InputFile) -> tuple[str, FileData]:
         if not (file.is_library or file.named_by):
@@ -177,6 +195,8 @@ class _Loader:
         (archive.extract_all if mode.whole_archive else archive.extract_needed)()
 
     def _add_object(self, file: ObjectFile) -> None:
+        if self.stops_at_bytecode and file.has_bytecode:
+            raise OnlyBytecode(file.name)
         self.objects.append(file)
         self.names.add_object(file, file.wrapped_names(self.wraps))
 
@@ -198,6 +218,8 @@ class _Loader:
     def _add_implicit_script(self, path: str, text: bytes, mode: InputMode) -> None:
         try:
             self._add_script(path, text, mode)
+        except OnlyBytecode:
+            raise
         except LarchError as failure:
             note = Diagnostic(
                 path, "not an ELF file or an archive, so it was read as a linker script", (), "note"

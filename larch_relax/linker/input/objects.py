@@ -7,13 +7,26 @@ from functools import cache
 import numpy as np
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.header import LTO_ADVICE, Header
+from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.reader import ElfFile
-from larch_relax.errors import error
+from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Buffer, FileData
 
+SLIM_MARKER = b"__gnu_lto_slim"
+"""The one symbol of an object in which GCC put only bytecode."""
 _NAME = re.compile(b"[^\0]*")
+
+
+class OnlyBytecode(LarchError):
+    """The file has no machine code, so only a plugin can read it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__([Diagnostic(name, f"this file {LTO_ADVICE}")])
+
+
+def is_bitcode(data: Buffer | FileData) -> bool:
+    return data[:4] == LLVM_BITCODE
 
 
 @cache
@@ -24,6 +37,8 @@ def _symbol_reader(layouts: Layouts) -> struct.Struct:
 class ObjectFile(ElfFile):
     """Linker scripts match `archive`, and `member`: the name in that archive, or else the path."""
 
+    may_be_slim = False
+
     def __init__(
         self,
         name: str,
@@ -32,6 +47,8 @@ class ObjectFile(ElfFile):
         archive: str = "",
         member: str = "",
     ) -> None:
+        if is_bitcode(data):
+            raise OnlyBytecode(name)
         super().__init__(name, data, header)
         self.archive, self.member = archive, member or name
         if not self.is_object:
@@ -46,8 +63,17 @@ class ObjectFile(ElfFile):
         self.globals: list[tuple[int, int, int]] = list(reader.iter_unpack(self.global_symtab))
         """`st_name`, `st_info` and `st_shndx` of each."""
         self.global_names = self._global_names()
-        if b"__gnu_lto_slim" in self.global_names:
-            raise error(name, f"this object {LTO_ADVICE}")
+        if SLIM_MARKER in self.global_names and not self.may_be_slim:
+            raise OnlyBytecode(name)
+
+    def has_section_name(self, text: bytes) -> bool:
+        """Whether the table of section names holds `text` anywhere, which is quicker than reading them."""
+        return text in bytes(self.string_table(self.header.names_index))
+
+    @property
+    def has_bytecode(self) -> bool:
+        """A rare wrong yes costs only a question to the plugin."""
+        return self.has_section_name(b".gnu.lto_") or self.has_section_name(b".llvm.lto")
 
     def name_at(self, offset: int) -> bytes:
         match = _NAME.match(self.strtab, offset)

@@ -105,6 +105,12 @@ def add_library(parse: Parse, name: str) -> None:
     parse.add_input(InputFile(name, parse.mode, is_library=True))
 
 
+def plugin_option(parse: Parse, text: str) -> None:
+    plugins = parse.options.plugins
+    if plugins:
+        plugins[-1] = plugins[-1]._replace(options=(*plugins[-1].options, text))
+
+
 def just_symbols(parse: Parse, path: str) -> None:
     parse.add_input(SymbolsFile(path))
 

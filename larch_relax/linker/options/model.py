@@ -45,6 +45,11 @@ class SymbolDefinition(NamedTuple):
     text: str
 
 
+class Plugin(NamedTuple):
+    path: str
+    options: tuple[str, ...] = ()
+
+
 Input = InputFile | InputGroup | ScriptFile | SymbolsFile | SymbolDefinition
 
 
@@ -53,6 +58,8 @@ class Options:
 
     is_dynamic = False
     has_layout_script = False
+    owns_streams = False
+    """Whether a compiler that LTO runs may print. Otherwise its output joins the warnings."""
 
     output: str | None = None
     output_format: str | None = None
@@ -125,6 +132,7 @@ class Options:
 
     def __init__(self) -> None:
         self.inputs: list[Input] = []
+        self.plugins: list[Plugin] = []
         self.library_paths: list[str] = []
         self.undefined: list[bytes] = []
         self.required: list[bytes] = []

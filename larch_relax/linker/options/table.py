@@ -5,7 +5,7 @@ import os
 from larch_relax.gnu_options import Option
 from larch_relax.linker.options import actions as do
 from larch_relax.linker.options.actions import OUTPUT_FORMATS, Parse
-from larch_relax.linker.options.model import ScriptFile, SymbolDefinition
+from larch_relax.linker.options.model import Plugin, ScriptFile, SymbolDefinition
 
 REFUSED = {
     "EB": "LoongArch is little-endian",
@@ -83,6 +83,8 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("pop-state", "", do.pop_state, "Restore them"),
         Option("( start-group", "", do.start_group, "Search the archives up to --end-group repeatedly"),
         Option(") end-group", "", do.end_group, "End the group"),
+        Option("plugin", "FILE", do.append("plugins", Plugin), "Compile LTO bytecode with this plugin"),
+        Option("plugin-opt", "OPTION", do.plugin_option, "Pass OPTION to the last plugin"),
     ],
     "Symbols": [
         Option("u undefined", "SYMBOL", do.append("undefined", os.fsencode),
@@ -190,8 +192,7 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("help", "", do.assign(show_help=True), "Show this help"),
     ],
     "Accepted, since they cannot change what a program does": [
-        Option("plugin plugin-opt", "VALUE", do.no_effect,
-               "There is no LTO; objects that need it are refused"),
+        Option("flto flto-partition", "[VALUE]", do.no_effect, "GCC reads these itself"),
         Option("O thread-count", "NUMBER", do.no_effect, "Tuning"),
         Option("threads color-diagnostics demangle", "[VALUE]", do.no_effect, ""),
         Option("EL g no-threads no-demangle no-color-diagnostics no-keep-memory", "", do.no_effect, ""),

@@ -15,13 +15,15 @@ from larch_relax.linker.script.syntax import (
 )
 
 
-def names_in(expression: Expression | None) -> Iterator[bytes]:
-    """The symbols whose values it reads."""
+def names_in(expression: Expression | None, *, tested: bool = False) -> Iterator[bytes]:
+    """The symbols whose values it reads. With `tested`, also those that it asks DEFINED about."""
     if isinstance(expression, bytes):
         yield expression
     elif isinstance(expression, Operation):
+        if tested and expression.name == "DEFINED":
+            yield expression.subject
         for operand in expression.operands:
-            yield from names_in(operand)
+            yield from names_in(operand, tested=tested)
 
 
 def _flattened(statements: list[Statement]) -> Iterator[Statement | SectionStatement]:
@@ -36,7 +38,9 @@ def assignments_in(statements: list[Statement]) -> Iterator[Assignment]:
     return (item for item in _flattened(statements) if isinstance(item, Assignment) and item.name != DOT)
 
 
-def names_used_by(statements: list[Statement], regions: Iterable[Region]) -> Iterator[bytes]:
+def names_used_by(
+    statements: list[Statement], regions: Iterable[Region], *, tested: bool = False
+) -> Iterator[bytes]:
     """By everything but a PROVIDE."""
     expressions: list[Expression | None] = [
         part for region in regions for part in (region.origin, region.length)
@@ -46,4 +50,4 @@ def names_used_by(statements: list[Statement], regions: Iterable[Region]) -> Ite
             expressions += (item.address, item.load_address, item.align, item.subalign)
         elif not isinstance(item, InputRule) and not (isinstance(item, Assignment) and item.provide):
             expressions.append(item.value)
-    return (name for expression in expressions for name in names_in(expression))
+    return (name for expression in expressions for name in names_in(expression, tested=tested))

@@ -1,0 +1,1 @@
+"""Link-time optimisation through the compiler's plugin. Imported only once an input holds bytecode."""

@@ -1,0 +1,222 @@
+"""Telling the plugin which definitions prevail, and which of them code outside the bytecode can reach.
+
+The linker's own symbol passes decide that, run over the objects and the stand-ins for bytecode.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.columns import Column, Mask, column, mask_of, number_distinct
+from larch_relax.elf import constants as elf
+from larch_relax.errors import warnings_or_raise
+from larch_relax.linker.input.abi import check_elf_classes
+from larch_relax.linker.input.comdat import eliminate_comdats, group_signatures
+from larch_relax.linker.input.configure import complete_options
+from larch_relax.linker.input.dependencies import load_dependencies
+from larch_relax.linker.input.loader import Inputs
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.shared import SharedFile
+from larch_relax.linker.input.symbols import GlobalEntries, read_global_entries
+from larch_relax.linker.lto.bytecode import BytecodeFile
+from larch_relax.linker.lto.plugin import Kind, PluginSymbol
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
+from larch_relax.linker.section_ids import COMMON, UNDEF
+from larch_relax.linker.symbols.checks import check_symbols
+from larch_relax.linker.symbols.exports import compute_exports
+from larch_relax.linker.symbols.imports import resolve_imports
+from larch_relax.linker.symbols.resolve import STRONG, ranks, resolve_symbols
+from larch_relax.linker.symbols.script_symbols import define_script_symbols
+from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.versions import LOCAL_VERSION, assign_versions
+
+_NO_UNIT = -1
+
+
+class Resolution(IntEnum):
+    """The plugin's LDPR_ values. IR is the bytecode that is compiled together, and REG all other objects."""
+
+    UNDEF = 1
+    PREVAILING_DEF = 2
+    PREVAILING_DEF_IRONLY = 3
+    PREEMPTED_REG = 4
+    PREEMPTED_IR = 5
+    RESOLVED_IR = 6
+    RESOLVED_EXEC = 7
+    RESOLVED_DYN = 8
+    PREVAILING_DEF_IRONLY_EXP = 9
+
+
+class Unit(NamedTuple):
+    """Files that are compiled together, with the resolution of each symbol of each."""
+
+    files: list[BytecodeFile]
+    resolutions: list[list[int]]
+    is_apart: bool
+    """It is one file, to be compiled as if without LTO: all its definitions stay as they are."""
+
+
+class Resolutions(NamedTuple):
+    units: list[Unit]
+    droppable: set[bytes]
+    """The definitions that the compiler may remove or make local."""
+    hidden: set[bytes]
+    """Those hidden by a reference in bytecode, or by --exclude-libs. Generated code does not say so."""
+
+
+def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolutions:
+    """`keep` are names that generated code is known to need."""
+    check_elf_classes(given, inputs)
+    bytecode = {n: file for n, file in enumerate(inputs.objects) if isinstance(file, BytecodeFile)}
+    sections = eliminate_comdats(InputSections(inputs.objects, inputs.layouts))
+    options = complete_options(given, inputs, sections)
+    sections, entries = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
+    symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
+    _check_duplicates(options, sections, symbols)
+    sections, symbols = define_script_symbols(inputs.script, sections, symbols, inputs.libraries)
+    symbols, imports = resolve_imports(symbols, inputs.libraries)
+    # Generated code may yet make an --as-needed library needed.
+    loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
+    versions = assign_versions(options, inputs.script, inputs.objects, symbols)
+    exported = compute_exports(options, symbols, versions, loaded).exported
+
+    unit_of_file = _assign_units(options, bytecode, inputs.wraps, symbols)
+    rows, winner, unit = symbols.of_entry, symbols.winner, unit_of_file[entries.file]
+    read = symbols.mask(symbols.find(_names_read_by_script(inputs)))
+    is_overridden = symbols.mask(symbols.find(symbols.script_sections)) & ~read
+    has_winner = np.append(entries.section != UNDEF, False)[winner] & ~is_overridden
+    owner = np.where(has_winner, np.append(unit, _NO_UNIT)[winner], _NO_UNIT)
+    is_wrapped = symbols.mask(symbols.find([*inputs.wraps, *inputs.wraps.values()]))
+    is_needed = symbols.mask(rows[unit != owner[rows]]) | read | is_wrapped | versions.listed
+    is_needed |= symbols.mask(symbols.find([*keep, *_names_used_outside(options, inputs, symbols, loaded)]))
+    is_needed |= options.relocatable
+
+    is_common = (symbols.section[rows] == COMMON) & (entries.section == COMMON)
+    is_reference, is_apart = _where(symbols, bytecode, lambda s: s.is_undefined), unit >= len(options.plugins)
+    is_own = is_common | (owner[rows] == unit)
+    is_winner = has_winner[rows] & (winner[rows] == np.arange(len(rows)))
+    prevails = np.where(is_common, _largest_commons(symbols, unit, is_common), is_winner)
+    cases = {
+        Resolution.PREVAILING_DEF: prevails & is_needed[rows] | is_apart & ~is_reference,
+        Resolution.PREVAILING_DEF_IRONLY_EXP: prevails & exported[rows],
+        Resolution.PREVAILING_DEF_IRONLY: prevails,
+        Resolution.PREEMPTED_IR: ~is_reference & is_own,
+        Resolution.PREEMPTED_REG: ~is_reference,
+        Resolution.RESOLVED_IR: is_own & ~is_wrapped[rows],
+        Resolution.RESOLVED_EXEC: symbols.defined[rows] & ~is_apart,
+        Resolution.RESOLVED_DYN: imports.imported[rows],
+    }
+    resolutions = np.select(list(cases.values()), list(cases), Resolution.UNDEF)
+
+    units: dict[int, Unit] = {}
+    for number, file in bytecode.items():
+        own = units.setdefault(
+            unit_of_file[number], Unit([], [], unit_of_file[number] >= len(options.plugins))
+        )
+        own.files.append(file)
+        own.resolutions.append(resolutions[symbols.first_entry[number] :][: len(file.globals)].tolist())
+    in_archive = mask_of(len(unit_of_file), [number for number, file in bytecode.items() if file.archive])
+    is_excluded = in_archive[symbols.file] & (versions.index_of == LOCAL_VERSION)
+    is_hidden = symbols.hidden & (symbols.visibility != np.append(entries.visibility, 0)[winner])
+    is_hidden |= is_excluded & bool(options.excluded_libraries)
+
+    def names(chosen: Mask) -> set[bytes]:
+        return {symbols.names[row] for row in rows[chosen & (unit != _NO_UNIT)].tolist()}
+
+    return Resolutions(
+        list(units.values()), names(prevails & ~is_needed[rows] & ~is_apart), names(is_hidden[rows])
+    )
+
+
+def _eliminate_shared_comdats(
+    sections: InputSections, bytecode: dict[int, BytecodeFile], wraps: dict[bytes, bytes]
+) -> tuple[InputSections, GlobalEntries]:
+    """A COMDAT key belongs to the first file that has it, as a section group or in bytecode."""
+    groups = np.flatnonzero(sections.type == elf.SHT_GROUP)
+    signatures = group_signatures(sections, groups)
+    claims = list(zip(sections.file[groups].tolist(), signatures, strict=True))
+    claims += [(n, symbol.comdat_key) for n, file in bytecode.items() for symbol in file.plugin_symbols]
+    first = {key: file for file, key in sorted(claims, reverse=True) if key}
+    lost = mask_of(len(sections), groups[column([first.get(key) in bytecode for key in signatures]) != 0])
+    sections = sections.updated(live=sections.live & ~lost[sections.group])
+    entries = read_global_entries(sections, wraps)
+    is_dropped = [first.get(key, file) != file for file, key in claims[len(groups) :]]
+    section = entries.section.copy()
+    section[np.flatnonzero(np.isin(entries.file, list(bytecode)))[np.array(is_dropped, bool)]] = UNDEF
+    return sections, entries._replace(section=section)
+
+
+def _where(
+    symbols: GlobalSymbols, bytecode: dict[int, BytecodeFile], test: Callable[[PluginSymbol], bool]
+) -> Mask:
+    """The entries of those files whose symbols, as the plugin gave them, pass the test."""
+    passes = np.zeros(len(symbols.of_entry), bool)
+    for number, file in bytecode.items():
+        passes[symbols.first_entry[number] :][: len(file.globals)] = list(map(test, file.plugin_symbols))
+    return passes
+
+
+def _check_duplicates(options: Options, sections: InputSections, symbols: GlobalSymbols) -> None:
+    """Only one of them would be compiled. --require-defined waits, since inline assembly may satisfy it."""
+    options = copy(options)
+    options.required = []
+    warnings_or_raise(check_symbols(options, sections, symbols))
+
+
+def _largest_commons(symbols: GlobalSymbols, unit: Column, is_common: Mask) -> Mask:
+    """Of a symbol that stays common, each unit keeps its largest entry, and the final link merges those.
+
+    Sizes cannot be compared between units: LLVM's plugin gives none.
+    """
+    entries, rows = symbols.entries, symbols.of_entry
+    commons = np.flatnonzero(is_common)
+    commons = commons[np.argsort(-entries.size[commons], kind="stable")]
+    firsts, _ = number_distinct(unit[commons] * len(symbols.section) + rows[commons])
+    return mask_of(len(rows), commons[firsts])
+
+
+def _assign_units(
+    options: Options, bytecode: dict[int, BytecodeFile], wraps: dict[bytes, bytes], symbols: GlobalSymbols
+) -> Column:
+    """For each file, and then for NO_FILE. Each plugin's files make one unit, numbered as the plugin is.
+
+    A compiler inlines some definitions that the link replaces: a strong one that --wrap or a script
+    overrides, and in GCC even a weak one that machine code does. Such a file gets a unit of its own.
+    """
+    entries, rows = symbols.entries, symbols.of_entry
+    unit_of_file = np.full(len(symbols.first_entry), _NO_UNIT)
+    unit_of_file[list(bytecode)] = [options.plugins.index(file.plugin) for file in bytecode.values()]
+    called = (s.name for file in bytecode.values() for s in file.plugin_symbols if s.is_undefined)
+    is_called = symbols.mask(symbols.find(called))[rows] & (entries.section != UNDEF)
+    is_wrapped = is_called & symbols.mask(symbols.find(wraps))[rows]
+    by_gcc = {number: file for number, file in bytecode.items() if file.is_from_gcc}
+    may_be_inlined = is_called & (ranks(entries) == STRONG)
+    may_be_inlined |= _where(symbols, by_gcc, lambda s: s.kind == Kind.WEAK_DEFINED and not s.comdat_key)
+    while True:
+        unit = unit_of_file[entries.file]
+        is_replaced = is_wrapped | may_be_inlined & (unit_of_file[symbols.file[rows]] != unit)
+        apart = entries.file[is_replaced & (unit != _NO_UNIT) & (unit < len(options.plugins))]
+        if not len(apart):
+            return unit_of_file
+        unit_of_file[apart] = len(options.plugins) + apart
+
+
+def _names_read_by_script(inputs: Inputs) -> Iterator[bytes]:
+    yield from names_used_by(inputs.script.statements, inputs.script.regions.values(), tested=True)
+    for assignment in assignments_in(inputs.script.statements):
+        yield from names_in(assignment.value, tested=True)
+
+
+def _names_used_outside(
+    options: Options, inputs: Inputs, symbols: GlobalSymbols, loaded: list[SharedFile]
+) -> Iterator[bytes]:
+    """By options, by the loader and by libraries. To the compiler, a versioned name is an unused alias."""
+    yield from (*inputs.roots, options.entry_symbol, options.init, options.fini, *symbols.default_versions)
+    yield from (name for name in symbols.names if b"@" in name)
+    for file in (*loaded, *(library.file for library in inputs.libraries)):
+        yield from file.imports
+        yield from file.exports

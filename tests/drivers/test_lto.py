@@ -246,9 +246,10 @@ def test_generated_code_and_late_members_come_before_crtend(gcc_lto):
 
 @pytest.mark.parametrize("mixed", [False, True], ids=["bytecode", "mixed"])
 def test_partial_link(full, mixed):
-    twice = (plain if mixed else compiled)(full, "twice.c", TWICE)
-    full.build("both.o", "-r", "-nostdlib", compiled(full, "main.c", MAIN), twice)
-    execute(full.program("both.o"))
+    twice = (plain if mixed else compiled)(full, "twice.c", TWICE, "-g")
+    full.build("both.o", "-r", "-g", compiled(full, "main.c", MAIN, "-g"), twice)
+    execute(program := full.program("both.o", "-g"))
+    assert "main.c" in readelf(program, "--debug-dump=info")
 
 
 def test_partial_link_of_fat_and_plain_objects_without_a_plugin(full):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import distinct
+from larch_relax.columns import Mask
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
 from larch_relax.linker.options.model import Options
@@ -19,12 +19,7 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
     if options.strip_debug:
         live &= ~sections.named_like(*_DEBUG_PREFIXES) | sections.flagged(elf.SHF_ALLOC)
     if options.relocatable:
-        # A later link with LTO would take the bytecode for the whole output, and lose the other objects.
-        is_bytecode = sections.named_like(b".gnu.lto_", b".llvm.lto")
-        if len(distinct(sections.file[is_bytecode])) < len(sections.objects) or (
-            len(sections.by_name.get(b".llvm.lto", ())) > 1
-        ):
-            live &= ~is_bytecode
+        live &= ~_incomplete_bytecode(sections)
         return sections.updated(live=live & ~sections.is_synthetic & ~sections.named(b".note.GNU-stack"))
     own_notes = {b".note.gnu.build-id": options.build_id, b".note.package": options.package_metadata}
     live &= sections.is_synthetic | ~sections.named(*filter(own_notes.get, own_notes))
@@ -32,6 +27,21 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
     advice = "the old .zdebug compression is not supported; rebuild with -gz=zlib"
     sections.refuse(np.flatnonzero(live & sections.named_like(b".zdebug")), advice)
     return sections.updated(live=live)
+
+
+def _incomplete_bytecode(sections: InputSections) -> Mask:
+    """LTO sections that would not cover the whole output of -r. A later link would take them for all of it.
+
+    GCC's sections can be joined, and LLVM's cannot. An object of debug data alone, as GCC adds, is no loss.
+    """
+    is_bytecode = sections.named_like(b".gnu.lto_", b".llvm.lto")
+    if not is_bytecode.any() or len(sections.by_name.get(b".llvm.lto", ())) > 1:
+        return is_bytecode
+    files = set(sections.file[sections.flagged(elf.SHF_ALLOC) & (sections.size > 0)].tolist())
+    for number, file in enumerate(sections.objects):
+        if any(shndx in (elf.SHN_ABS, elf.SHN_COMMON) for _, _, shndx in file.globals):
+            files.add(number)
+    return is_bytecode & bool(files - set(sections.file[is_bytecode].tolist()))
 
 
 def inflate_sections(sections: InputSections) -> InputSections:

@@ -178,7 +178,8 @@ class _BytecodeLoader(Loader):
     def _add_support_libraries(self, results: list[Generated]) -> None:
         mode = InputMode(static=self.last_mode.static, as_needed=True)
         named: list[Input] = []
-        for result in results:
+        # GCC names its libraries under -r too, but they are for the final link.
+        for result in results if not self.options.relocatable else ():
             self.script.search_paths += result.library_paths
             named += [InputFile(path, mode) for path in result.files]
             named += [InputFile(name, mode, is_library=True) for name in dict.fromkeys(result.libraries)]

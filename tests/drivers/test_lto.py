@@ -108,6 +108,12 @@ def test_bytecode_in_an_archive(full, index):
     execute(full.program(plain(full, "main.c", MAIN), "-lt"))
 
 
+def test_bytecode_between_start_lib_and_end_lib(full):
+    idle = "int missing(void); __attribute__((constructor)) void start(void) { missing(); }"
+    members = compiled(full, "idle.c", idle), compiled(full, "twice.c", TWICE)
+    execute(full.program(plain(full, "main.c", MAIN), "-Wl,--start-lib", *members, "-Wl,--end-lib"))
+
+
 def test_shared_library_exports_what_its_version_script_says(lto):
     script = lto.source("t.map", "V1 { global: twice; local: *; };")
     library = lto.library("t", compiled(lto, "twice.c", TWICE), f"-Wl,--version-script={script}")

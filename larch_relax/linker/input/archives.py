@@ -1,7 +1,10 @@
 """An archive, with its symbol index as a dictionary."""
 
+from collections.abc import Iterator
+
 from larch_relax.elf import constants as elf
-from larch_relax.elf.archive import Archive
+from larch_relax.elf.archive import MAGIC, Archive, Member
+from larch_relax.files import FileData
 from larch_relax.linker.input.objects import ObjectFile, is_bitcode
 
 
@@ -10,6 +13,20 @@ def with_version_aliases(names: list[bytes]) -> list[bytes]:
     if b"@@" not in b"".join(names):
         return names
     return [alias for name in names for alias in (name.partition(b"@@")[0], name.replace(b"@@", b"@"))]
+
+
+class LooseObjects(Archive):
+    """The objects between --start-lib and --end-lib, as an archive with no name and no index."""
+
+    def __init__(self, files: list[tuple[str, FileData]]) -> None:
+        super().__init__("", MAGIC)
+        self._members = [Member(path, path, data, 0, len(data), path) for path, data in files]
+
+    def member_offsets(self) -> Iterator[int]:
+        return iter(range(len(self._members)))
+
+    def member_at(self, offset: int) -> Member:
+        return self._members[offset]
 
 
 class ArchiveFile:

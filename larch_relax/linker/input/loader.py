@@ -5,17 +5,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.archive import is_archive
-from larch_relax.elf.header import LLVM_BITCODE
+from larch_relax.elf.archive import Archive, is_archive
+from larch_relax.elf.header import LLVM_BITCODE, read_header
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import Diagnostic, LarchError, error, raise_any
 from larch_relax.files import FileData
-from larch_relax.linker.input.archives import ArchiveFile
+from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
 from larch_relax.linker.input.extraction import Extractor, NameStates
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
-from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode
+from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode, is_bitcode
 from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.input.shared import Library, SharedFile
 from larch_relax.linker.options.model import (
@@ -132,7 +132,7 @@ class Loader:
             self._add_file(item)
         elif isinstance(item, InputGroup):
             first = len(self.searched)
-            self.add_all(item.files)
+            (self._add_lib if item.is_lib else self.add_all)(item.files)
             self._search_group(self.searched[first:])
         elif isinstance(item, ScriptFile):
             self.script.replaces_default |= self._add_script(
@@ -149,6 +149,24 @@ class Loader:
                 raise scanner.expected("the end of the expression")
             self._note_assignments(self.script.statements[-1:])
 
+    def _add_lib(self, items: list[Input]) -> None:
+        """Whatever is not an object is added as usual, after the objects."""
+        objects, others = [], []
+        for item in items:
+            if isinstance(item, InputFile) and not item.mode.raw_binary:
+                path, data = self._open(item)
+                if is_bitcode(data) or (data[:4] == elf.MAGIC and read_header(path, data).type == elf.ET_REL):
+                    objects.append((path, data))
+                    continue
+            others.append(item)
+        archive = Extractor(self._index(LooseObjects(objects)), self.names, self._add_object)
+        self.archives[f"\0{len(self.archives)}"] = archive  # No path starts with a NUL.
+        self._add_archive(archive, InputMode())
+        self.add_all(others)
+
+    def _index(self, archive: Archive) -> ArchiveFile:
+        return ArchiveFile(archive)
+
     def _search_group(self, archives: list[Extractor]) -> None:
         self._search_repeatedly(archives)
 
@@ -159,7 +177,7 @@ class Loader:
     def _add_file(self, file: InputFile) -> None:
         if file.name in self.linked_once and file.name in self.files.opened:
             return
-        path, data = (file.name, file.contents) if file.contents is not None else self._find(file)
+        path, data = self._open(file)
         if file.mode.raw_binary:
             data = wrap_binary(path, data[:], self.layouts)
         if path in self.archives and is_archive(data):
@@ -179,7 +197,9 @@ class Loader:
     def _parse(self, path: str, data: FileData) -> ParsedFile:
         return self.files.parse(path, data)
 
-    def _find(self, file: InputFile) -> tuple[str, FileData]:
+    def _open(self, file: InputFile) -> tuple[str, FileData]:
+        if file.contents is not None:
+            return file.name, file.contents
         if not (file.is_library or file.named_by):
             path = self.search.in_sysroot(file.name)
             return path, self.files.open(path)

@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing
 from copy import copy
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.archive import Member, is_archive
+from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.header import LTO_ADVICE, read_header
 from larch_relax.errors import Diagnostic, error, raise_any
 from larch_relax.files import FileData
+from larch_relax.linker.input.archives import ArchiveFile
 from larch_relax.linker.input.extraction import Extractor
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.loader import Inputs, Loader
@@ -70,7 +71,7 @@ class _BytecodeLoader(Loader):
         """The processes that list the symbols of bytecode, including members that may not be linked."""
         self.unavailable: dict[Plugin, str] = {}
         self.claims_fat_objects = True
-        self.archive_ends: dict[str, int] = {}
+        self.archive_ends: dict[Extractor, int] = {}
         """How many objects were linked when each archive was last named."""
         self.last_mode = InputMode()
         self.libraries_in_order: list[Extractor | SharedFile] = []
@@ -110,9 +111,14 @@ class _BytecodeLoader(Loader):
 
     def _with_late_inputs(self, inputs: Inputs) -> Inputs:
         """A member that was extracted after the command line was read joins the others of its archive."""
+        ends = {
+            archive.file.member(offset): end
+            for archive, end in self.archive_ends.items()
+            for offset in archive.taken
+        }
 
         def position(number: int) -> float:
-            return min(number, self.archive_ends.get(self.objects[number].archive, number + 1) - 0.5)
+            return min(number, ends.get(self.objects[number], number + 1) - 0.5)
 
         objects = [self.objects[number] for number in sorted(range(len(self.objects)), key=position)]
         return inputs._replace(objects=objects, libraries=list(self.libraries.values()))
@@ -203,11 +209,13 @@ class _BytecodeLoader(Loader):
 
     def _parse(self, path: str, data: FileData) -> ParsedFile:
         if is_archive(data):
-            archive = self.files.archive(path, data)
-            return BytecodeArchive(archive, lambda member: self._read(member, archive.path))
+            return self._index(self.files.archive(path, data))
         if not is_bitcode(data) and read_header(path, data).type == elf.ET_DYN:
             return super()._parse(path, data)
         return self._read(Member(path, path, data, 0, len(data), path), "")
+
+    def _index(self, archive: Archive) -> ArchiveFile:
+        return BytecodeArchive(archive, lambda member: self._read(member, archive.path))
 
     def _add_file(self, file: InputFile) -> None:
         self.last_mode = file.mode
@@ -215,7 +223,7 @@ class _BytecodeLoader(Loader):
 
     def _add_archive(self, archive: Extractor, mode: InputMode) -> None:
         super()._add_archive(archive, mode)
-        self.archive_ends[archive.file.archive.path] = len(self.objects)
+        self.archive_ends[archive] = len(self.objects)
         self.libraries_in_order.append(archive)
 
     def _add_library(self, file: SharedFile, named: InputFile) -> None:
@@ -224,7 +232,7 @@ class _BytecodeLoader(Loader):
 
     def _search_group(self, archives: list[Extractor]) -> None:
         super()._search_group(archives)
-        self.archive_ends |= {archive.file.archive.path: len(self.objects) for archive in archives}
+        self.archive_ends |= dict.fromkeys(archives, len(self.objects))
 
     def _add_object(self, file: ObjectFile) -> None:
         super()._add_object(file)

@@ -138,17 +138,20 @@ def input_format(parse: Parse, name: str) -> None:
     set_mode(raw_binary=name == "binary")(parse, name)
 
 
-def start_group(parse: Parse, _: str) -> None:
+def start_group(parse: Parse, _: str, *, is_lib: bool = False) -> None:
     if len(parse.open_groups) > MAX_GROUP_NESTING:
         raise ValueError(f"groups nest deeper than {MAX_GROUP_NESTING}")
-    group = InputGroup([])
+    group = InputGroup([], is_lib)
     parse.add_input(group)
     parse.open_groups.append(group.files)
 
 
-def end_group(parse: Parse, _: str) -> None:
-    if len(parse.open_groups) == 1:
-        raise ValueError("no group is open")
+def end_group(parse: Parse, _: str, *, is_lib: bool = False) -> None:
+    group = parse.open_groups[-2][-1] if len(parse.open_groups) > 1 else None
+    if not isinstance(group, InputGroup):
+        raise ValueError("no --start-lib is open" if is_lib else "no group is open")
+    if group.is_lib != is_lib:
+        raise ValueError(f"--end-{'lib' if group.is_lib else 'group'} must come first")
     parse.open_groups.pop()
 
 

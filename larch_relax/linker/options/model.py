@@ -30,6 +30,8 @@ class InputGroup(NamedTuple):
     """Its archives are searched until they have nothing more to give."""
 
     files: list["Input"]
+    is_lib: bool = False
+    """From --start-lib: its objects are linked only if needed, as if they were an archive."""
 
 
 class ScriptFile(NamedTuple):

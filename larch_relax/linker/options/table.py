@@ -1,6 +1,7 @@
 """One row per option of `link`, in GNU ld's spelling. It drives parsing and the help."""
 
 import os
+from functools import partial
 
 from larch_relax.gnu_options import Option
 from larch_relax.linker.options import actions as do
@@ -83,6 +84,9 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("pop-state", "", do.pop_state, "Restore them"),
         Option("( start-group", "", do.start_group, "Search the archives up to --end-group repeatedly"),
         Option(") end-group", "", do.end_group, "End the group"),
+        Option("start-lib", "", partial(do.start_group, is_lib=True),
+               "Take the objects up to --end-lib as an archive"),
+        Option("end-lib", "", partial(do.end_group, is_lib=True), "End that archive"),
         Option("plugin", "FILE", do.append("plugins", Plugin), "Compile LTO bytecode with this plugin"),
         Option("plugin-opt", "OPTION", do.plugin_option, "Pass OPTION to the last plugin"),
     ],

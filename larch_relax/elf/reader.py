@@ -36,6 +36,7 @@ from larch_relax.files import Buffer, FileData, Source, open_source
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
+_CREL_TYPE = elf.SHT_CREL.to_bytes(4, "little")
 _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align", "paddr")
 
 
@@ -61,6 +62,15 @@ class ElfFile:
         self.layouts = self.header.layouts
         self._symbol_tables: dict[int, SymbolTable] = {}
         self._inflated: dict[int, tuple[bytes, int]] = {}
+        self.stored_view, self._stored_sections = self.view, None
+        """The file as it is. In `view`, CREL relocations are expanded."""
+        table_size = self.header.section_count * self.layouts.section.size
+        if _CREL_TYPE in bytes(self.view[self.header.section_offset :][:table_size]) and self.is_object:
+            from larch_relax.elf.crel import expand_crel
+
+            reader = SectionReader(self.layouts, [self])
+            if expanded := expand_crel(reader):
+                (self.view, self.header), self._stored_sections = expanded, reader.headers
 
     @cached_property
     def _section_reader(self) -> SectionReader:
@@ -69,6 +79,11 @@ class ElfFile:
     @cached_property
     def sections(self) -> SectionHeaders:
         return self._section_reader.headers
+
+    @property
+    def stored_sections(self) -> SectionHeaders:
+        """As `sections`, but CREL tables have their own type, offset and size."""
+        return self._stored_sections or self.sections
 
     def checked(self) -> Self:
         """Raises at once if the section headers are damaged."""

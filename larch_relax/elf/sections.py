@@ -14,7 +14,7 @@ from larch_relax.errors import LarchError, error
 
 MAX_SECTION_SIZE = 1 << 48
 MAX_ALIGNMENT = 1 << 40
-_PACKED_RELOCATION_TYPES = (0x40000014, 0x60000001, 0x60000002)
+_PACKED_RELOCATION_TYPES = (elf.SHT_CREL, 0x60000001, 0x60000002)
 _MEMBERS = ("name", "type", "flags", "addr", "offset", "size", "link", "info", "addralign", "entsize")
 
 
@@ -66,7 +66,9 @@ class SectionReader:
         self._refuse(is_rel, "LoongArch has no relocations without addends")
         if (packed := is_any(headers.type, *_PACKED_RELOCATION_TYPES)).any():
             name = self.files[self.file[packed.argmax()]].name
-            raise error(name, "its relocations are in the CREL or Android format, which is not supported")
+            raise error(
+                name, "its relocations are in Android's format or dynamic CREL, which is not supported"
+            )
         self._refuse(is_rela & (headers.size % self.layouts.rela.size != 0), "it ends inside a relocation")
         self._refuse(is_rela & (np.maximum(headers.info, headers.link) >= count), "it names no section")
         names_symbols = is_any(linked, elf.SHT_SYMTAB, elf.SHT_DYNSYM)

@@ -29,7 +29,7 @@ def rewrite_objects(objects: Objects, settlement: Settlement) -> Iterator[bytes]
     changed_files = set(objects.file_of_section[is_changed].tolist())
     for number, file in enumerate(objects.files):
         if number not in changed_files:
-            yield bytes(file.view)
+            yield bytes(file.stored_view)
             continue
         first, first_symbol = int(objects.first_section[number]), int(objects.first_symbol[number])
         own = slice(first, first + row_count(file.sections))
@@ -81,6 +81,14 @@ def _patched_sections(
 
 def _repack(file: ElfFile, contents: dict[int, Buffer], aligns: Column) -> bytes:
     layouts, sections = file.layouts, file.sections
+    names = sections.name.tolist()
+    # CREL tables are written as RELA, and named to match.
+    if expanded := np.flatnonzero(file.stored_sections.type == elf.SHT_CREL).tolist():
+        strings = bytearray(file.stored_bytes(file.header.names_index))
+        for index in expanded:
+            names[index] = len(strings)
+            strings += b".rela" + file.section_names[sections.info[index]] + b"\0"
+        contents = contents | {file.header.names_index: strings}
     chunks: list[Buffer] = []
     offsets, sizes = sections.offset.tolist(), sections.size.tolist()
     position = layouts.header.size
@@ -100,6 +108,7 @@ def _repack(file: ElfFile, contents: dict[int, Buffer], aligns: Column) -> bytes
         sizes[1:],
         aligns[1:],
     )
+    table["sh_name"] = names
     gap = -position % layouts.word_size
     header = layouts.header.unpack(file.view) | {"e_shoff": position + gap, "e_phoff": 0, "e_phnum": 0}
     return b"".join((layouts.header.pack(**header), *chunks, bytes(gap), table.view(np.uint8).data))

@@ -84,7 +84,7 @@ def test_packed_relative_places(bits):
         (".rela.text", {"sh_link": 1}, "names no symbol table"),
         (".rela.text", {"sh_link": 0}, "the object's symbol table"),
         (".rela.text", {"sh_type": "SHT_REL"}, "without addends"),
-        (".rela.text", {"sh_type": 0x40000014}, "CREL"),
+        (".rela.text", {"sh_type": 0x60000002}, "Android"),
         (".symtab", {"sh_size": 25}, "not a multiple of 24"),
         (".symtab", {"sh_size": 48}, "there is no symbol"),
         (".symtab", {"sh_link": 1}, "should be a string table"),

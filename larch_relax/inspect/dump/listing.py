@@ -32,7 +32,7 @@ def _names_by_number(enum: Mapping[str, int], prefix: str) -> dict[int, str]:
     return {number: name.removeprefix(prefix) for name, number in enum.items() if name.startswith(prefix)}
 
 
-SECTION_TYPES = _names_by_number(enums.ENUM_SH_TYPE_BASE, "SHT_")
+SECTION_TYPES = _names_by_number(enums.ENUM_SH_TYPE_BASE, "SHT_") | {elf.SHT_CREL: "CREL"}
 SYMBOL_TYPES = _names_by_number(enums.ENUM_ST_INFO_TYPE, "STT_") | {elf.STT_GNU_IFUNC: "IFUNC"}
 BINDINGS = _names_by_number(enums.ENUM_ST_INFO_BIND, "STB_") | {elf.STB_GNU_UNIQUE: "UNIQUE"}
 VISIBILITIES = _names_by_number(enums.ENUM_ST_VISIBILITY, "STV_")
@@ -214,7 +214,7 @@ class Listing:
 
     def section_summaries(self) -> Iterator[SectionSummary]:
         indices = np.flatnonzero(self.chosen[1:]) + 1
-        rows = take(self.file.sections, indices)
+        rows = take(self.file.stored_sections, indices)
         members = (indices, rows.type, rows.flags, rows.address, rows.offset, rows.size, rows.align)
         for index, kind, flags, *numbers in np.array(members).view(np.uint64).T.tolist():
             letters = "".join(letter for flag, letter in _FLAG_LETTERS.items() if flags & flag)

@@ -5,6 +5,8 @@ What few links need is imported where it is used, since a small link spends most
 
 from typing import NamedTuple
 
+import numpy as np
+
 from larch_relax.columns import NO_ROWS, Mask, join_tables, take
 from larch_relax.elf.writer import StringTable
 from larch_relax.errors import Diagnostic, raise_any, warnings_or_raise
@@ -53,11 +55,12 @@ from larch_relax.linker.relocate import compute_fixups
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.stats import PassTimer
 from larch_relax.linker.symbols.checks import check_symbols
-from larch_relax.linker.symbols.commons import allocate_commons
+from larch_relax.linker.symbols.commons import allocate_commons, resolve_commons_with_libraries
 from larch_relax.linker.symbols.exports import check_shlib_undefined, compute_exports
 from larch_relax.linker.symbols.imports import resolve_imports
 from larch_relax.linker.symbols.resolve import resolve_symbols
 from larch_relax.linker.symbols.script_symbols import define_script_symbols, provide_linker_symbols
+from larch_relax.linker.symbols.symver import unify_versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import assign_versions
 from larch_relax.linker.synthetic.copyrel import define_copied_symbols, plan_copy_relocs
@@ -75,7 +78,7 @@ from larch_relax.linker.synthetic.notes import note_sections
 from larch_relax.linker.synthetic.plt import plan_plt
 from larch_relax.linker.synthetic.redirect import redirect_relocs
 from larch_relax.linker.synthetic.sizes import size_sections
-from larch_relax.relax.transitions import apply_transitions
+from larch_relax.relax.transitions import NO_TRANSITION, apply_transitions
 
 
 class Link(NamedTuple):
@@ -111,15 +114,17 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
     # Symbols.
     entries = run(read_global_entries, sections, inputs.wraps)
+    entries = run(unify_versioned_names, options, inputs.script, entries)
     symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())
+    symbols = run(resolve_commons_with_libraries, symbols, inputs.libraries)
     sections, symbols = run(allocate_commons, options, sections, symbols)
     script = run(provide_linker_symbols, options, inputs.script, sections, symbols)
-    sections, symbols = run(define_script_symbols, script, sections, symbols, inputs.libraries)
+    sections, symbols = run(define_script_symbols, options, script, sections, symbols, inputs.libraries)
     symbols, imports = run(resolve_imports, symbols, inputs.libraries)
     loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
-    versions = run(assign_versions, options, script, inputs.objects, symbols)
-    exported, preemptible = run(compute_exports, options, symbols, versions, loaded)
-    diagnostics = [*inputs.warnings, *run(check_symbols, options, sections, symbols)]
+    symbols, versions = run(assign_versions, options, script, inputs.objects, symbols)
+    exported, preemptible = run(compute_exports, options, symbols, versions, inputs.libraries, loaded)
+    diagnostics = [*inputs.warnings, *run(check_symbols, options, sections, symbols, imports)]
 
     # Which sections are live.
     sections, matching = run(match_sections, options, script, sections)
@@ -152,12 +157,12 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
     # Relocations, and what they need whatever is relaxed.
     references = run(gather_references, sections, symbols, contents, input_relocs, is_live)
-    diagnostics += versions.diagnostics + run(check_shlib_undefined, options, symbols, imports, exported)
+    diagnostics += versions.diagnostics + run(check_shlib_undefined, options, symbols, loaded, exported)
     diagnostics += run(check_undefined, options, sections, symbols, imports, references.relocs)
     diagnostics += run(check_symbol_kinds, sections, symbols, imports.imported, references)
     diagnostics += run(check_discarded, sections, symbols, references.relocs)
     warnings = warnings_or_raise(diagnostics)
-    needs = run(scan_relocations, options, sections, symbols, references, imports.imported, preemptible)
+    needs = run(scan_relocations, options, sections, symbols, references, imports, exported, preemptible)
     copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
     plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)
     absolute = run(find_absolute_sections, options, script, sections, symbols, draft)
@@ -202,7 +207,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
                           permitted.deletions, got.relocs, layouter)
         else:
             relaxed = run(relax_and_lay_out, bits, code, permitted.deletions, got.relocs, layouter.lay_out)
-        fixups = run(compute_fixups, relaxed.layout, relaxed.relocs, bits, references.pairs)
+        rewritten = np.flatnonzero(transitions != NO_TRANSITION)
+        fixups = run(compute_fixups, relaxed.layout, relaxed.relocs, bits, references.pairs, rewritten)
         errors = run(check_layout, options, sections, relaxed.layout, aligns)
         orphans = check_orphans(options, sections, matching, to_place & (sizes.size > 0))
         relr_size = bits // 8 * len(encode_relr(tables[Synthetic.RELR], relaxed.layout, bits // 8))

@@ -101,6 +101,7 @@ def describe_code(contents: Contents, references: References, redirection: Redir
     landings = contents.positions(code.target[branches], code.value[branches] + code.addend[branches])
     return Code(
         position=code.position,
+        section=code.section,
         type=code.type,
         word=words & 0xFFFFFFFF,
         next_word=words >> 32 & 0xFFFFFFFF,
@@ -108,7 +109,7 @@ def describe_code(contents: Contents, references: References, redirection: Redir
         entered=mask_of(len(contents.data), landings)[code.position + 4],
         group=code.entry,
         addend=code.addend,
-        fixed=~redirection.status.preemptible[rows],
+        fixed=~(redirection.status.preemptible[rows] | redirection.status.irelative[rows]),
         constant=redirection.status.absolute[rows],
         thread_local=references.thread_local[rows],
     )
@@ -116,14 +117,14 @@ def describe_code(contents: Contents, references: References, redirection: Redir
 
 def transition_setting(options: Options, redirection: Redirection, permitted: Permitted) -> Setting:
     # An image that is placed by hand may start at another address than it is linked for, and load
-    # the linked one from the GOT on purpose. Only a mark says that it does not.
+    # the linked one from the GOT on purpose. So only marked loads change there.
     is_placed_by_hand = options.has_layout_script or bool(options.section_starts)
     return Setting(
         bits=options.layouts.bits,
         shared=options.shared,
         position_independent=options.position_independent,
         optional=permitted.transitions,
-        unmarked=options.is_dynamic or not is_placed_by_hand,
+        unmarked=not is_placed_by_hand,
         undefined=redirection.relocs.target[: len(permitted.transitions)] == UNDEF,
     )
 
@@ -154,13 +155,13 @@ def first_success(
     # Other links find out that they need islands by failing, which costs those that do not nothing.
     far = bool(sections.size[sections.live & sections.flagged(elf.SHF_EXECINSTR)].sum() > _BRANCH_REACH // 2)
 
-    def settle(permitted: Permitted) -> Attempt:
+    def converge(permitted: Permitted) -> Attempt:
         nonlocal far
         latest = attempt(permitted, 0, far)
         if not far and (latest.relaxed.relocs.type[latest.overflows] == r.B26.number).any():
             far = True
             latest = attempt(permitted, 0, far)
-        # That room only grows, so this ends.
+        # .relr.dyn never shrinks, so the loop ends.
         while latest.relr_size > latest.synthetic[Synthetic.RELR].size:
             latest = attempt(permitted, latest.relr_size, far)
         return latest
@@ -168,7 +169,7 @@ def first_success(
     everything = np.full(len(code.type), options.relax)
     # A constant that is known not to fit in two instructions is not worth a retreat.
     too_large = code.constant & ~r.SIGNED_32.holds(redirection.relocs.value[: len(everything)])
-    latest = to_blame = settle(
+    first = latest = to_blame = converge(
         Permitted(everything & ~(too_large & (sections.layouts.bits == 64)), everything)
     )
     # What only a retreat runs into, such as a GOT that the script discards, is not the user's fault.
@@ -177,11 +178,20 @@ def first_success(
             if latest.succeeded or not any(mask.any() for mask in latest.permitted):
                 break
             less = _less(len(sections), code, latest) if retreats < MAX_RETREATS else None
-            latest = settle(less or Permitted(everything & False, everything & False))
+            latest = converge(less or Permitted(everything & False, everything & False))
             to_blame = latest if latest.permitted.deletions.all() else to_blame
     if latest.succeeded:
-        return latest
+        # Leaving a constant in the GOT loses nothing: it was too wide to build.
+        held_back = ~latest.permitted.deletions | ~latest.permitted.transitions & ~code.constant
+        notes = _retreat_note(sections, symbols, first) if latest is not first and held_back.any() else []
+        return latest._replace(warnings=latest.warnings + notes)
     raise LarchError(to_blame.errors + overflow_errors(sections, symbols, to_blame.fixups))
+
+
+def _retreat_note(sections: InputSections, symbols: GlobalSymbols, failed: Attempt) -> list[Diagnostic]:
+    cause = (failed.errors or overflow_errors(sections, symbols, failed.fixups))[0]
+    message = "some code is left unrelaxed, since relaxing all of it would have failed here"
+    return [Diagnostic(cause.place, message, (f"  {cause.message}",), severity="note")]
 
 
 def _less(section_count: int, code: Code, failed: Attempt) -> Permitted | None:

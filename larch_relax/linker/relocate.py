@@ -8,7 +8,7 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Bytes, Column, Mask, join
+from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, find_sorted, join
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -32,13 +32,15 @@ class Fixups(NamedTuple):
     relocs: Relocs
     by_type: list[tuple[Reloc, Column]]
     values: Column
+    rewritten: Column = NO_ROWS
+    """The rows that a transition changed. No other instruction supplies their upper half."""
 
     def overflows(self) -> Column:
         """The rows whose value does not fit."""
         rows = np.sort(
             join(rows[~row.reach.holds(self.values[rows])] for row, rows in self.by_type if row.reach)
         )
-        is_high = _IS_FIRST_OF_FOUR[self.relocs.type[rows]]
+        is_high = _IS_FIRST_OF_FOUR[self.relocs.type[rows]] & (find_sorted(self.rewritten, rows) < 0)
         return rows[~(is_high & _has_upper_half(self.relocs, rows))] if is_high.any() else rows
 
     def apply(self, data: Bytes) -> None:
@@ -55,7 +57,9 @@ def target_values(layout: Layout, relocs: Relocs) -> Column:
     return targets
 
 
-def compute_fixups(layout: Layout, relocs: Relocs, bits: int, pairs: PcaddPairs | None = None) -> Fixups:
+def compute_fixups(
+    layout: Layout, relocs: Relocs, bits: int, pairs: PcaddPairs | None = None, rewritten: Column = NO_ROWS
+) -> Fixups:
     by_type = [
         (row, np.flatnonzero(relocs.type == row.number)) for row in present(relocs.type) if row.field.size
     ]
@@ -75,7 +79,7 @@ def compute_fixups(layout: Layout, relocs: Relocs, bits: int, pairs: PcaddPairs 
         is_paired = TARGET[relocs.type[pairs.low]] == Target.PARTNER
         is_paired &= relocs.type[pairs.low] == PCADD_LOW_HALF[relocs.type[pairs.high]]
         values[pairs.low[is_paired]] = values[pairs.high[is_paired]]
-    return Fixups(relocs, by_type, values)
+    return Fixups(relocs, by_type, values, rewritten)
 
 
 def _has_upper_half(relocs: Relocs, firsts: Column) -> Mask:

@@ -22,7 +22,7 @@ from larch_relax.relax.types import ROWS, WIDTH, where
 MAX_DIAGNOSTICS = 1000
 _IS_INPUT_TYPE = where(lambda row: row.number in r.BY_NUMBER and row.use in (Use.REPLACE, Use.ACCUMULATE))
 _WIDTH_OF_INPUT_TYPE = np.where(_IS_INPUT_TYPE, WIDTH, 1 << 62)
-"""Other types fit in no section, so that one comparison finds both faults."""
+"""Unknown types get a huge width, so that the bounds check catches them too."""
 
 
 class Relocs(NamedTuple):
@@ -44,7 +44,7 @@ class Relocs(NamedTuple):
 
 # Each version has a type of its own, so that mypy refuses one in place of another.
 InputRelocs = NewType("InputRelocs", Relocs)
-"""As in the files, by position, with markers and those of dead sections. Only this one has other rows."""
+"""As in the files, by position, with markers and those of dead sections. Its rows are not those below."""
 LiveRelocs = NewType("LiveRelocs", Relocs)
 """Those that patch the output. The ones on instructions come first, so row n is also row n of `Code`."""
 RedirectedRelocs = NewType("RedirectedRelocs", Relocs)
@@ -62,6 +62,8 @@ class TargetStatus(NamedTuple):
     """Only the loader knows it."""
     unreachable: Mask
     """The same, and no dynamic relocation can fill it in."""
+    irelative: Mask
+    """It is an IFUNC's resolver, whose result the loader must store."""
 
 
 def rela_tables(sections: InputSections, chosen: Mask) -> RelaRanges:

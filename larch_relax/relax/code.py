@@ -12,6 +12,7 @@ class Code(NamedTuple):
     """One row for each relocation on an instruction, sorted by position."""
 
     position: Column
+    section: Column
     type: Bytes
     word: Column
     next_word: Column

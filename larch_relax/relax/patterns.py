@@ -43,16 +43,14 @@ class Sites(NamedTuple):
     relocations: int = 1
 
 
-def paired_with(code: Code, firsts: Column, low: Reloc, opcode: Opcode) -> Mask:
-    """Whether each is a `pcalau12i` whose result only the next instruction sees."""
+def paired_with(code: Code, firsts: Column, low: Reloc, opcode: Opcode, first: Opcode = op.PCALAU12I) -> Mask:
+    """Whether each is a `first` instruction whose result only the next instruction sees."""
     seconds = np.minimum(firsts + 1, len(code.type) - 1)
     high_word, low_word = code.word[firsts], code.word[seconds]
     same_target = (code.group[firsts] == code.group[seconds]) & (code.addend[firsts] == code.addend[seconds])
     adjacent = (code.position[seconds] == code.position[firsts] + 4) & (code.type[seconds] == low.number)
     one_register = (rd(high_word) == rj(low_word)) & (rd(high_word) == rd(low_word))
-    paired: Mask = (
-        adjacent & same_target & one_register & op.PCALAU12I.matches(high_word) & opcode.matches(low_word)
-    )
+    paired: Mask = adjacent & same_target & one_register & first.matches(high_word) & opcode.matches(low_word)
     return paired
 
 
@@ -108,11 +106,10 @@ def _thread_pointer_accesses(code: Code, machine: op.WordOpcodes) -> Iterator[Si
     )
     unscalable = low & ~rules.has_scaled_form(word) | (high | add | low) & (code.addend & 3 != 0)
     scalable = ~any_in_group(group, unscalable) & (machine.add is op.ADD_D)
-    yield _singles(high | add, code.marked, sound, scalable, *rules.TP_SETUP_RULES)
-    # Once a marked instruction of its group is gone, an access must change, marked or not.
-    yield _singles(
-        low, any_in_group(group, (high | add | low) & code.marked), sound, scalable, *rules.TP_ACCESS_RULES
-    )
+    # The parts may stand apart, so nothing says which access uses which `add`. All change, or none.
+    marked = ~any_in_group(group, (high | add | low) & ~code.marked)
+    yield _singles(high | add, marked, sound, scalable, *rules.TP_SETUP_RULES)
+    yield _singles(low, marked, sound, scalable, *rules.TP_ACCESS_RULES)
 
 
 def _constants(code: Code, types: tuple[Reloc, ...]) -> Iterator[Sites]:
@@ -124,10 +121,16 @@ def _constants(code: Code, types: tuple[Reloc, ...]) -> Iterator[Sites]:
     sound = any_in_group(group, low) & ~any_in_group(group, any_part & ~usual)
     # An unmarked constant is no missed chance: nothing marks them but a transition and GNU as.
     involved = any_in_group(group, any_part & code.marked)
+    # An unmarked `ori` may use the result of any `lu12i.w` of its group, unless that is in a pair of its own.
+    firsts = np.flatnonzero(high & code.marked & ~code.entered)
+    firsts = firsts[paired_with(code, firsts, types[1], op.ORI, op.LU12I_W)]
+    firsts = firsts[code.marked[firsts + 1]]
+    marked = ~any_in_group(group, any_part & ~code.marked)
+    marked[firsts] = marked[firsts + 1] = True
     droppable = code.marked & rules.keeps_its_register(word)
     low_rules = rules.constant_low_rules(types[1])
-    yield _singles(high & involved, code.marked, sound, sound, *rules.CONSTANT_HIGH_RULES)
-    yield _singles(low & involved, involved, sound, droppable, *low_rules)
+    yield _singles(high & involved, marked, sound, sound, *rules.CONSTANT_HIGH_RULES)
+    yield _singles(low & involved, marked, sound, droppable, *low_rules)
     yield _singles(
         (third | fourth) & involved, code.marked, sound & (third | droppable), sound, rules.DROP_IF_SMALL
     )

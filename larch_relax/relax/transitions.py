@@ -18,7 +18,17 @@ from larch_relax.arch.relocations import Reloc, Target
 from larch_relax.columns import Column, Mask, any_in_group
 from larch_relax.relax.code import Code, Step
 from larch_relax.relax.patterns import paired_with
-from larch_relax.relax.types import CONSTANT_PAGE, NULL_CALL, SPARE, TARGET, is_one_of
+from larch_relax.relax.types import (
+    CONSTANT_PAGE,
+    FAR_CONSTANT_HI12,
+    FAR_CONSTANT_LO20,
+    FAR_CONSTANT_PAGE,
+    NULL_CALL,
+    SMALL_CONSTANT,
+    SPARE,
+    TARGET,
+    is_one_of,
+)
 
 
 class Setting(NamedTuple):
@@ -46,33 +56,43 @@ _GOT_FORMS = ((r.GOT_PC_HI20, r.GOT_PC_LO12), (r.GOT_PCADD_HI20, r.GOT_PCADD_LO1
 _IE_FORMS = ((r.TLS_IE_PC_HI20, r.TLS_IE_PC_LO12), (r.TLS_IE_PCADD_HI20, r.TLS_IE_PCADD_LO12))
 _DESCRIPTOR_ADDRESS = [row for row in r.BY_NUMBER.values() if row.target is Target.DESC and row.field.size]
 _DESCRIPTOR_ADDRESS.append(r.TLS_DESC_PCADD_LO12)
+_FROM_THE_PC = {r.PCALA_HI20: op.PCALAU12I, r.PCADD_HI20: op.PCADDU12I, r.PCREL20_S2: op.PCADDI}
 Forms = tuple[tuple[Reloc, Reloc], tuple[Reloc, Reloc]]
 
 
-def _slot_loads(code: Code, setting: Setting, slot: Target, forms: Forms) -> Mask:
-    """Marked pairs stand alone. Other halves may share a register, so all of a group change or none."""
+def _slot_loads(code: Code, setting: Setting, forms: Forms) -> Mask:
     (page_high, page_low), (offset_high, offset_low) = forms
     load = op.FOR_BITS[setting.bits].ld
-    is_low = is_one_of(code.type, page_low, offset_low)
-    usual = is_low & load.matches(code.word)
-    usual |= (code.type == page_high.number) & op.PCALAU12I.matches(code.word)
-    usual |= (code.type == offset_high.number) & op.PCADDU12I.matches(code.word)
-    usual &= code.addend == 0
-    firsts = np.flatnonzero((code.type == page_high.number) & usual & code.marked)
-    firsts = firsts[paired_with(code, firsts, page_low, load)]
-    firsts = firsts[code.marked[firsts + 1] & ~code.entered[firsts]]
-
-    odd = any_in_group(code.group, ((TARGET[code.type] == slot) | is_low) & ~usual)
-    chosen = usual & ~odd & any_in_group(code.group, is_low)
-    if not setting.unmarked:
-        chosen &= ~any_in_group(code.group, usual & ~code.marked)
+    chosen = _offset_pairs(code, setting, offset_high, offset_low, load)
+    highs = np.flatnonzero(code.type == page_high.number)
+    is_pair = paired_with(code, highs, page_low, load) & (code.addend[highs] == 0)
+    firsts = highs[is_pair & ~code.entered[highs]]
+    # A `pcalau12i` outside a pair can serve any slot of its page, and a branch that has no relocation can
+    # carry its result into a pair. Only a mark says that neither happens.
+    has_loose_page = np.isin(code.section[firsts], code.section[highs[~is_pair]])
+    firsts = firsts[code.marked[firsts] & code.marked[firsts + 1] | ~has_loose_page & setting.unmarked]
     chosen[firsts] = chosen[firsts + 1] = True
     allowed: Mask = chosen & code.fixed & setting.optional
     return allowed
 
 
+def _offset_pairs(code: Code, setting: Setting, high: Reloc, low: Reloc, load: op.Opcode) -> Mask:
+    """Each low half names its `pcaddu12i`, and so is in its group. All of a group change, or none."""
+    is_high, is_low = is_one_of(code.type, high), is_one_of(code.type, low)
+    if not is_low.any():
+        return is_low
+    usual = (is_high & op.PCADDU12I.matches(code.word) | is_low & load.matches(code.word)) & (
+        code.addend == 0
+    )
+    usual &= code.marked | setting.unmarked
+    chosen: Mask = (
+        usual & any_in_group(code.group, is_low) & ~any_in_group(code.group, (is_high | is_low) & ~usual)
+    )
+    return chosen
+
+
 def _got_loads(code: Code, setting: Setting) -> Mask:
-    return _slot_loads(code, setting, Target.GOT, _GOT_FORMS) & ~code.thread_local
+    return _slot_loads(code, setting, _GOT_FORMS) & ~code.thread_local
 
 
 def _to_address(machine: op.WordOpcodes) -> dict[Reloc, Step]:
@@ -87,9 +107,13 @@ def _to_address(machine: op.WordOpcodes) -> dict[Reloc, Step]:
     }
 
 
+def _to_lu12i(word: Number, _: Number) -> Number:
+    return op.LU12I_W(rd(word))
+
+
 def _to_immediates(forms: Forms, high: Reloc, low: Reloc) -> dict[Reloc, Step]:
     steps = (
-        Step(high, lambda word, _: op.LU12I_W(rd(word))),
+        Step(high, _to_lu12i),
         Step(low, lambda word, _: op.ORI(rd(word), rj(word))),
     )
     return {old: step for form in forms for old, step in zip(form, steps, strict=True)}
@@ -100,41 +124,55 @@ def _descriptors_to_initial_exec(code: Code, setting: Setting) -> Mask:
     near = is_one_of(code.type, r.TLS_DESC_PC_HI20, r.TLS_DESC_PC_LO12, r.TLS_DESC_LD, r.TLS_DESC_CALL)
     # A library that already uses the symbol as initial-exec loses nothing more.
     allowed = any_in_group(code.group, TARGET[code.type] == Target.IE) if setting.shared else ~code.fixed
-    chosen: Mask = (
-        is_descriptor & allowed & setting.optional & ~any_in_group(code.group, is_descriptor & ~near)
-    )
+    # In a library the other descriptors stay, and an unmarked `pcalau12i` might serve one of them too.
+    unsuited = is_descriptor & (~near | ~code.marked & setting.shared)
+    chosen: Mask = is_descriptor & allowed & setting.optional & ~any_in_group(code.group, unsuited)
     return chosen
 
 
 def _descriptor_call_to(load: Step, call: Step) -> dict[Reloc, Step]:
-    # Only the last two instructions are sure to be in order and to own $a0, in every code model.
+    # Only the last two instructions are sure to be in order. They keep the register that links them, since
+    # $a0 may be written between the two.
     spare = Step(SPARE, lambda word, _: np.full_like(word, NOP))
     return dict.fromkeys(_DESCRIPTOR_ADDRESS, spare) | {r.TLS_DESC_LD: load, r.TLS_DESC_CALL: call}
-
-
-def _always(word: int) -> Callable[[Number, Number], Number]:
-    return lambda old, _: np.full_like(old, word)
 
 
 def _null_calls(code: Code, setting: Setting) -> Mask:
     branches = (code.type == r.B26.number) & (op.B.matches(code.word) | op.BL.matches(code.word))
     calls = is_one_of(code.type, r.CALL36, r.CALL30) & op.JIRL.matches(code.next_word)
-    chosen: Mask = (branches | calls) & setting.undefined & code.fixed
+    chosen: Mask = (branches | calls | is_one_of(code.type, r.B16, r.B21)) & setting.undefined & code.fixed
     return chosen
 
 
 def _to_null_call(machine: op.WordOpcodes) -> dict[Reloc, Step]:
-    long_call = Step(NULL_CALL, lambda word, _: op.LU12I_W(rd(word)))
+    def to_itself(row: Reloc) -> Step:
+        """A conditional branch has no form that reaches 0. As in GNU ld, it hangs if it is ever taken."""
+        return Step(r.NONE, lambda word, _: row.field.insert(word, 0))
+
+    long_call = Step(NULL_CALL, _to_lu12i)
     branch = Step(r.NONE, lambda word, _: op.JIRL(op.BL.matches(word) * op.RA, ZERO))
-    return {r.B26: branch, r.CALL36: long_call, r.CALL30: long_call}
+    return {
+        r.B26: branch,
+        r.CALL36: long_call,
+        r.CALL30: long_call,
+        r.B16: to_itself(r.B16),
+        r.B21: to_itself(r.B21),
+    }
 
 
-def _constant_pages(code: Code, setting: Setting) -> Mask:
+def _distances_to_constants(code: Code, setting: Setting) -> Mask:
     """Address 0 may be far from the code, and no distance to a constant survives loading elsewhere."""
-    is_extreme = np.append(code.type[2:] == r.PCALA64_LO20.number, [False, False])[: len(code.type)]
-    is_page = (code.type == r.PCALA_HI20.number) & op.PCALAU12I.matches(code.word) & ~is_extreme
-    chosen: Mask = (
-        is_page & code.fixed & (code.constant if setting.position_independent else setting.undefined)
+    chosen: Mask = code.fixed & (code.constant if setting.position_independent else setting.undefined)
+    rows = np.flatnonzero(chosen)
+    for row, opcode in _FROM_THE_PC.items():
+        chosen[rows[(code.type[rows] == row.number) & ~opcode.matches(code.word[rows])]] = False
+    return chosen
+
+
+def _far_distances_to_constants(code: Code, setting: Setting) -> Mask:
+    has_upper_half = np.append(code.type[2:] == r.PCALA64_LO20.number, [False, False])[: len(code.type)]
+    chosen: Mask = _distances_to_constants(code, setting) & (
+        has_upper_half | (code.type != r.PCALA_HI20.number)
     )
     return chosen
 
@@ -159,7 +197,7 @@ TRANSITIONS = (
     Transition(
         name="tls-ie-to-le",
         description="build a thread-local offset instead of loading it",
-        applies=lambda code, setting: _slot_loads(code, setting, Target.IE, _IE_FORMS) & (not setting.shared),
+        applies=lambda code, setting: _slot_loads(code, setting, _IE_FORMS) & (not setting.shared),
         steps=lambda _: _to_immediates(_IE_FORMS, r.TLS_LE_HI20, r.TLS_LE_LO12),
         loads=(r.TLS_IE_PC_LO12, r.TLS_IE_PCADD_LO12),
         is_optional=True,
@@ -169,7 +207,7 @@ TRANSITIONS = (
         description="build a thread-local offset instead of calling a descriptor",
         applies=lambda code, setting: code.fixed & (not setting.shared),
         steps=lambda _: _descriptor_call_to(
-            Step(r.TLS_LE_HI20, _always(op.LU12I_W(A0))), Step(r.TLS_LE_LO12, _always(op.ORI(A0, A0)))
+            Step(r.TLS_LE_HI20, _to_lu12i), Step(r.TLS_LE_LO12, lambda word, _: op.ORI(A0, rj(word)))
         ),
         loads=(r.TLS_DESC_LD,),
     ),
@@ -178,17 +216,32 @@ TRANSITIONS = (
         description="load a thread-local offset instead of calling a descriptor",
         applies=_descriptors_to_initial_exec,
         steps=lambda machine: _descriptor_call_to(
-            Step(r.TLS_IE_PC_HI20, _always(op.PCALAU12I(A0))),
-            Step(r.TLS_IE_PC_LO12, _always(machine.ld(A0, A0))),
+            Step(r.TLS_IE_PC_HI20, lambda word, _: op.PCALAU12I(rd(word))),
+            Step(r.TLS_IE_PC_LO12, lambda word, _: machine.ld(A0, rj(word))),
         ),
         is_optional=True,
     ),
     Transition("null-call", "call an undefined weak symbol at address 0", _null_calls, _to_null_call),
     Transition(
+        name="far-constant",
+        description="build a 64-bit constant address without the PC",
+        applies=_far_distances_to_constants,
+        steps=lambda _: {
+            r.PCALA_HI20: Step(FAR_CONSTANT_PAGE, _to_lu12i),
+            r.PCALA64_LO20: Step(FAR_CONSTANT_LO20),
+            r.PCALA64_HI12: Step(FAR_CONSTANT_HI12),
+        },
+    ),
+    Transition(
         name="constant-page",
-        description="build the page of a constant address without the PC",
-        applies=_constant_pages,
-        steps=lambda _: {r.PCALA_HI20: Step(CONSTANT_PAGE, lambda word, _: op.LU12I_W(rd(word)))},
+        description="build a constant address, or its page, without the PC",
+        applies=_distances_to_constants,
+        steps=lambda _: {
+            r.PCALA_HI20: Step(CONSTANT_PAGE, _to_lu12i),
+            r.PCADD_HI20: Step(CONSTANT_PAGE, _to_lu12i),
+            r.PCADD_LO12: Step(r.PCALA_LO12),
+            r.PCREL20_S2: Step(SMALL_CONSTANT, lambda word, _: op.ADDI_W(rd(word), ZERO)),
+        },
     ),
 )
 NO_TRANSITION = -1

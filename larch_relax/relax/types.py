@@ -30,7 +30,18 @@ CONSTANT_PAGE = r.PCALA_HI20._replace(
 )
 """What `pcalau12i` would give, from `lu12i.w`."""
 
-ROWS = r.BY_NUMBER | {row.number: row for row in (SPARE, NULL_CALL, TP_OFFSET_14, JIRL_LO12, CONSTANT_PAGE)}
+SMALL_CONSTANT = r.PCREL20_S2._replace(
+    number=249, value=r.absolute, field=fields.LO12, reach=Reach(-0x800, 0x7FF)
+)
+"""What `pcaddi` would give, from `addi.w`."""
+# The extreme code model's sequence, as if its pcalau12i stood at address 0.
+FAR_CONSTANT_PAGE = CONSTANT_PAGE._replace(number=246, reach=None)
+FAR_CONSTANT_LO20 = r.PCALA64_LO20._replace(number=247, value=lambda x, _: r.far_delta_third(x, 8))
+FAR_CONSTANT_HI12 = r.PCALA64_HI12._replace(number=248, value=lambda x, _: r.far_delta_fourth(x, 12))
+
+_INTERNAL = (SPARE, NULL_CALL, TP_OFFSET_14, JIRL_LO12, CONSTANT_PAGE, SMALL_CONSTANT)
+_FAR_CONSTANT = (FAR_CONSTANT_PAGE, FAR_CONSTANT_LO20, FAR_CONSTANT_HI12)
+ROWS = r.BY_NUMBER | {row.number: row for row in (*_INTERNAL, *_FAR_CONSTANT)}
 
 
 def tabulate(describe: Callable[[Reloc], int]) -> Column:

@@ -5,6 +5,8 @@ A rule belongs here only if the peers are wrong, or the difference is harmless a
 
 import re
 
+SCRIPTED = ("assignment", "hidden-assignment", "provide", "provide-hidden", "defsym")
+
 
 def accepting(verdicts):
     return [verdicts[peer] for peer in ("gnu", "lld") if verdicts[peer].error is None]
@@ -27,9 +29,11 @@ def text_relocation_needs_asking(plan, difference, verdicts):
 
 
 def fixed_address_in_moving_code(plan, difference, verdicts):
-    """In code that moves, peers allow a GOT slot's absolute address, or a branch to an absolute symbol."""
+    """In code that moves, peers allow a GOT slot's absolute address, or the distance to a constant."""
     slot = {"got-absolute", "ie-absolute"} & set(plan.references)
-    branch = plan.calls and any(provider.kind == "absolute" for provider in plan.providers)
+    branch = (plan.calls or "distance" in str(difference.larch)) and any(
+        provider.kind == "absolute" for provider in plan.providers
+    )
     moves = we_refuse(difference) and plan.position_independent and "fixed address" in difference.larch
     return moves and (slot or branch)
 
@@ -37,7 +41,9 @@ def fixed_address_in_moving_code(plan, difference, verdicts):
 def gnu_cannot_copy(plan, difference, verdicts):
     """GNU ld has no copy relocations and gives a wrong address instead, so only lld can judge a copy."""
     copies = any(row.startswith("copy") for row in verdicts["larch"].facts.get("relocations", []))
-    return copies and difference.kind == "fact" and difference.lld in ("refuses", "-")
+    # lld never lets a library override a common symbol, so it makes no copy there either.
+    lld_is_out = difference.lld in ("refuses", "-") or plan.has_common_and_library
+    return copies and difference.kind == "fact" and lld_is_out
 
 
 def lld_resolves_otherwise(plan, difference, verdicts):
@@ -53,12 +59,14 @@ def both_peers_stumble(plan, difference, verdicts):
     """A valid link fails in both, for unrelated causes.
 
     GNU ld fails an assertion, or will not return to an archive. lld lacks the pcaddi forms of TLS, or takes
-    an earlier archive's member that clashes.
+    an earlier archive's member that clashes, or prefers a library that cannot serve.
     """
     if difference.kind != "acceptance" or difference.larch != "links" or verdicts["larch"].defects:
         return False
-    gnu = "assertion fail" in difference.gnu or (plan.has_early_archive and "undefined" in difference.gnu)
-    clash = plan.has_early_archive and "duplicate" in difference.lld
+    gnu = "assertion fail" in difference.gnu or (
+        plan.has_early_archive and re.search("undefined|no symbol version", difference.gnu)
+    )
+    clash = plan.has_early_archive and re.search("duplicate|undefined", difference.lld)
     return gnu and (clash or re.search(r"R_LARCH_TLS_\w+_PCREL20_S2", difference.lld))
 
 
@@ -75,8 +83,58 @@ def gnu_truncates(plan, difference, verdicts):
     if not (high and we_refuse(difference) and "out of range" in difference.larch):
         return False
     # Instructions can be rewritten to reach an undefined weak symbol, but a 32-bit word cannot.
-    cut = "bad address" in verdicts["gnu"].defects or plan.mixes_tls
+    cut = "bad address" in verdicts["gnu"].defects or plan.mixes_tls or plan.calls
     return "R_LARCH_32" in difference.larch or (cut and verdicts["lld"].facts["defined"])
+
+
+def undefined_weak_always_links(plan, difference, verdicts):
+    """Any instruction can be made to give 0 for an undefined weak symbol, and we do. Peers refuse some."""
+    ours = verdicts["larch"]
+    is_null = plan.binding == "weak" and ours.facts.get("defined") is False and not ours.defects
+    refused = all(re.search("R_LARCH|assertion fail", str(text)) for text in (difference.gnu, difference.lld))
+    return difference.kind == "acceptance" and is_null and refused
+
+
+def thread_local_against_plain(plan, difference, verdicts):
+    """We refuse every such mix. The peers miss it in scripts, untyped symbols and overridden libraries."""
+    return we_refuse(difference) and plan.mixes_tls and "thread-local" in difference.larch
+
+
+def symbols_that_only_gnu_defines(plan, difference, verdicts):
+    """Like GNU ld and unlike lld, we define _end, _edata, __bss_start and a symbol for each version."""
+    if difference.name != "other exports" or difference.gnu != "refuses":
+        return False
+    return set(difference.larch) - {"_end", "_edata", "__bss_start", "V1", "V2"} == set(difference.lld)
+
+
+def program_exports_no_ifunc(plan, difference, verdicts):
+    """A program that uses its own IFUNC exports the IPLT entry: libraries are relocated before it is."""
+    if difference.name != "exports" or plan.output == "shared":
+        return False
+    as_ifunc = [row.replace(" func", " ifunc") for row in difference.larch]
+    return as_ifunc in (difference.gnu, difference.lld)
+
+
+def protected_variable_cannot_be_copied(plan, difference, verdicts):
+    """A library's protected variable overrides a common. lld ignores it, and GNU ld gives a wrong address."""
+    is_protected = any(provider.visibility == "protected" for provider in plan.providers)
+    cannot_copy = is_protected or "-z nocopyreloc" in plan.options
+    return (
+        we_refuse(difference)
+        and "cannot copy" in difference.larch
+        and plan.has_common_and_library
+        and cannot_copy
+    )
+
+
+def no_agreed_winner(plan, difference, verdicts):
+    """Rival definitions, one of them versioned, excluded or assigned, on which the two peers do not agree.
+
+    Each then follows the order of its own passes. We follow the table in symbols/resolve.py.
+    """
+    rivals = len(plan.providers) + plan.partial > 1 or plan.user
+    special = any(p.version or p.section == "excluded" or p.place in SCRIPTED for p in plan.providers)
+    return difference.kind == "fact" and rivals and special and difference.gnu != difference.lld
 
 
 def script_asks_for_it(plan, difference, verdicts):
@@ -100,6 +158,12 @@ TOLERATED = {
         both_peers_stumble,
         fewer_text_relocations,
         gnu_truncates,
+        undefined_weak_always_links,
+        thread_local_against_plain,
+        symbols_that_only_gnu_defines,
+        program_exports_no_ifunc,
+        protected_variable_cannot_be_copied,
+        no_agreed_winner,
     ],
     "sections": [script_asks_for_it, less_writable_code],
 }

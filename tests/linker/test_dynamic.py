@@ -154,6 +154,8 @@ def test_version_script_precedence_and_cxx_names(tmp_path):
     program = library(source, version_script(tmp_path, text))
     numbers = [entry["ndx"] for entry in program.section(".gnu.version").iter_symbols()][1:]
     assert dict(zip(program.symbols(".dynsym"), numbers, strict=True)) == {
+        "V1": 2,
+        "V2": 3,
         "api_open": 2,
         "_ZN2ns1fEi": 2,
         "_ZN2ns1gEv": 3,

@@ -179,7 +179,7 @@ about_unused: .byte 2
 
 def test_gc_sections():
     program = link(GARBAGE, options="--gc-sections --print-gc-sections")
-    assert set(program.symbols()) == {
+    assert set(program.symbols()) - {"_edata", "__bss_start", "_end"} == {
         "_start",
         "used",
         "kept",

@@ -10,17 +10,18 @@ from larch_relax.linker.options.model import Options
 
 def load_dependencies(
     options: Options, search: FileSearch, libraries: list[Library], needed: list[int]
-) -> list[SharedFile]:
-    """One that cannot be found is left out: it may exist only where the program runs."""
-    if options.shared or options.export_dynamic:
-        return []
+) -> dict[bytes, SharedFile]:
+    """The DT_NEEDED closure by soname, less what is not found: that may exist only at run time."""
+    if options.shared and not options.checks_shlib_undefined:
+        return {}
     given = {library.soname: library.file for library in libraries}
-    loaded = [libraries[index].file for index in needed]
-    seen = {libraries[index].soname for index in needed}
-    for file in loaded:
+    loaded = {libraries[index].soname: libraries[index].file for index in needed}
+    pending, seen = list(loaded.values()), set(loaded)
+    for file in pending:
         for name in file.dependencies:
             if name not in seen and (found := given.get(name) or _find(search, name, file)):
-                loaded.append(found)
+                loaded[name] = found
+                pending.append(found)
             seen.add(name)
     return loaded
 

@@ -2,10 +2,12 @@
 
 import heapq
 from collections.abc import Callable, Iterable
+from itertools import compress
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile, with_version_aliases
 from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.shared import SharedFile
 
 
 class NameStates:
@@ -17,6 +19,13 @@ class NameStates:
         self.common: set[bytes] = set()
         self.log: list[bytes] = []
         """Each name as it became undefined or common. An archive searched again reads only new ones."""
+        self._shared: set[bytes] = set()
+        """What libraries define, unless an object gives the name a visibility that rules them out."""
+        self._imported: set[bytes] = set()
+        """Those of them that are referenced."""
+        self._not_importable: set[bytes] = set()
+        self._before_libraries: list[tuple[ObjectFile, list[bytes]]] | None = []
+        self._commons_extract = True
 
     def define(self, names: Iterable[bytes]) -> None:
         names = set(names)
@@ -26,6 +35,8 @@ class NameStates:
 
     def reference(self, names: Iterable[bytes]) -> None:
         fresh = set(names) - self.defined - self.undefined
+        self._imported |= fresh & self._shared
+        fresh -= self._shared
         self.undefined |= fresh
         self.log += fresh
 
@@ -35,14 +46,46 @@ class NameStates:
             if shndx == elf.SHN_UNDEF:
                 if info >> 4 != elf.STB_WEAK:
                     references.append(name)
-            elif shndx == elf.SHN_COMMON and (name not in self.defined or name in self.common):
+            elif shndx == elf.SHN_COMMON and self._commons_extract and name not in self.defined:
                 self.define([name])
                 self.common.add(name)
                 self.log.append(name)
-            else:
+            elif shndx != elf.SHN_COMMON or name not in self.common:
                 definitions.append(name)
         self.define(with_version_aliases(definitions))
+        if self._before_libraries is None:
+            self._note_visibility(file, names)
+        else:
+            self._before_libraries.append((file, names))
         self.reference(references)
+
+    def add_library(self, file: SharedFile, as_needed: bool) -> bool:
+        """Says whether the library is needed so far."""
+        for earlier in self._before_libraries or ():
+            self._note_visibility(*earlier)
+        self._before_libraries = None
+        versioned = {name for name in self.undefined if b"@" in name and file.find(name) is not None}
+        offered = (file.exports.keys() | versioned) - self._not_importable
+        used = self.undefined & offered
+        self._shared |= offered
+        self._imported |= used
+        self.undefined -= used
+        overridden = {name for name in self.common & offered if file.overrides_common(name)}
+        self.common -= overridden
+        is_used = bool(used or overridden or not as_needed)
+        self.reference(file.required_imports if is_used else ())
+        return is_used
+
+    def settle_commons(self) -> None:
+        """From here on, no member is extracted for a common symbol."""
+        self.common.clear()
+        self._commons_extract = False
+
+    def _note_visibility(self, file: ObjectFile, names: list[bytes]) -> None:
+        restricted = set(compress(names, file.global_visibilities))
+        self._not_importable |= restricted
+        self._shared -= restricted
+        self.reference(restricted & self._imported)
 
 
 class Extractor:

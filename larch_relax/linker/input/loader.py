@@ -53,10 +53,10 @@ class Inputs(NamedTuple):
     warnings: tuple[Diagnostic, ...] = ()
 
     def names_outside_objects(self) -> list[bytes]:
-        """They need a row in the symbol table, even if no object mentions them."""
+        """Names from scripts, and aliases of libraries' variables. Each needs a symbol all the same."""
         assigned = (assignment.name for assignment in assignments_in(self.script.statements))
         aliases = (name for library in self.libraries for name in library.file.aliased_variables())
-        return [*assigned, *aliases]
+        return [*assigned, *aliases, *(version.name for version in self.script.versions if version.name)]
 
 
 def load_inputs(options: Options, files: InputFiles) -> Inputs | None:
@@ -122,7 +122,8 @@ class Loader:
         raise_any(dict.fromkeys(self.problems))
         if not (self.options.shared or self.options.relocatable or self.options.entry or self.script.entry):
             self.names.reference([b"_start"])
-        # GNU ld would now report what only an earlier archive defines. Taking it harms no link.
+        # Unlike GNU ld, search every archive again for what is still undefined, as lld would.
+        self.names.settle_commons()
         self._search_repeatedly(list(self.archives.values()))
         if not self.objects and not self.options.shared:
             raise error("", "nothing to link: no object was given, and no archive member is needed")
@@ -230,10 +231,7 @@ class Loader:
         if earlier := self.libraries.get(soname):
             self.libraries[soname] = earlier._replace(as_needed=earlier.as_needed and as_needed)
             return
-        self.libraries[soname] = Library(file, soname, as_needed)
-        is_used = not as_needed or not self.names.undefined.isdisjoint(file.exports)
-        self.names.define(file.exports)
-        self.names.reference(file.required_imports if is_used else ())
+        self.libraries[soname] = Library(file, soname, as_needed, self.names.add_library(file, as_needed))
 
     def _add_implicit_script(self, path: str, text: bytes, mode: InputMode) -> None:
         try:

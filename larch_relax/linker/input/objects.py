@@ -15,6 +15,7 @@ from larch_relax.files import Buffer, FileData
 
 SLIM_MARKER = b"__gnu_lto_slim"
 """The one symbol of an object in which GCC put only bytecode."""
+NOT_LINKABLE = "this is a linked program, not an object or a library"
 _NAME = re.compile(b"[^\0]*")
 
 
@@ -52,7 +53,7 @@ class ObjectFile(ElfFile):
         super().__init__(name, data, header)
         self.archive, self.member = archive, member or name
         if not self.is_object:
-            raise error(name, "this is a linked program, not an object or a library")
+            raise error(name, NOT_LINKABLE)
         if not self.header.names_index:
             raise error(name, "the object has no table of section names")
         reader = _symbol_reader(self.layouts)
@@ -74,6 +75,12 @@ class ObjectFile(ElfFile):
     def has_bytecode(self) -> bool:
         """A rare wrong yes costs only a question to the plugin."""
         return self.has_section_name(b".gnu.lto_") or self.has_section_name(b".llvm.lto")
+
+    @property
+    def global_visibilities(self) -> list[int]:
+        return [
+            other & 3 for (other,) in self.layouts.symbol.select("st_other").iter_unpack(self.global_symtab)
+        ]
 
     def name_at(self, offset: int) -> bytes:
         match = _NAME.match(self.strtab, offset)

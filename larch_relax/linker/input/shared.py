@@ -13,6 +13,7 @@ from larch_relax.elf.layouts import Record
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import error
 from larch_relax.files import FileData
+from larch_relax.linker.input.objects import NOT_LINKABLE
 
 VERSION_HIDDEN = 0x8000
 
@@ -27,7 +28,7 @@ class SharedFile(ElfFile):
         self.dependencies = self._dynamic_strings(elf.DT_NEEDED)
         self.run_paths = self._dynamic_strings(elf.DT_RUNPATH) or self._dynamic_strings(elf.DT_RPATH)
         if any(flags & elf.DF_1_PIE for flags in self._dynamic_values(elf.DT_FLAGS_1)):
-            raise error(name, "this is a linked program, not an object or a library")
+            raise error(name, NOT_LINKABLE)
         self.names = symbols.names()
         self.version_names = dict(self._version_definitions())
         self.versions = self._symbol_versions()
@@ -39,6 +40,7 @@ class SharedFile(ElfFile):
         self._visible = np.flatnonzero(visible)
         undefined = np.flatnonzero(symbols.section == 0)[1:]
         self.imports = [self.names[index] for index in undefined.tolist()]
+        self.public_names = dict(zip(self.imports, undefined.tolist(), strict=True)) | self.exports
         required = undefined[symbols.binding[undefined] != elf.STB_WEAK]
         self.required_imports = [self.names[index] for index in required.tolist()]
 
@@ -54,6 +56,15 @@ class SharedFile(ElfFile):
     def _by_version(self) -> dict[bytes, int]:
         return {self.names[row] + b"@" + (self.version_of(row) or b""): row for row in self._visible.tolist()}
 
+    def overrides_common(self, name: bytes) -> bool:
+        """Whether its export of that name is initialised data, and not weak."""
+        symbols, index = self.dynamic_symbols, self.exports[name]
+        has_no_bytes = (
+            symbols.section[index] <= 0 or self.sections.type[symbols.section[index]] == elf.SHT_NOBITS
+        )
+        is_code = symbols.type[index] in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
+        return not (has_no_bytes or is_code or symbols.binding[index] == elf.STB_WEAK)
+
     def aliased_variables(self) -> list[bytes]:
         """When a program copies a variable, the library's other names for it must lead to the copy."""
         rows = column(list(self.exports.values()))
@@ -61,6 +72,7 @@ class SharedFile(ElfFile):
         _, places = number_distinct(self.dynamic_symbols.value[rows])
         return [self.names[row] for row in rows[np.bincount(places)[places] > 1].tolist()]
 
+    @cached_property
     def defined_names(self) -> set[bytes]:
         return {self.names[index] for index in self._visible.tolist()}
 
@@ -112,3 +124,5 @@ class Library(NamedTuple):
     soname: bytes
     """For DT_NEEDED: its own, or else the name that it was found by."""
     as_needed: bool
+    was_used: bool
+    """Whether it was needed at its place on the command line. If not, GNU ld forgets its symbols."""

@@ -1,5 +1,6 @@
 """Reading entries of the objects' symbol tables, many files at a time."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ class GlobalEntries(NamedTuple):
     visibility: Column
     local_counts: Column
     """For each file."""
+    versions: Mapping[int, bytes] = {}
+    """For the entries that define `name@version` or `name@@version`, once the names are unified."""
 
 
 def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> GlobalEntries:

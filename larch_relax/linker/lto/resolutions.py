@@ -28,9 +28,10 @@ from larch_relax.linker.script.names import assignments_in, names_in, names_used
 from larch_relax.linker.section_ids import COMMON, UNDEF
 from larch_relax.linker.symbols.checks import check_symbols
 from larch_relax.linker.symbols.exports import compute_exports
-from larch_relax.linker.symbols.imports import resolve_imports
+from larch_relax.linker.symbols.imports import Imports, resolve_imports
 from larch_relax.linker.symbols.resolve import STRONG, ranks, resolve_symbols
 from larch_relax.linker.symbols.script_symbols import define_script_symbols
+from larch_relax.linker.symbols.symver import unify_versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, assign_versions
 
@@ -75,14 +76,15 @@ def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolu
     sections = eliminate_comdats(InputSections(inputs.objects, inputs.layouts))
     options = complete_options(given, inputs, sections)
     sections, entries = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
+    entries = unify_versioned_names(options, inputs.script, entries)
     symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
-    _check_duplicates(options, sections, symbols)
-    sections, symbols = define_script_symbols(inputs.script, sections, symbols, inputs.libraries)
+    sections, symbols = define_script_symbols(options, inputs.script, sections, symbols, inputs.libraries)
     symbols, imports = resolve_imports(symbols, inputs.libraries)
+    _check_duplicates(options, sections, symbols, imports)
     # Generated code may yet make an --as-needed library needed.
     loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
-    versions = assign_versions(options, inputs.script, inputs.objects, symbols)
-    exported = compute_exports(options, symbols, versions, loaded).exported
+    symbols, versions = assign_versions(options, inputs.script, inputs.objects, symbols)
+    exported = compute_exports(options, symbols, versions, inputs.libraries, loaded).exported
 
     unit_of_file = _assign_units(options, bytecode, inputs.wraps, symbols)
     rows, winner, unit = symbols.of_entry, symbols.winner, unit_of_file[entries.file]
@@ -160,11 +162,13 @@ def _where(
     return passes
 
 
-def _check_duplicates(options: Options, sections: InputSections, symbols: GlobalSymbols) -> None:
+def _check_duplicates(
+    options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports
+) -> None:
     """Only one of them would be compiled. --require-defined waits, since inline assembly may satisfy it."""
     options = copy(options)
     options.required = []
-    warnings_or_raise(check_symbols(options, sections, symbols))
+    warnings_or_raise(check_symbols(options, sections, symbols, imports))
 
 
 def _largest_commons(symbols: GlobalSymbols, unit: Column, is_common: Mask) -> Mask:
@@ -212,11 +216,12 @@ def _names_read_by_script(inputs: Inputs) -> Iterator[bytes]:
 
 
 def _names_used_outside(
-    options: Options, inputs: Inputs, symbols: GlobalSymbols, loaded: list[SharedFile]
+    options: Options, inputs: Inputs, symbols: GlobalSymbols, loaded: dict[bytes, SharedFile]
 ) -> Iterator[bytes]:
     """By options, by the loader and by libraries. To the compiler, a versioned name is an unused alias."""
-    yield from (*inputs.roots, options.entry_symbol, options.init, options.fini, *symbols.default_versions)
+    yield from (*inputs.roots, options.entry_symbol, options.init, options.fini)
+    yield from (symbols.names[row] for row in symbols.versions())
     yield from (name for name in symbols.names if b"@" in name)
-    for file in (*loaded, *(library.file for library in inputs.libraries)):
+    for file in (*loaded.values(), *(library.file for library in inputs.libraries)):
         yield from file.imports
         yield from file.exports

@@ -159,6 +159,14 @@ class Options:
         return layouts_for(self.bits or 64)
 
     @property
+    def has_loader(self) -> bool:
+        return self.shared or (self.is_dynamic and not self.no_interpreter)
+
+    @property
+    def checks_shlib_undefined(self) -> bool:
+        return not (self.shared if self.allow_shlib_undefined is None else self.allow_shlib_undefined)
+
+    @property
     def entry_symbol(self) -> bytes:
         return self.entry or b"_start"
 

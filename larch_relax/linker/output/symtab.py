@@ -151,9 +151,11 @@ def _globals(
     values.binding[listed.made_local[rows]] = elf.STB_LOCAL
     lost = dead[values.section] & (values.section != COMMON)
     values.section[lost] = values.value[lost] = values.size[lost] = 0
-    names, versions = [symbols.names[row] for row in rows.tolist()], symbols.default_versions
-    if versions and options.relocatable:
-        names = [name + b"@@" + versions[name] if name in versions else name for name in names]
+    versions = symbols.versions() if options.relocatable else {}
+    names = [symbols.names[row] for row in rows.tolist()]
+    for position, row in enumerate(rows.tolist()) if versions else ():
+        if row in versions and b"@" not in names[position]:
+            names[position] += b"@@" + versions[row]
     return rows, values, names
 
 

@@ -38,7 +38,7 @@ def check_pic(
     relocs: FinalRelocs,
     status: TargetStatus,
 ) -> None:
-    absolute, preemptible, unreachable = status
+    absolute, preemptible, unreachable, _ = status
     if options.shared:
         cause = "cannot be used in a shared library, since the symbol may be defined elsewhere at run time"
     else:

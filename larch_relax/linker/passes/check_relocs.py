@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, TLS_TARGETS, Target
-from larch_relax.columns import Column, Mask, is_any, number_distinct, split_by, take
+from larch_relax.columns import Column, Mask, distinct, is_any, number_distinct, split_by, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -61,11 +61,12 @@ def check_undefined(
     if not len(rows):
         return []
     ids = relocs.symbol[rows]
-    missing = symbols.required[ids] & ~imports.imported[ids]
-    if options.shared if options.allow_undefined is None else options.allow_undefined:
-        # The loader can find neither a hidden symbol, nor a version of an unknown library.
-        is_versioned = np.array([b"@" in symbols.names[symbol] for symbol in ids.tolist()])
-        missing &= (symbols.visibility[ids] != elf.STV_DEFAULT) | is_versioned
+    # The loader can find neither a hidden symbol, nor a version of an unknown library.
+    is_versioned = symbols.mask([row for row in distinct(ids).tolist() if b"@" in symbols.names[row]])[ids]
+    is_hidden = symbols.visibility[ids] != elf.STV_DEFAULT
+    is_allowed = options.shared if options.allow_undefined is None else options.allow_undefined
+    missing = symbols.required[ids] & (is_hidden | is_versioned | (not is_allowed))
+    missing = (missing | is_versioned & ~is_hidden & options.has_loader) & ~imports.imported[ids]
     firsts, numbers = number_distinct(ids[missing])
     severity, diagnostics = "warning" if options.warn_unresolved else "error", list[Diagnostic]()
     for uses in split_by(numbers, rows[missing], len(firsts)):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import fields
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
@@ -15,10 +16,21 @@ from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.relocs import InputRelocs, LiveRelocs, Relocs, diagnose, fold_section_offsets
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
-from larch_relax.relax.types import IS_MARKER, IS_ON_INSTRUCTION, JIRL_LO12, PCADD_LOW_HALF, TARGET, tabulate
+from larch_relax.relax.types import (
+    IS_MARKER,
+    IS_ON_INSTRUCTION,
+    JIRL_LO12,
+    PCADD_LOW_HALF,
+    TARGET,
+    tabulate,
+    where,
+)
 
 _HIGH_HALVES = {low: high for high, low in r.PCADD_PAIRS.items()}
 _TARGET_OF_PAIR = tabulate(lambda row: _HIGH_HALVES.get(row, row).target).astype(np.uint8)
+_IS_SHARED_WITH_TLS = where(
+    lambda row: row.target is Target.GOT and row.field not in (fields.HI20, fields.HI20_ROUNDED)
+)
 _SYMBOL_COLUMNS = ("addend", "entry", "symbol", "symbol_type", "target", "value")
 
 
@@ -38,9 +50,9 @@ class References(NamedTuple):
     pairs: PcaddPairs
 
     def target_kinds(self, types: Bytes, rows: Column | slice = slice(None)) -> Bytes:
-        """The Target of those rows, given their types. The GOT types serve general-dynamic TLS too."""
+        """The Target of those rows. General-dynamic TLS uses GOT types behind its first instruction."""
         kinds = _TARGET_OF_PAIR.take(types)
-        kinds[(kinds == Target.GOT) & self.thread_local[rows]] = Target.GD
+        kinds[_IS_SHARED_WITH_TLS.take(types) & self.thread_local[rows]] = Target.GD
         return kinds
 
 

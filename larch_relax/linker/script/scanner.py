@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from larch_relax.errors import LarchError, error
 
 MAX_NESTING = 64
-_BLANKS = re.compile(rb"(?:\s+|/\*.*?\*/|#[^\n]*)*+", re.DOTALL)
+_BLANKS = re.compile(rb"(?:\s+|/\*.*?\*/|#[^\r\n]*)*+", re.DOTALL)
 WORD = re.compile(rb'"[^"]*"|[^\s(){};,:="]+')
 GLOB = re.compile(rb'"[^"]*"|[^\s(){};,"]+')
 """A file name or pattern: unlike a word, it may hold a colon."""

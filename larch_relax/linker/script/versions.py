@@ -1,7 +1,11 @@
 """Parsing version scripts and dynamic lists."""
 
+import re
+
 from larch_relax.linker.script.scanner import GLOB, Scanner
 from larch_relax.linker.script.syntax import Version, VersionPattern
+
+_ESCAPE, _WILDCARD = re.compile(rb"\\(.)"), re.compile(rb"[*?[]")
 
 
 def parse_version_script(name: str, text: bytes) -> list[Version]:
@@ -43,6 +47,15 @@ def _patterns(scanner: Scanner, version: Version, scope: list[VersionPattern], *
         else:
             scanner.advance_to(start)
             text = scanner.take("a symbol or a pattern", GLOB)
-            scope.append(VersionPattern(text, not quoted and any(char in text for char in b"*?["), demangled))
+            scope.append(VersionPattern(text, False, demangled) if quoted else _unescaped(text, demangled))
             if not scanner.sees(b"}"):
                 scanner.expect(b";")
+
+
+def _unescaped(text: bytes, demangled: bool) -> VersionPattern:
+    """A backslash quotes the next character. In a glob, brackets do the same."""
+    is_glob = bool(_WILDCARD.search(_ESCAPE.sub(b"", text)))
+    plain = _ESCAPE.sub(
+        lambda match: b"[%s]" % match[1] if is_glob and match[1] in b"*?[" else match[1], text
+    )
+    return VersionPattern(plain, is_glob, demangled)

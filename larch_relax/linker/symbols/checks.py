@@ -4,19 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.columns import rows_of
+from larch_relax.columns import column, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.section_ids import ABS, COMMON
+from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
 from larch_relax.linker.symbols.demangle import display_name
+from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.resolve import STRONG, ranks
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 
-def check_symbols(options: Options, sections: InputSections, symbols: GlobalSymbols) -> list[Diagnostic]:
+def check_symbols(
+    options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports
+) -> list[Diagnostic]:
     found = [] if options.multiple_definitions else list(_duplicates(sections, symbols))
+    found += _tls_mismatches(sections, symbols, imports)
     found += _merged_commons(sections, symbols) if options.warn_common else ()
     return found + [
         Diagnostic("--require-defined", f"undefined symbol {display_name(name)}")
@@ -34,7 +38,7 @@ def _duplicates(sections: InputSections, symbols: GlobalSymbols) -> Iterator[Dia
         return sections.place(entries.section[entry], int(entries.value[entry]))
 
     is_same = (entries.section == entries.section[winners]) & (entries.value == entries.value[winners])
-    losers = np.flatnonzero((ranks(entries) == STRONG) & ~is_same & (entries.binding != elf.STB_GNU_UNIQUE))
+    losers = np.flatnonzero((ranks(entries) == STRONG) & ~is_same)
     definitions: dict[int, list[int]] = {}
     for entry, symbol in rows_of(losers, symbols.of_entry[losers]):
         definitions.setdefault(symbol, [symbols.winner[symbol]]).append(entry)
@@ -50,3 +54,33 @@ def _merged_commons(sections: InputSections, symbols: GlobalSymbols) -> Iterator
         name = display_name(entries.names[entry])
         message = f"common symbol {name} is merged with the one in {objects[other].name}"
         yield Diagnostic(objects[file].name, message, severity="warning")
+
+
+def _tls_mismatches(
+    sections: InputSections, symbols: GlobalSymbols, imports: Imports
+) -> Iterator[Diagnostic]:
+    """An object's reference with no type says nothing here; its relocations are checked instead."""
+    entries = symbols.entries
+    is_tls, is_typed = (
+        entries.type == elf.STT_TLS,
+        (entries.type != elf.STT_NOTYPE) | (entries.section != UNDEF),
+    )
+    # For each symbol: a file that has it as plain, and one that has it as thread-local.
+    witnesses = np.full((2, symbols.local + 1), -1)
+    witnesses[column(is_tls[is_typed]), symbols.of_entry[is_typed]] = entries.file[is_typed]
+    is_dynamic = symbols.mask(symbols.of_entry[is_typed]) & (symbols.visibility == elf.STV_DEFAULT)
+    files = [*sections.objects, *(imports.libraries[index].file for index in imports.needed)]
+    for number, index in enumerate(imports.needed, len(sections.objects)):
+        file = imports.libraries[index].file
+        for name in file.public_names.keys() & symbols.ids.keys():
+            if is_dynamic[row := symbols.ids[name]]:
+                witnesses[int(file.dynamic_symbols.type[file.public_names[name]] == elf.STT_TLS), row] = (
+                    number
+                )
+    for row, plain, thread_local in rows_of(
+        np.arange(symbols.local + 1), *witnesses, where=witnesses.min(axis=0) >= 0
+    ):
+        message = (
+            f"{display_name(symbols.names[row])} is thread-local in {files[thread_local].name}, but not here"
+        )
+        yield Diagnostic(files[plain].name, message)

@@ -1,13 +1,14 @@
-"""Allocating common symbols: each gets a NOBITS section of its own, which scripts know as COMMON."""
+"""Common symbols. Each that stays gets a NOBITS section of its own, which scripts know as COMMON."""
 
 import numpy as np
 
-from larch_relax.columns import rows_of
+from larch_relax.columns import column, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, MAX_SECTION_SIZE, InputSections
+from larch_relax.linker.input.shared import Library
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.section_ids import COMMON, NewSection
+from larch_relax.linker.section_ids import COMMON, UNDEF, NewSection
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 
@@ -34,3 +35,21 @@ def allocate_commons(
         added.append((_THREAD_LOCAL if tls else _VARIABLE)._replace(align=align or 1, size=size, file=file))
     ids, types = len(sections) + np.arange(len(commons)), np.where(is_tls, elf.STT_TLS, elf.STT_OBJECT)
     return sections.appended(added), symbols.updated(commons, section=ids, value=0, type=types)
+
+
+def resolve_commons_with_libraries(symbols: GlobalSymbols, libraries: list[Library]) -> GlobalSymbols:
+    """A common symbol gives way to a library's initialised variable, as for Fortran's BLOCK DATA.
+
+    Otherwise it stays, but must be large enough for each library that will use it in place of its own.
+    """
+    size, imported = symbols.size.copy(), []
+    for row in np.flatnonzero((symbols.section == COMMON) & ~symbols.hidden).tolist() if libraries else ():
+        name = symbols.names[row]
+        defining = [library for library in libraries if name in library.file.exports]
+        for file in (library.file for library in defining):
+            if file.dynamic_symbols.type[file.exports[name]] not in (elf.STT_FUNC, elf.STT_GNU_IFUNC):
+                size[row] = max(size[row], file.dynamic_symbols.size[file.exports[name]])
+        first = next((library.file for library in defining if library.was_used), None)
+        if first and first.overrides_common(name) and symbols.visibility[row] == elf.STV_DEFAULT:
+            imported.append(row)
+    return symbols._replace(size=size).updated(column(imported), section=UNDEF, value=0, size=0)

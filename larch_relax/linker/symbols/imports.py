@@ -18,6 +18,7 @@ class Imports(NamedTuple):
     library: Column
     library_symbol: Column
     """For each symbol: the library that defines it, and its index in that library's .dynsym."""
+    protected: Mask
 
     @property
     def imported(self) -> Mask:
@@ -30,18 +31,23 @@ def resolve_imports(symbols: GlobalSymbols, libraries: list[Library]) -> tuple[G
     needed, types = list[int](), symbols.type.copy()
     library, library_symbol = np.full((2, len(types)), NO_LIBRARY)
     missing = np.flatnonzero(~symbols.defined & (symbols.visibility == elf.STV_DEFAULT)).tolist()
-    required = symbols.required | symbols.is_root
+    protected = symbols.mask([])
     for index, candidate in enumerate(libraries):
         found = {row: hit for row in missing if (hit := candidate.file.find(symbols.names[row])) is not None}
         rows, hits = column(list(found)), column(list(found.values()))
         earlier = [libraries[other] for other in needed]
-        if not candidate.as_needed or required[rows].any() or _is_used_by(earlier, candidate, symbols):
+        if (
+            not candidate.as_needed
+            or symbols.required[rows].any()
+            or _is_used_by(earlier, candidate, symbols)
+        ):
             needed.append(index)
             library[rows], library_symbol[rows] = index, hits
             kinds = candidate.file.dynamic_symbols.type[hits]
             types[rows] = np.where(kinds == elf.STT_GNU_IFUNC, elf.STT_FUNC, kinds)
+            protected[rows] = candidate.file.dynamic_symbols.other[hits] & 3 == elf.STV_PROTECTED
             missing = [row for row in missing if row not in found]
-    return symbols._replace(type=types), Imports(libraries, needed, library, library_symbol)
+    return symbols._replace(type=types), Imports(libraries, needed, library, library_symbol, protected)
 
 
 def _is_used_by(earlier: list[Library], candidate: Library, symbols: GlobalSymbols) -> bool:

@@ -1,4 +1,25 @@
-"""Symbol resolution among objects: for each name, the first entry of the highest rank wins."""
+"""Symbol resolution: which definition each global name gets. Where the peers differ, it follows GNU ld.
+
+The first row that applies wins. Within a row, the first on the command line does.
+
+| Definition                   | Applies if                                     | Where             |
+|------------------------------|------------------------------------------------|-------------------|
+| A script's assignment        | always                                         | script_symbols.py |
+| An object's global or unique | always; a second one is an error               | here              |
+| A library's initialised data | it is not weak, and an object has a common     | commons.py        |
+| An object's common           | always; sizes merge, with libraries' too       | here, commons.py  |
+| An object's weak             | always                                         | here              |
+| A script's PROVIDE           | something refers to it                         | script_symbols.py |
+| A library's                  | every mention has default visibility           | imports.py        |
+| None                         | 0 if every mention is weak, or else undefined  | check_relocs.py   |
+
+- An archive member is an object once it is extracted (input/extraction.py). It is extracted for a strong
+  reference that no earlier row satisfies, and for a common if it has initialised data.
+- A definition in a section that is not linked counts as a reference.
+- Visibility is the strictest that any object gives. One from a library does not count.
+- `f@@V` is the same symbol as `f` and `f@V`; `f@V` alone is a symbol of its own (symver.py).
+- Mentions that disagree on whether the symbol is thread-local are an error (checks.py).
+"""
 
 from itertools import chain, count
 
@@ -21,10 +42,9 @@ def ranks(entries: GlobalEntries) -> Column:
 
 def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: list[bytes]) -> GlobalSymbols:
     """`roots` and `extra_names` get a row even if no object mentions them."""
-    entry_names, default_versions = _without_default_versions(entries.names)
-    names = list(dict.fromkeys(chain(entry_names, roots, extra_names)))
-    ids, total, rows = dict(zip(names, count())), len(entry_names), len(names) + 1
-    of_entry, rank = np.fromiter(map(ids.__getitem__, entry_names), np.int64, total), ranks(entries)
+    names = list(dict.fromkeys(chain(entries.names, roots, extra_names)))
+    ids, total, rows = dict(zip(names, count())), len(entries.names), len(names) + 1
+    of_entry, rank = np.fromiter(map(ids.__getitem__, entries.names), np.int64, total), ranks(entries)
     best = np.full(rows, -1)
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)
@@ -32,8 +52,9 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     def winning(values: Column, otherwise: int = 0) -> Column:
         return np.append(values, otherwise)[winner]
 
+    is_root = mask_of(rows, [ids[name] for name in roots])
     section = winning(entries.section, UNDEF)
-    defined, required = section != UNDEF, mask_of(rows, of_entry[entries.binding != elf.STB_WEAK])
+    defined, required = section != UNDEF, mask_of(rows, of_entry[entries.binding != elf.STB_WEAK]) | is_root
     value, size = winning(entries.value) * defined, winning(entries.size) * defined
     section[-1] = ABS
     # Common symbols merge into the largest size, and the largest alignment, which is their value.
@@ -42,6 +63,8 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     np.maximum.at(size, of_entry[commons], entries.size[commons])
     strictness = np.zeros(rows, np.int64)
     np.maximum.at(strictness, of_entry, np.argsort(_VISIBILITY_BY_STRICTNESS)[entries.visibility])
+    kinds = winning(entries.type)
+    kinds[mask_of(rows, of_entry[rank == TENTATIVE]) & (kinds == elf.STT_NOTYPE)] = elf.STT_OBJECT
     counts = np.bincount(entries.file, minlength=len(entries.local_counts))
     return GlobalSymbols(
         names=names,
@@ -50,25 +73,15 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
         section=section,
         value=value,
         size=size,
-        type=winning(entries.type),
+        type=kinds,
         binding=np.select([defined, required], [winning(entries.binding), elf.STB_GLOBAL], elf.STB_WEAK),
         visibility=_VISIBILITY_BY_STRICTNESS[strictness],
         referenced=best >= 0,
         required=required,
-        is_root=mask_of(rows, [ids[name] for name in roots]),
-        default_versions=default_versions,
+        is_root=is_root,
         entries=entries,
         winner=winner,
         of_entry=of_entry,
         first_entry=running_total(counts),
         first_local_key=running_total(counts + entries.local_counts) + len(names),
     )
-
-
-def _without_default_versions(names: list[bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
-    """Where `f@@V` is defined, it and `f@V` are the symbol `f`."""
-    if b"@@" not in b"".join(names):
-        return names, {}
-    versions = dict(name.partition(b"@@")[::2] for name in names if b"@@" in name)
-    aliases = {name + at + version: name for name, version in versions.items() for at in (b"@", b"@@")}
-    return [aliases.get(name, name) for name in names], versions

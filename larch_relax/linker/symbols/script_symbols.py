@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.shared import Library
@@ -14,6 +15,7 @@ from larch_relax.linker.section_ids import NO_FILE, NewSection, Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 START_STOP_SYMBOL = re.compile(rb"__(start|stop)_([A-Za-z_]\w*)")
+_ALWAYS_PROVIDED = [b"_edata", b"__bss_start", b"_end"]
 _PLACE = "the linker"
 _SECTION = NewSection(b"*assigned*", elf.SHT_NULL, flags=0)
 
@@ -58,13 +60,26 @@ def _standard_symbols(options: Options) -> dict[bytes, Operation]:
 
 
 def define_script_symbols(
-    script: Script, sections: InputSections, symbols: GlobalSymbols, libraries: list[Library]
+    options: Options,
+    script: Script,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    libraries: list[Library],
 ) -> tuple[InputSections, GlobalSymbols]:
-    active = _active_assignments(script, symbols, libraries)
+    used = [name for library in libraries for name in library.file.imports]
+    # A library that defines these too must still find the program's.
+    used += [] if options.shared or options.relocatable else _ALWAYS_PROVIDED
+    active = _active_assignments(script, symbols, used)
     names = list(dict.fromkeys(assignment.name for assignment in active))
     rows, ids = symbols.find(names), len(sections) + np.arange(len(names))
     defined = symbols.updated(rows, section=ids, value=0, binding=elf.STB_GLOBAL, file=NO_FILE)
     types, visibility = symbols.type.copy(), symbols.visibility.copy()
+    # What a script assigns is an address, whatever it replaces.
+    types[rows[is_any(types[rows], elf.STT_TLS, elf.STT_GNU_IFUNC)]] = elf.STT_NOTYPE
+    # As in GNU ld, a script's PROVIDE_HIDDEN hides the symbol even if an object defines it.
+    hiding = (item for item in assignments_in(script.statements) if item.visibility and item.place != _PLACE)
+    hidden = symbols.find(assignment.name for assignment in hiding)
+    visibility[hidden[defined.defined[hidden]]] = elf.STV_HIDDEN
     for assignment in active:
         row = symbols.ids[assignment.name]
         visibility[row] = assignment.visibility or visibility[row]
@@ -82,7 +97,9 @@ def define_script_symbols(
     )
 
 
-def _active_assignments(script: Script, symbols: GlobalSymbols, libraries: list[Library]) -> list[Assignment]:
+def _active_assignments(
+    script: Script, symbols: GlobalSymbols, used_elsewhere: list[bytes]
+) -> list[Assignment]:
     """A PROVIDE counts only if something uses its symbol and nothing else defines it."""
     assignments = list(assignments_in(script.statements))
     active = [assignment for assignment in assignments if not assignment.provide]
@@ -94,7 +111,7 @@ def _active_assignments(script: Script, symbols: GlobalSymbols, libraries: list[
     is_used = symbols.referenced | symbols.is_root
     used = [name for name in offers if is_used[symbols.ids[name]]]
     used += [
-        *(name for library in libraries for name in library.file.imports),
+        *used_elsewhere,
         *names_used_by(script.statements, script.regions.values()),
     ]
     while used:

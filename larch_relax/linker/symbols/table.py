@@ -31,11 +31,9 @@ class GlobalSymbols(NamedTuple):
     referenced: Mask
     """Whether an object mentions the name."""
     required: Mask
-    """Whether a mention is not weak."""
+    """Whether a mention is not weak, or it is a root."""
     is_root: Mask
     """Whether an option or a script refers to it."""
-    default_versions: dict[bytes, bytes]
-    """The version of each name that an object defines as `name@@version`."""
 
     entries: GlobalEntries
     winner: Column
@@ -66,6 +64,12 @@ class GlobalSymbols(NamedTuple):
     def hidden(self) -> Mask:
         hidden: Mask = (self.visibility == elf.STV_HIDDEN) | (self.visibility == elf.STV_INTERNAL)
         return hidden
+
+    def versions(self) -> dict[int, bytes]:
+        """The version that `.symver` gave each defined symbol: that of the winning entry, if it has one."""
+        given = self.entries.versions
+        entries = sorted(given, key=lambda entry: self.winner[self.of_entry[entry]] == entry)
+        return {int(self.of_entry[entry]): given[entry] for entry in entries}
 
     def is_defined(self, name: bytes) -> bool:
         return name in self.ids and bool(self.section[self.ids[name]] != UNDEF)

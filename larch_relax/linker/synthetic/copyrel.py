@@ -53,10 +53,10 @@ def plan_copy_relocs(symbols: GlobalSymbols, imports: Imports, wanted: Mask) -> 
 
 
 def _space_for(file: SharedFile, index: int) -> tuple[Synthetic, int, int] | None:
-    """The section, size and alignment. None if it is protected: its library would use the original."""
+    """The section, size and alignment of a copy. None for what is no variable."""
     symbols, sections = file.dynamic_symbols, file.sections
     address, size, section = int(symbols.value[index]), int(symbols.size[index]), int(symbols.section[index])
-    if section <= 0 or not 0 < size <= MAX_SECTION_SIZE or symbols.other[index] & 3 == elf.STV_PROTECTED:
+    if section <= 0 or not 0 < size <= MAX_SECTION_SIZE:
         return None
     is_writable = sections.flags[section] & elf.SHF_WRITE and file.section_names[section] != b".data.rel.ro"
     limits = address | max(int(sections.align[section]), 1) | MAX_COPY_ALIGNMENT

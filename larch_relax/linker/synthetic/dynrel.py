@@ -54,18 +54,23 @@ def words_at(section: Column | int, offsets: Column) -> DynamicRelocs:
     return blank.having(section=section, offset=offsets, symbol=NO_SYMBOL, target=ABS)
 
 
-def address_types(options: Options, preemptible: Mask, absolute: Mask) -> Column:
+def address_types(options: Options, status: TargetStatus) -> Column:
     """The dynamic relocation that a word needs to hold an address."""
-    moves = ~absolute & options.position_independent
-    return np.where(preemptible, r.POINTER[options.layouts.bits].number, r.RELATIVE.number * moves)
+    moves = ~status.absolute & options.position_independent
+    tests, rows = (
+        [status.preemptible, status.irelative, moves],
+        (r.POINTER[options.layouts.bits], r.IRELATIVE, r.RELATIVE),
+    )
+    return np.select(tests, [row.number for row in rows])
 
 
 def relocs_for_data(options: Options, relocs: Relocs, status: TargetStatus) -> DynamicRelocs:
     rows = np.flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
-    data, (absolute, preemptible, _) = take(relocs, rows), take(status, rows)
-    types = address_types(options, preemptible, absolute)
+    data, status = take(relocs, rows), take(status, rows)
+    types = address_types(options, status)
     return take(
-        words_at(data.section, data.offset).leading_to(data, preemptible).having(type=types), types != 0
+        words_at(data.section, data.offset).leading_to(data, status.preemptible).having(type=types),
+        types != 0,
     )
 
 

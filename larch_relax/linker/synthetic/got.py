@@ -6,11 +6,11 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import GOT_TARGETS, Target
-from larch_relax.columns import Bytes, Mask, is_any, join_tables, number_distinct, running_total, take
+from larch_relax.columns import Bytes, is_any, join_tables, number_distinct, running_total, take
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
-from larch_relax.linker.relocs import FinalRelocs
+from larch_relax.linker.relocs import FinalRelocs, TargetStatus
 from larch_relax.linker.section_ids import ABS, Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.dynrel import DynamicRelocs, address_types, words_at
@@ -46,11 +46,11 @@ def plan_got(
     users = np.flatnonzero(is_any(kinds, *GOT_TARGETS))
     users = users[WIDTH_OF_FIELD[types[users]] > 0]
     firsts, numbers = number_distinct(relocs.symbol[users] * len(Target) + kinds[users])
-    owners, preemptible = users[firsts], redirection.status.preemptible[users[firsts]]
+    owners, status = users[firsts], take(redirection.status, users[firsts])
     offsets = word * (has_header + running_total(1 + is_any(kinds[owners], Target.GD, Target.DESC)))
-    slots = words_at(Synthetic.GOT, offsets[:-1]).leading_to(take(relocs, owners), preemptible)
+    slots = words_at(Synthetic.GOT, offsets[:-1]).leading_to(take(relocs, owners), status.preemptible)
     header = words_at(Synthetic.GOT, np.arange(int(has_header))).having(target=Synthetic.DYNAMIC)
-    by_kind = _fill_slots(options, slots, preemptible, redirection.status.absolute[owners])
+    by_kind = _fill_slots(options, slots, status)
     words = join_tables(
         DynamicRelocs, [header, *(take(filled, kinds[owners] == kind) for kind, filled in by_kind)]
     )
@@ -67,19 +67,19 @@ def plan_got(
 
 
 def _fill_slots(
-    options: Options, slots: DynamicRelocs, preemptible: Mask, absolute: Mask
+    options: Options, slots: DynamicRelocs, status: TargetStatus
 ) -> list[tuple[Target, DynamicRelocs]]:
     """What the words of every slot would be, if it were of each kind."""
     dtpmod, dtprel, tprel, descriptor = (row.number for row in _TLS_TYPES[options.layouts.bits])
-    by_loader, offsets = preemptible | options.shared, slots.having(is_tls_offset=True)
+    by_loader, offsets = status.preemptible | options.shared, slots.having(is_tls_offset=True)
     return [
-        (Target.GOT, slots.having(type=address_types(options, preemptible, absolute))),
+        (Target.GOT, slots.having(type=address_types(options, status))),
         (Target.IE, offsets.having(type=tprel * by_loader)),
         # The program itself is always module 1.
         (Target.GD, slots.having(type=dtpmod * by_loader, target=ABS, value=~by_loader)),
         (
             Target.GD,
-            offsets.having(type=dtprel * preemptible, offset=slots.offset + options.layouts.word_size),
+            offsets.having(type=dtprel * status.preemptible, offset=slots.offset + options.layouts.word_size),
         ),
         (Target.DESC, offsets.having(type=descriptor)),
     ]

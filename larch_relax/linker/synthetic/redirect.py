@@ -31,15 +31,19 @@ def redirect_relocs(
     target[moved.rows] = np.where(is_copied[is_moved], section[moved.symbol], Synthetic.PLT)
     value[moved.rows] = offset[moved.symbol]
 
-    # An IFUNC's IPLT entry is its address everywhere, so that pointers to it compare equal.
     ifuncs = take(uses, uses.is_ifunc)
     target[ifuncs.rows], value[ifuncs.rows] = Synthetic.IPLT, plt.iplt_offset
-    section[ifuncs.symbol], offset[ifuncs.symbol] = Synthetic.IPLT, plt.iplt_offset
+    canonical = needs.canonical_iplt[ifuncs.symbol]
+    section[ifuncs.symbol[canonical]], offset[ifuncs.symbol[canonical]] = (
+        Synthetic.IPLT,
+        plt.iplt_offset[canonical],
+    )
 
     left = take(uses, uses.is_preemptible & ~is_moved)
     preemptible, unreachable = (
         mask_of(len(target), left.rows),
         mask_of(len(target), left.rows[left.is_direct]),
     )
-    status = TargetStatus(absolute_sections[target] & ~preemptible, preemptible, unreachable)
+    irelative = mask_of(len(target), uses.rows[uses.is_irelative])
+    status = TargetStatus(absolute_sections[target] & ~preemptible, preemptible, unreachable, irelative)
     return Redirection(RedirectedRelocs(relocs._replace(target=target, value=value)), status, section, offset)

@@ -11,6 +11,7 @@ from larch_relax.linker.input.shared import VERSION_HIDDEN
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.imports import Imports
+from larch_relax.linker.symbols.symver import is_hidden_version
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import FIRST_NAMED_VERSION, GLOBAL_VERSION, Versions
 from larch_relax.linker.synthetic.hashes import sysv_hashes
@@ -39,7 +40,9 @@ def version_sections(
     versym = [0]
     for row, library, is_defined in rows_of(rows, imports.library[rows], symbols.defined[rows]):
         if is_defined:
-            versym.append(int(versions.index_of[row]) | VERSION_HIDDEN * (b"@" in symbols.names[row]))
+            versym.append(
+                int(versions.index_of[row]) | VERSION_HIDDEN * is_hidden_version(symbols.names[row])
+            )
         else:
             name = libraries[library].file.version_of(imports.library_symbol[row]) if library >= 0 else None
             versym.append(need(library, name) if name else GLOBAL_VERSION)

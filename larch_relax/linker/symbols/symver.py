@@ -1,0 +1,62 @@
+"""The names that `.symver` makes: which of `f`, `f@V` and `f@@V` are one symbol."""
+
+from larch_relax.linker.input.symbols import GlobalEntries
+from larch_relax.linker.options.model import Options
+from larch_relax.linker.script.names import assignments_in
+from larch_relax.linker.script.syntax import Script
+from larch_relax.linker.section_ids import UNDEF
+from larch_relax.linker.symbols.resolve import STRONG, ranks
+from larch_relax.linker.symbols.versions import match_version_script
+
+
+def unify_versioned_names(options: Options, script: Script, entries: GlobalEntries) -> GlobalEntries:
+    """Renames entries so that those of one symbol have one name, and notes the versions that they define."""
+    if b"@" not in b"".join(entries.names):
+        return entries
+    is_defined: list[bool] = (entries.section != UNDEF).tolist()
+    versioned = {
+        row: _split(name) for row, name in enumerate(entries.names) if b"@" in name and is_defined[row]
+    }
+    assigned = {assignment.name for assignment in assignments_in(script.statements) if not assignment.provide}
+    stems = {stem for stem, _, _ in versioned.values()} - assigned
+    plain: dict[bytes, list[int]] = {}
+    for row, name in enumerate(entries.names):
+        if name in stems and is_defined[row]:
+            plain.setdefault(name, []).append(row)
+
+    def is_twin(row: int, other: int) -> bool:
+        return all(member[row] == member[other] for member in (entries.file, entries.section, entries.value))
+
+    is_strong = ranks(entries) == STRONG
+    names, aliases = list(entries.names), dict[bytes, bytes]()
+    # `.symver f, f@V` leaves `f` in the object, but only as the means to name f@V.
+    for row, (stem, _, is_default) in versioned.items():
+        if (
+            not (is_default or options.relocatable)
+            and len(own := plain.get(stem, [])) == 1
+            and is_twin(row, own[0])
+        ):
+            names[plain.pop(stem)[0]] = aliases[stem] = entries.names[row]
+
+    scripted = match_version_script(script.versions, list(plain))
+    for row, (stem, version, is_default) in versioned.items():
+        if is_default:
+            # A strong `f` that is defined elsewhere and that is to get another version stays apart.
+            is_elsewhere = any(is_strong[other] and not is_twin(row, other) for other in plain.get(stem, ()))
+            is_apart = is_elsewhere and (options.relocatable or scripted.get(stem, version) != version)
+            name = entries.names[row] if is_apart else stem
+            aliases |= {stem + b"@" + version: name, entries.names[row]: name} | (
+                {} if is_apart else {stem: stem}
+            )
+    versions = {row: version for row, (_, version, _) in versioned.items() if version}
+    return entries._replace(names=[aliases.get(name, name) for name in names], versions=versions)
+
+
+def _split(name: bytes) -> tuple[bytes, bytes, bool]:
+    """The plain name, the version, and whether that is the default one."""
+    stem, _, version = name.partition(b"@")
+    return stem, version.removeprefix(b"@"), version.startswith(b"@")
+
+
+def is_hidden_version(name: bytes) -> bool:
+    return b"@" in name and b"@@" not in name

@@ -28,10 +28,16 @@ SHOWN_OF_A_KIND = 20
     "--for", "peer", type=click.Choice(["gnu", "lld", "mold"], case_sensitive=False),
     help="Also report what this linker will refuse or get wrong.",
 )  # fmt: skip
+@click.option("--drop-padding", is_flag=True, help="EXE was linked with --drop-padding.")
 @click.option("--all", "show_all", is_flag=True, help=f"Show more than {SHOWN_OF_A_KIND} findings of a kind.")
 @click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 def command(
-    files: tuple[str, ...], executable: str | None, peer: str | None, show_all: bool, as_json: bool
+    files: tuple[str, ...],
+    executable: str | None,
+    peer: str | None,
+    drop_padding: bool,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """Find hazards of relaxation in objects and archives, or verify a finished link.
 
@@ -41,7 +47,9 @@ def command(
 
     if executable and peer:
         raise click.UsageError("--for predicts a link and --linked verifies one; give only one of them")
-    link = None if executable is None else api.check_linked(executable, files)
+    if drop_padding and not executable:
+        raise click.UsageError("--drop-padding describes a finished link, so it needs --linked")
+    link = None if executable is None else api.check_linked(executable, files, drop_padding=drop_padding)
     findings = link.findings if link else api.check(files, peer=peer)
     if as_json:
         emit_lines([json.dumps(check_document(findings, link), indent=2)])

@@ -120,7 +120,9 @@ class _Link:
                 inputs.add(path, data, whole_archive=is_whole)
             inputs.is_complete, inputs.has_other_definitions = True, finder.may_define_symbols
             has_plugin = any(word.partition("=")[0] in _PLUGIN for word in self.words)
-            known = LinkOptions(has_plugin, finder.has_layout, finder.overrides_alignment)
+            known = LinkOptions(
+                has_plugin, finder.has_layout, finder.overrides_alignment, self.options.drop_padding
+            )
             verifier = Verifier(inputs, known, strict=False)
             verifier.prepare()
         except Exception as failure:  # noqa: BLE001 - as in _run_and_verify

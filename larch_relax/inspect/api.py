@@ -27,15 +27,20 @@ def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> lis
     return find_hazards(Objects(list(_open_all(sources))), peer)
 
 
-def check_linked(executable: Source, sources: Source | Iterable[Source]) -> LinkCheck:
-    """Verifies an executable or shared library against some or all of the files that it was linked from."""
+def check_linked(
+    executable: Source, sources: Source | Iterable[Source], *, drop_padding: bool = False
+) -> LinkCheck:
+    """Verifies an executable or shared library against some or all of the files that it was linked from.
+
+    `drop_padding` says that it was linked with --drop-padding.
+    """
     from larch_relax.inspect.linked.inputs import LinkInputs
     from larch_relax.inspect.linked.verifier import LinkOptions, Verifier
 
     output, inputs = ElfFile(*open_source(executable)), LinkInputs()
     for source in _each(sources):
         inputs.add_source(source)
-    return Verifier(inputs, LinkOptions(), strict=True).verify(output)
+    return Verifier(inputs, LinkOptions(drop_padding=drop_padding), strict=True).verify(output)
 
 
 def _each(sources: Source | Iterable[Source]) -> Iterable[Source]:

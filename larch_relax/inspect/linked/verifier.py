@@ -1,5 +1,6 @@
 """Verifying a link from its inputs: which objects to compare, and what is left out."""
 
+from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class LinkOptions(NamedTuple):
     has_plugin: bool = False
     has_layout_script: bool = False
     has_subalign: bool = False
+    drop_padding: bool = False
 
     def asks_for(self, finding: Finding) -> bool:
         """Whether this is the script's doing, and not the linker's."""
@@ -66,11 +68,12 @@ class Verifier:
         self.uses_lto |= not _LTO_SOURCES.isdisjoint(image.symbols.names(image.symbols.type == elf.STT_FILE))
         prepared = self.prepare()
         prepared.objects.in_archive &= np.array([file not in linked for file in prepared.objects.files], bool)
-        result = verify(image, prepared, inputs.libraries, has_all_objects=inputs.has_all_objects)
+        check = partial(verify, image, drop_padding=self.options.drop_padding)
+        result = check(prepared, inputs.libraries, has_all_objects=inputs.has_all_objects)
         fat = [file for file in inputs.objects if has_lto_code(file)]
         if not self.uses_lto and {file.name for file in fat} & {finding.file for finding in result.findings}:
             self.uses_lto = True
-            result = verify(image, self.prepare(), inputs.libraries, has_all_objects=False)
+            result = check(self.prepare(), inputs.libraries, has_all_objects=False)
 
         skipped = fat if self.uses_lto else []
         if names := [*(file.name for file in skipped), *inputs.bitcode]:

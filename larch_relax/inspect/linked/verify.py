@@ -10,6 +10,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.inspect.linked.bindings import binding_findings, dropped_target_warnings
 from larch_relax.inspect.linked.coverage import measure_coverage
+from larch_relax.inspect.linked.dropped_padding import dropped_padding_findings
 from larch_relax.inspect.linked.frame_records import EH_FRAME, LinkedFde, read_linked_fdes
 from larch_relax.inspect.linked.function_addresses import split_addresses
 from larch_relax.inspect.linked.image import Image
@@ -37,11 +38,15 @@ from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import hex_address
 from larch_relax.objects.branches import fixed_branches
 from larch_relax.objects.findings import Finding
-from larch_relax.objects.model import Objects
 
 
 def verify(
-    image: Image, prepared: PreparedObjects, libraries: Sequence[ElfFile], *, has_all_objects: bool
+    image: Image,
+    prepared: PreparedObjects,
+    libraries: Sequence[ElfFile],
+    *,
+    has_all_objects: bool,
+    drop_padding: bool,
 ) -> LinkCheck:
     objects, sites = prepared.objects, prepared.sites
     symbol_map = SymbolMap(objects, image, has_all_objects=has_all_objects)
@@ -49,7 +54,8 @@ def verify(
     frames = EhFrames(prepared.frames, image, fdes, prepared.template.mask)
     decoder = Decoder(objects, image, sites, prepared.references, prepared.chains)
     targets = Targets(objects, image, symbol_map, Locations(image, ()), sites)
-    placement = place_sections(Walker(prepared.template, image), targets, frames, decoder, prepared.contested)
+    walker = Walker(prepared.template, image, drop_padding=drop_padding)
+    placement = place_sections(walker, targets, frames, decoder, prepared.contested)
     # Nothing more is placed after this line.
     locations = Locations(image, placement.spans())
     targets = targets.at(locations)
@@ -63,7 +69,8 @@ def verify(
     is_right = (checker.verdicts == Verdict.RIGHT) & placement.live[references.owner]
     tables = _check_tables(image, fdes, targets, placement, libraries)
     findings += chain(
-        _section_findings(objects, placement),
+        _section_findings(walker, placement),
+        dropped_padding_findings(targets, placement, references, reached, is_right) if drop_padding else (),
         _stale_branch_findings(targets, placement),
         decoder.islands.findings(objects, locations, placement.live),
         symbol_findings(targets, placement),
@@ -130,7 +137,9 @@ def _reference_findings(checker: ReferenceChecker) -> tuple[list[Finding], set[i
     return findings, foreign
 
 
-def _section_findings(objects: Objects, placement: Placement) -> Iterator[Finding]:
+def _section_findings(walker: Walker, placement: Placement) -> Iterator[Finding]:
+    objects = walker.objects
+
     def describe(section: int, mismatch: Mismatch) -> Finding:
         offset = mismatch.position - int(objects.bases[section])
         finding = objects.finding(mismatch.kind, section, offset, mismatch.message)
@@ -147,6 +156,8 @@ def _section_findings(objects: Objects, placement: Placement) -> Iterator[Findin
                 and objects.sections.size[section] % 4 == 0
             ):
                 align = max(align, 4)
+            if walker.may_drop(align, bool(objects.sections.flags[section] & elf.SHF_EXECINSTR)):
+                align = 4
             if is_placed and align > 1 and start.address % align and not walk.mismatches:
                 message = f"the section must start on a boundary of {align} bytes"
                 yield describe(section, Mismatch("broken-boundary", start.start, start.address, message))

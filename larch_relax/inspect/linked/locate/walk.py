@@ -27,6 +27,7 @@ from larch_relax.objects.sites import Sites
 
 MAX_HYPOTHESES = 16
 MAX_MISMATCHES = 20
+MAX_DROPPED_BOUNDARY = 32
 _SITES_TO_FIND_START = 8
 _MIN_MISMATCH_GAP = 64
 """A second mismatch as near as this means that the walk is out of step, so it stops."""
@@ -94,7 +95,8 @@ class Template:
 
 
 class Walker:
-    def __init__(self, template: Template, image: Image) -> None:
+    def __init__(self, template: Template, image: Image, *, drop_padding: bool = False) -> None:
+        self.drop_padding = drop_padding
         self.objects, self.mask, self.sites = template.objects, template.mask, template.sites
         self._site_starts, self._site_bytes = template.site_starts, template.site_bytes
         self.image = image
@@ -122,6 +124,9 @@ class Walker:
 
         addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)
         spans, mismatches, matched = walk_from(start, addresses, anchor)
+        may_be_unaligned = self.may_drop(int(sections.align[section]), is_code)
+        if may_be_unaligned and (mismatches or not _agrees_with(spans, anchor)):
+            spans, mismatches, matched = walk_from(start, self._possible_starts(start, anchor, 4), anchor)
         for point in resync_points if mismatches else ():
             if len(mismatches) >= MAX_MISMATCHES:
                 break
@@ -131,6 +136,10 @@ class Walker:
                 mismatches += rest.mismatches
                 matched += rest.matched
         return Walk(spans, mismatches, matched)
+
+    def may_drop(self, boundary: int, is_code: bool) -> bool:
+        """Whether a boundary need not hold for the walk. `dropped_padding.py` judges those that do not."""
+        return self.drop_padding and is_code and 4 < boundary <= MAX_DROPPED_BOUNDARY
 
     def sites_between(self, start: int, end: int) -> range:
         return range(bisect_left(self._site_starts, start), bisect_left(self._site_starts, end))
@@ -229,7 +238,7 @@ class _Scan:
         needed = self._needed_padding(site, index)
         if strict:
             is_nops = needed % 4 or self.found[index : index + needed] == NOP_BYTES * (needed // 4)
-            return [needed] if is_nops else []
+            return [needed] * bool(is_nops) + [0] * self.walker.may_drop(site.boundary, self.is_code)
         present = 0
         while present < site.boundary and self.found[index + present : index + present + 4] == NOP_BYTES:
             present += 4
@@ -335,6 +344,11 @@ class _Scan:
             )
             end, hypothesis = hypothesis.site_start, hypothesis.before
         return spans[::-1]
+
+
+def _agrees_with(spans: list[Span], anchor: Anchor) -> bool:
+    around = [span for span in spans if span.start <= anchor.position < span.end]
+    return all(span.address + anchor.position - span.start == anchor.address for span in around)
 
 
 def _starts_afresh(word: int) -> bool:

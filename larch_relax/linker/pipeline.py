@@ -128,6 +128,11 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
     # Which sections are live.
     sections, matching = run(match_sections, options, script, sections)
+    if options.symbol_ordering_file or options.section_ordering_file:
+        from larch_relax.linker.passes.ordering_files import follow_ordering_files
+
+        matching, unknown = run(follow_ordering_files, options, files, sections, symbols, matching)
+        diagnostics = diagnostics + unknown
     contents, input_relocs = run(read_contents, sections, symbols, matching)
     eh_records, before_gc = run(split_eh_frames, sections, contents, input_relocs), sections.live
     if options.gc_sections:
@@ -135,8 +140,17 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
         roots = run(gc_roots, options, sections, symbols, matching.kept, exported)
         sections = run(gc_sections, script, sections, symbols, input_relocs, eh_records, roots)
+    collected = before_gc & ~sections.live
+    if options.icf:
+        from larch_relax.linker.shrink.icf import fold_identical_code
+
+        runs = create_output_sections(options, sections, matching, sections.live, sections.align).runs
+        sections, symbols, input_relocs, unknown = run(
+            fold_identical_code, options, sections, symbols, contents, input_relocs, eh_records, runs,
+            matching.kept, exported, preemptible)
+        diagnostics = diagnostics + unknown
     sections, eh_frame = run(prune_eh_frames, sections, matching, contents, input_relocs, eh_records)
-    is_live, collected = live_rows(sections, input_relocs, eh_frame), before_gc & ~sections.live
+    is_live = live_rows(sections, input_relocs, eh_frame)
     aligns = run(read_align_relocs, sections, symbols, contents, input_relocs, is_live)
     # The output sections as they would be without the synthetic ones' sizes.
     draft = run(create_output_sections, options, sections, matching, sections.live, sections.align)
@@ -162,6 +176,11 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     diagnostics += run(check_symbol_kinds, sections, symbols, imports.imported, references)
     diagnostics += run(check_discarded, sections, symbols, references.relocs)
     warnings = warnings_or_raise(diagnostics)
+    if options.drop_padding:
+        from larch_relax.linker.shrink.padding import drop_padding
+
+        sections, aligns = run(drop_padding, options, sections, symbols, contents, input_relocs, aligns,
+                               draft.runs, matching.kept, exported)
     needs = run(scan_relocations, options, sections, symbols, references, imports, exported, preemptible)
     copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
     plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)

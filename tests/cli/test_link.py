@@ -41,7 +41,7 @@ def test_spellings(entry, folder):
     [
         ([], "no input files"),
         (["--gc-sectoins"], "did you mean '--gc-sections'?"),
-        (["--icf=all"], "not supported"),
+        (["--gdb-index"], "not supported"),
         (["-z", "fast"], "unknown keyword"),
         (["-z", "max-page-size=3"], "power of two"),
         (["--relax=yes"], "takes no value"),

@@ -80,7 +80,8 @@ def link(*sources, options="", verify=True, **assembler_options):
     if not result.image.startswith(b"\x7fELF"):
         return result.image
     if verify and not {"-r", "-s", "-x"} & set(arguments):
-        assert larch_relax.check_linked(result.image, objects).findings == []
+        drop_padding = "--drop-padding" in arguments
+        assert larch_relax.check_linked(result.image, objects, drop_padding=drop_padding).findings == []
     return Output(result.image, result)
 
 

@@ -7,6 +7,7 @@ constant, `la.abs`, or a value that the generator knows. A failed check prints i
     python -m tests.linker.programs --first 17 --count 1 --keep /tmp/failures
 """
 
+import functools
 import itertools
 import random
 import subprocess
@@ -69,7 +70,8 @@ def section(name, flags):
 def function(name, where, body, power=2):
     """A global function that may call others."""
     return [
-        *(section(where, "ax"), f".p2align {power}", f".globl {name}", f"{name}:"),
+        *(section(where, "ax"), f".p2align {power}", f".globl {name}"),
+        *(f".type {name}, @function", f"{name}:"),
         *("addi.d $sp, $sp, -16", "st.d $ra, $sp, 0", *body, "ld.d $ra, $sp, 0", "addi.d $sp, $sp, 16"),
         *("ret", f".size {name}, . - {name}", ".popsection"),
     ]
@@ -182,6 +184,7 @@ class Generator:
         simple = [
             *(self.check_alignment, self.check_address, self.check_call, self.check_thread_variable) * 2,
             *(self.check_edge, self.check_constant, self.check_string, self.check_false_pair),
+            self.check_twins,
         ]
         nesting = [self.check_distance, self.check_branch, self.check_jump_table] if depth else []
         lines = []
@@ -281,6 +284,21 @@ class Generator:
         lines = self.random.choice([[call(leaf.name)], [call(leaf.name)], tail])
         return [*lines, self.address_of(leaf.name), *self.same("$t0", "$a0"), *self.aligned(leaf.alignment)]
 
+    def check_twins(self):
+        """Functions like a compiler's, which are often identical: work for --icf and --drop-padding."""
+        names, lines = [self.name("twin") for _ in range(3)], []
+        powers = [self.random.choice([3, 5, 5]) for _ in names]
+        for name, power in zip(names, powers, strict=True):
+            step, datum = self.random.randint(1, 2), self.random.choice(self.data[:2])
+            loop = ["ori $t0, $zero, 3", ".p2align 4", f"1: addi.d $a0, $a0, {step}", "addi.d $t0, $t0, -1"]
+            body = [f"la.pcrel $a0, {datum.name}", "ld.w $a0, $a0, 0", *loop, "bnez $t0, 1b"]
+            self.define(*function(name, self.random.choice([".text", *[f".text.{name}"] * 3]), body, power))
+            lines += [call(name), *self.holds(datum.value + 3 * step, "$a0")]
+        if self.random.random() < 0.4:
+            lines += [self.address_of(names[0]), *self.aligned(1 << powers[0]), f"la.abs $t1, {names[1]}"]
+            lines += ["xor $t0, $t0, $t1", "sltui $t0, $t0, 1", *self.same("$t0", "$zero")]
+        return lines
+
     def check_thread_variable(self):
         datum = self.random.choice(self.threads)
         name, add = datum.name, "add.d $t0, $a0, $tp"
@@ -357,9 +375,10 @@ def build(program, folder):
     return executable
 
 
-def fault(seed, folder):
+def fault(seed, folder, options=()):
     """What is wrong with the seed's program, or None."""
     program = generate(seed)
+    program.options.extend(options)
     try:
         result = qemu(build(program, folder), check=False, text=False, timeout=20)
     except (larch_relax.LarchError, subprocess.TimeoutExpired) as failure:
@@ -373,11 +392,11 @@ def fault(seed, folder):
     return f"seed {seed}: {problem} (options {program.options}, -r of {program.merges})"
 
 
-def try_seed(seed, keep):
+def try_seed(seed, keep, options):
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep / str(seed) if keep else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        return fault(seed, folder)
+        return fault(seed, folder, options.split())
 
 
 @click.command()
@@ -385,11 +404,13 @@ def try_seed(seed, keep):
 @click.option("--first", default=0, show_default=True, help="The first seed.")
 @click.option("--jobs", type=int, help="Processes to use.  [default: one per core]")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep each program's files in this folder.")
-def main(count, first, jobs, keep):
+@click.option("--options", default="", help="More options for the final link.")
+def main(count, first, jobs, keep, options):
     """Generate self-checking programs, link them and run them under QEMU."""
     wrong = 0
     with ProcessPoolExecutor(jobs) as pool:
-        for problem in filter(None, pool.map(try_seed, range(first, first + count), itertools.repeat(keep))):
+        attempt = functools.partial(try_seed, keep=keep, options=options)
+        for problem in filter(None, pool.map(attempt, range(first, first + count))):
             click.echo(problem)
             wrong += 1
     click.echo(f"{count - wrong} of {count} programs ran right")

@@ -60,7 +60,14 @@ class FreezingTimer(PassTimer):
 
 
 @pytest.mark.parametrize(
-    "options", ["", "-pie -z pack-relative-relocs", "--gc-sections --eh-frame-hdr -q --build-id", "-r -d"]
+    "options",
+    [
+        "",
+        "-pie -z pack-relative-relocs",
+        "--gc-sections --eh-frame-hdr -q --build-id",
+        "-r -d",
+        "--icf=safe --drop-padding",
+    ],
 )
 def test_no_pass_changes_an_earlier_result(options, monkeypatch):
     library = obj(LIBRARY) if "-r" in options.split() else link(LIBRARY, options="-shared").image

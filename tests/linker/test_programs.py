@@ -11,6 +11,11 @@ def test_generated_program_runs_right(seed, tmp_path):
     assert fault(seed, tmp_path) is None
 
 
+@pytest.mark.parametrize("seed", range(60, 80))
+def test_generated_program_runs_right_when_shrunk(seed, tmp_path):
+    assert fault(seed, tmp_path, ["--icf=safe", "--drop-padding"]) is None
+
+
 def test_a_seed_always_gives_the_same_program():
     assert generate(1) == generate(1) != generate(2)
 

@@ -28,7 +28,19 @@ _METADATA_TYPES = (
         elf.SHT_LLVM_DEPENDENT_LIBRARIES,
     ),
 )
-_COLUMNS = ("file", "type", "flags", "offset", "size", "link", "info", "align", "entry_size", "group")
+_COLUMNS = (
+    "file",
+    "type",
+    "flags",
+    "offset",
+    "size",
+    "link",
+    "info",
+    "align",
+    "entry_size",
+    "group",
+    "folded_into",
+)
 _MASKS = ("has_contents", "live")
 
 
@@ -62,6 +74,8 @@ class InputSections:
         self.entry_size = after_standard("entry_size", headers.entry_size)
         self.group = np.zeros(len(self), np.int64)
         """The SHT_GROUP section that lists the section, or 0."""
+        self.folded_into = np.zeros(len(self), np.int64)
+        """The identical section that --icf keeps in its place, or 0."""
         self.has_contents: Mask = np.append(
             _member(standard, "type") != elf.SHT_NULL, ~is_any(headers.type, *_METADATA_TYPES)
         )
@@ -131,6 +145,11 @@ class InputSections:
     def dead(self) -> Mask:
         """The objects' sections that have contents, but are not in the output."""
         return self.has_contents & ~self.live & ~self.is_synthetic
+
+    def after_folding(self, ids: Column) -> Column:
+        """The section that has the code of each."""
+        leaders = self.folded_into.take(ids)
+        return np.where((leaders > 0) & (ids > 0), leaders, ids)
 
     def contents(self, ids: Column) -> list[Buffer]:
         starts, objects = self.offset[ids], self.objects

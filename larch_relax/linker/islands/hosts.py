@@ -17,7 +17,6 @@ from larch_relax.linker.globs import matches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.fall_through import Ending, Endings
 from larch_relax.linker.layout.addresses import Layout, Layouter
-from larch_relax.linker.output.symtab import named_local_keys
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.script.syntax import (
@@ -28,7 +27,7 @@ from larch_relax.linker.script.syntax import (
     Operation,
     SectionStatement,
 )
-from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 
 _LARGEST_TABLE_ENTRY = 64 << 10
 _PIECEWISE = (b".init", b".fini")

@@ -86,7 +86,7 @@ class Packer:
         self.padding_stops = self.stop_of_section[aligns.section] + 1 + rank_in_section
 
         self.boundary = self._by_stop(sizes.align[self.order], aligns.boundary)
-        self.max_bytes = self._by_stop(0, aligns.max_bytes)
+        self.max_bytes = self._by_stop(0, aligns.limit)
         self._index_by_position()
         self.lengths = self._lengths(last_stops=firsts[1:] - 1) - self.bytes_cut(dropped)
         """The bytes behind each stop, up to the next."""

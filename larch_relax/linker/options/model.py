@@ -74,6 +74,8 @@ class Options:
 
     relax = True
     gc_sections = False
+    icf: str | None = None
+    drop_padding = False
     define_common = False
     multiple_definitions = False
     emit_relocs = False
@@ -97,6 +99,9 @@ class Options:
     orphan_handling = "place"
     sort_section: str | None = None
     sort_common: str | None = None
+    symbol_ordering_file: str | None = None
+    section_ordering_file: str | None = None
+    warn_symbol_ordering = True
     check_sections = True
 
     interpreter: str | None = None
@@ -123,6 +128,7 @@ class Options:
     map_file: str | None = None
     dependency_file: str | None = None
     print_gc_sections = False
+    print_icf_sections = False
     print_memory_usage = False
     trace = False
     stats = False
@@ -139,6 +145,7 @@ class Options:
         self.undefined: list[bytes] = []
         self.required: list[bytes] = []
         self.wrapped: list[bytes] = []
+        self.keep_unique: list[bytes] = []
         self.section_starts: dict[str, int] = {}
         self.version_scripts: list[str] = []
         self.dynamic_lists: list[str] = []

@@ -45,6 +45,8 @@ def _refuse_conflicts(options: Options) -> None:
         raise UsageError("-r cannot be used with -shared or -pie")
     if options.relocatable and options.reports:
         raise UsageError("-r relaxes nothing, so there is nothing for --report to explain")
+    if options.relocatable and (options.icf or options.drop_padding):
+        raise UsageError("-r cannot be used with --icf or --drop-padding, which must see the whole program")
     if options.strip_all and options.emit_relocs:
         raise UsageError("--emit-relocs needs the symbols that -s leaves out")
     for report in options.reports:

@@ -11,7 +11,7 @@ from larch_relax.linker.options.model import Plugin, ScriptFile, SymbolDefinitio
 REFUSED = {
     "EB": "LoongArch is little-endian",
     "copy-dt-needed-entries dT default-script default-symver embedded-relocs error-handling-script "
-    "export-dynamic-symbol-list gdb-index icf mri-script noinhibit-exec out-implib retain-symbols-file "
+    "export-dynamic-symbol-list gdb-index mri-script noinhibit-exec out-implib retain-symbols-file "
     "split-by-file split-by-reloc unique": "it is not implemented",
 }
 
@@ -63,6 +63,15 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("no-relax", "", do.assign(relax=False), "Only delete surplus alignment NOPs"),
         Option("report", "FILE", do.append("reports"),
                "Explain every site in FILE.html, FILE.json or - (summary)"),
+    ],
+    "Size": [
+        Option("drop-padding", "", do.assign(drop_padding=True), "Drop the alignment that serves only speed"),
+        Option("no-drop-padding", "", do.assign(drop_padding=False), "Keep it (default)"),
+        Option("icf", "MODE", do.store("icf", do.one_of("none", "safe", "all")),
+               "Fold identical code: none, safe (if its address is not taken) or all"),
+        Option("keep-unique", "SYMBOL", do.append("keep_unique", os.fsencode), "Do not fold SYMBOL"),
+        Option("print-icf-sections", "", do.assign(print_icf_sections=True), "List the sections folded"),
+        Option("no-print-icf-sections", "", do.assign(print_icf_sections=False), "Do not (default)"),
     ],
     "Inputs": [
         Option("l library", "NAME", do.add_library, "Link libNAME.so or libNAME.a; with :NAME, that file"),
@@ -131,6 +140,13 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
                "For sections that the script omits: place, warn, error or discard"),
         Option("sort-section", "KEY", do.store("sort_section", do.one_of("name", "alignment")),
                "Sort what wildcards match by name or alignment"),
+        Option("symbol-ordering-file", "FILE", do.store("symbol_ordering_file"),
+               "Put the sections of these symbols first"),
+        Option("no-warn-symbol-ordering", "", do.assign(warn_symbol_ordering=False),
+               "Say nothing of those that are missing"),
+        Option("warn-symbol-ordering", "", do.assign(warn_symbol_ordering=True), "Warn of them (default)"),
+        Option("section-ordering-file", "FILE", do.store("section_ordering_file"),
+               "Put these sections first"),
         Option("sort-common", "[ORDER]", do.store("sort_common", do.common_order),
                "Sort common symbols by alignment"),
         Option("n nmagic", "", do.unpaged(writable_text=False), "Do not align segments to pages"),

@@ -7,7 +7,7 @@ from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.output.buffer import OutputBuffer
-from larch_relax.linker.output.non_alloc import non_alloc_tables
+from larch_relax.linker.output.non_alloc import code_descriptions, follow_folding, non_alloc_tables
 from larch_relax.linker.output.rela import rela_sections, to_output_relocs
 from larch_relax.linker.output.symtab import ExtraSymbols, ListedGlobals, build_symtab
 from larch_relax.linker.passes.live_relocs import References
@@ -32,6 +32,7 @@ def emit_relocs(
 ) -> list[Section]:
     """Gives the relocation tables, and then the symbol table."""
     non_alloc = read_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer.position)
+    non_alloc = follow_folding(sections, non_alloc, code_descriptions(sections))
     relocs = join_tables(Relocs, [_alloc(references, relaxed), fold_section_offsets(sections, non_alloc)])
     count = int(encoder.indices.max(initial=0))
     symtab = build_symtab(

@@ -5,8 +5,10 @@ They hold most of a link's relocations, so they go in batches that stay in the p
 
 from threading import Lock
 
+import numpy as np
+
 from larch_relax.arch.relocations import GOT_TARGETS, Target, Use
-from larch_relax.columns import Column, column
+from larch_relax.columns import Column, Mask, column
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.errors import Diagnostic
@@ -17,9 +19,10 @@ from larch_relax.linker.output.buffer import NOWHERE, OutputBuffer
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.passes.check_relocs import check_undefined
 from larch_relax.linker.relocate import compute_fixups, overflow_errors
-from larch_relax.linker.relocs import diagnose, fold_section_offsets, read_relocs, rela_tables
+from larch_relax.linker.relocs import Relocs, diagnose, fold_section_offsets, read_relocs, rela_tables
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.relax.types import IS_DIFFERENCE
 
 BATCH_SIZE = 1 << 16
 
@@ -33,6 +36,17 @@ def tombstones(sections: InputSections) -> Column:
     return column(sections.named(b".debug_loc", b".debug_ranges"))
 
 
+def follow_folding(sections: InputSections, relocs: Relocs, describes_code: Mask) -> Relocs:
+    """Leads what names folded code to the copy that is kept, except for addresses in `describes_code`."""
+    stays_dead = describes_code.take(relocs.section) & ~IS_DIFFERENCE.take(relocs.type)
+    return relocs._replace(target=np.where(stays_dead, relocs.target, sections.after_folding(relocs.target)))
+
+
+def code_descriptions(sections: InputSections) -> Mask:
+    """Debug data in which one address must not belong to two functions. Line tables serve breakpoints."""
+    return sections.named_like(b".debug_") & ~sections.named(b".debug_line")
+
+
 def relocate_non_alloc(
     options: Options,
     sections: InputSections,
@@ -42,9 +56,11 @@ def relocate_non_alloc(
     buffer: OutputBuffer,
 ) -> list[Diagnostic]:
     lock, dead, tombstone = Lock(), sections.dead, tombstones(sections)
+    descriptions = code_descriptions(sections) if options.icf else None
 
     def relocate(batch: RelaRanges) -> list[Diagnostic]:
         relocs = fold_section_offsets(sections, read_relocs(sections, symbols, batch, buffer.position))
+        relocs = relocs if descriptions is None else follow_folding(sections, relocs, descriptions)
         fixups = compute_fixups(layout, relocs, sections.layouts.bits)
         diagnostics = check_undefined(options, sections, symbols, imports, relocs)
         for row, rows in fixups.by_type:

@@ -31,6 +31,7 @@ def to_output_relocs(
     """A section symbol becomes that of the output section. What names dead code names no symbol."""
     addresses, output_of = encoder.layout.addresses, encoder.layout.plan.output_of
     symbol, addend = symtab.index_of(relocs.symbol), relocs.addend.copy()
+    symbol[sections.folded_into[relocs.target] > 0] = 0
     is_dead = sections.dead[relocs.target] & (symbol == 0)
     rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & ~is_dead)
     outputs = output_of[addresses.merged.leader[relocs.target[rows]]]

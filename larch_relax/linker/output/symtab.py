@@ -15,7 +15,6 @@ from larch_relax.columns import (
     find_sorted,
     join,
     join_tables,
-    rows_of,
     running_total,
     spans,
     take,
@@ -29,7 +28,7 @@ from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
-from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
 
 
@@ -133,6 +132,7 @@ def _locals(
     sections: InputSections, symbols: GlobalSymbols, keys: Column
 ) -> tuple[Column, OutputSymbols, list[bytes]]:
     entries = symbols.local_entries(sections, keys)
+    entries = entries._replace(section=sections.after_folding(entries.section))
     types = entries.record["st_info"] & 0xF
     kept = np.flatnonzero(~sections.dead[entries.section] & (types != elf.STT_SECTION) & (entries.index > 0))
     entries = take(entries, kept)
@@ -163,19 +163,3 @@ def _wanted_local_keys(options: Options, sections: InputSections, symbols: Globa
     if options.discard == "none":
         return spans(symbols.first_local_key[:-1], symbols.entries.local_counts)
     return NO_ROWS if options.discard == "all" else named_local_keys(sections, symbols)
-
-
-def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
-    """Those that are no temporary labels, which assemblers name .L..., and GNU as also L0^A."""
-    bounds = running_total(symbols.entries.local_counts)
-    letters = np.empty((3, bounds[-1]), np.uint8)
-    for file, (start, end) in zip(sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):
-        # A record starts with its name's offset.
-        names = column(np.ndarray(end - start, "<u4", file.symtab, strides=file.symtab.itemsize))
-        text = np.frombuffer(file.strtab, np.uint8)
-        for position, found in enumerate(letters):
-            text[min(position, len(text) - 1) :].take(names, out=found[start:end], mode="clip")
-    rows = np.flatnonzero(((letters[0] != ord(".")) | (letters[1] != ord("L"))) & (letters[2] != 1))
-    files = np.searchsorted(bounds, rows, "right") - 1
-    keys: Column = rows + (symbols.first_local_key - bounds)[files]
-    return keys

@@ -1,4 +1,4 @@
-"""The R_LARCH_ALIGN relocations, checked: deleting anything but NOPs would change the"""
+"""The R_LARCH_ALIGN relocations, checked: deleting anything but NOPs would change the program."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP, decode_align
-from larch_relax.columns import Column, Mask, distinct, rows_of, spans, take
+from larch_relax.columns import NO_ROWS, Column, Mask, distinct, rows_of, spans, take
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents
@@ -24,6 +24,17 @@ class AlignRelocs(NamedTuple):
     position: Column
     boundary: Column
     max_bytes: Column
+    dropped: Mask
+    """Whether --drop-padding takes all its NOPs."""
+
+    @staticmethod
+    def none() -> "AlignRelocs":
+        return AlignRelocs(NO_ROWS, NO_ROWS, NO_ROWS, NO_ROWS, np.zeros(0, bool))
+
+    @property
+    def limit(self) -> Column:
+        """`max_bytes` for the layout. No NOP fits in one byte."""
+        return np.where(self.dropped, 1, self.max_bytes)
 
     @property
     def reserved(self) -> Column:
@@ -36,7 +47,8 @@ def read_align_relocs(
     rows = np.flatnonzero((relocs.type == r.ALIGN.number) & live)
     section, addend = relocs.section[rows], relocs.addend[rows]
     packed = relocs.symbol[rows] != symbols.first_local_key[sections.file[section]]
-    aligns = AlignRelocs(section, relocs.position[rows], *decode_alignments(packed, addend))
+    boundary, max_bytes = decode_alignments(packed, addend)
+    aligns = AlignRelocs(section, relocs.position[rows], boundary, max_bytes, np.zeros(len(rows), bool))
     causes = (
         _malformed(aligns, packed, addend)
         or _misplaced(contents, aligns)

@@ -48,11 +48,23 @@ class Merged(NamedTuple):
         if not len(rows):
             return sections, offsets
         owners, sections, offsets = sections[rows], sections.copy(), offsets.copy()
-        starts = bases[rows] + offsets[rows]
-        inside = np.clip(starts, bases[rows], bases[rows] + self.size[owners] - 1)
         sections[rows] = self.leader[owners]
-        offsets[rows] = starts + self.piece_shifts[np.searchsorted(self.piece_starts, inside, "right") - 1]
+        offsets[rows] = (
+            bases[rows] + offsets[rows] + self.piece_shifts[self._pieces_at(owners, offsets[rows])]
+        )
         return sections, offsets
+
+    def offsets_in_pieces(self, sections: Column, offsets: Column) -> Column:
+        """How far each byte is from the start of its string or constant; 0 outside merged sections."""
+        rows, within = np.flatnonzero(self.base.take(sections) >= 0), np.zeros_like(offsets)
+        within[rows] = self.base[sections[rows]] + offsets[rows]
+        within[rows] -= self.piece_starts[self._pieces_at(sections[rows], offsets[rows])]
+        return within
+
+    def _pieces_at(self, sections: Column, offsets: Column) -> Column:
+        """An offset outside its section goes with the nearer end."""
+        inside = self.base[sections] + np.clip(offsets, 0, self.size[sections] - 1)
+        return np.searchsorted(self.piece_starts, inside, "right") - 1
 
 
 class AlignmentHints(NamedTuple):

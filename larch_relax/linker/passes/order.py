@@ -1,19 +1,25 @@
 """The order of the input sections that one rule of the script takes. Nothing else reorders them.
 
-It is that of the command line, unless the script or --sort-section sorts them, or they have SHF_LINK_ORDER.
+It is that of the command line, unless the script or --sort-section sorts them, an ordering file lists them,
+or they have SHF_LINK_ORDER.
 """
 
+import os
 from collections.abc import Callable
 
 import numpy as np
 
-from larch_relax.columns import Column, join
+from larch_relax.columns import Column, column, join, take
 from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import SectionPattern
 from larch_relax.linker.section_ids import NO_FILE
+from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 
+UNRANKED = 1 << 62
 _LOWEST_PRIORITY = 65536
 
 
@@ -74,3 +80,58 @@ def in_link_order(sections: InputSections, runs: list[Column]) -> list[Column]:
         return run[np.argsort(rank[sections.in_same_file(run, sections.link[run])], kind="stable")]
 
     return [ordered(run) if len(run) > 1 and follows[run].all() else run for run in runs]
+
+
+def rank_sections(
+    options: Options, sections: InputSections, symbols: GlobalSymbols, names: list[bytes], globs: list[bytes]
+) -> tuple[Column, list[Diagnostic]]:
+    """Each section's place in the ordering files, or UNRANKED. Symbols go before section names."""
+    rank, first_line = (
+        np.full(len(sections), UNRANKED),
+        {name: n for n, name in reversed([*enumerate(names)])},
+    )
+    for number, glob in reversed([*enumerate(globs, start=len(names))]):
+        for name in sections.name_index.matching(glob):
+            for section in sections.by_name[name]:
+                rank[section] = number
+    found: list[tuple[bytes, int]] = []
+    if names:
+        entries = symbols.local_entries(sections, named_local_keys(sections, symbols))
+        entries = take(entries, entries.record["st_info"] & 0xF != elf.STT_SECTION)
+        homes = join([entries.section, symbols.section[:-1]])
+        is_placed = (sections.live & ~sections.is_synthetic)[homes].tolist()
+        every = zip([*entry_names(sections, entries), *symbols.names], homes.tolist(), is_placed, strict=True)
+        found = [(name, home) for name, home, placed in every if placed and name in first_line]
+        np.minimum.at(
+            rank, column([home for _, home in found]), column([first_line[name] for name, _ in found])
+        )
+    # The order of these is what the program does.
+    is_fixed = sections.named(b".init", b".fini", b".eh_frame") | sections.flagged(elf.SHF_LINK_ORDER)
+    is_fixed |= sections.named_like(b".init_array", b".fini_array", b".preinit_array", b".ctors", b".dtors")
+    rank[is_fixed] = UNRANKED
+    known = {name for name, _ in found}
+    return rank, [
+        Diagnostic(
+            str(options.symbol_ordering_file), f"no section defines `{os.fsdecode(name)}`", (), "warning"
+        )
+        for name in dict.fromkeys(names)
+        if name not in known and options.warn_symbol_ordering
+    ]
+
+
+def in_ranked_order(options: Options, runs: list[Column], rank: Column) -> list[Column]:
+    """For the runs of one output section. A user's script may count on what each of its rules takes."""
+    if runs and not options.has_layout_script:
+        ranked = join(run[rank[run] < UNRANKED] for run in runs)
+        runs = [run[rank[run] == UNRANKED] for run in runs]
+        runs[0] = join([ranked, runs[0]])
+    return [run[np.argsort(rank[run], kind="stable")] for run in runs]
+
+
+def orphans_in_ranked_order(sections: InputSections, orphans: Column, rank: Column) -> Column:
+    """Those of one name trade places, so that the output sections stay in their order."""
+    numbers: dict[bytes, int] = {}
+    name = column([numbers.setdefault(sections.names[section], len(numbers)) for section in orphans.tolist()])
+    ordered = orphans.copy()
+    ordered[np.argsort(name, kind="stable")] = orphans[np.lexsort((rank[orphans], name))]
+    return ordered

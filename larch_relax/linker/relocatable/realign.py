@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import NO_ROWS, Column, Mask, join, mask_of, number_distinct, take
+from larch_relax.columns import Column, Mask, join, mask_of, number_distinct, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -57,7 +57,7 @@ def unrelaxed_packer(
 ) -> Packer:
     """Nothing is merged, and every NOP stays."""
     sizes = SectionSizes(sections.size, sections.align - realignment.lead, realignment.lead)
-    unmerged, no_aligns = merge_sections(sections, [], NO_HINTS), AlignRelocs(*[NO_ROWS] * 4)
+    unmerged, no_aligns = merge_sections(sections, [], NO_HINTS), AlignRelocs.none()
     return Packer(plan.runs, sizes, contents, unmerged, no_aligns, dropped)
 
 

@@ -6,9 +6,8 @@ from larch_relax.columns import Column, join, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
-from larch_relax.linker.output.symtab import named_local_keys
 from larch_relax.linker.passes.contents import Contents
-from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 
 
 class Functions:

@@ -37,6 +37,7 @@ def listings(
     if options.cross_references and options.map_file is None:
         lines += cross_references(sections, symbols)
     lines += _collected_sections(sections, collected) if options.print_gc_sections else ()
+    lines += _folded_sections(sections) if options.print_icf_sections else ()
     lines += _memory_usage(layout) if options.print_memory_usage else ()
     return (f"{line}\n" for line in lines)
 
@@ -81,3 +82,12 @@ def _size(count: int) -> str:
 def _collected_sections(sections: InputSections, collected: Mask) -> Iterator[str]:
     for member in np.flatnonzero(collected & (sections.size[: len(collected)] > 0)).tolist():
         yield f"removing unused section {printable(sections.place(member))}"
+
+
+def _folded_sections(sections: InputSections) -> Iterator[str]:
+    folded, last = np.flatnonzero(sections.folded_into), None
+    for leader, member in sorted(rows_of(sections.folded_into[folded], folded)):
+        if leader != last:
+            yield f"selected section {printable(sections.place(leader))}"
+        yield f"  removing identical section {printable(sections.place(member))}"
+        last = leader

@@ -69,7 +69,9 @@ def _map_lines(
     yield from (f"{value.number:16x}  {printable(name)}" for name, value in layout.script_values.items())
     yield from ("", "Discarded input sections")
     for member in np.flatnonzero(sections.dead & (sections.size > 0)).tolist():
-        yield f"{sections.size[member]:16x}  {printable(sections.place(member))}"
+        leader = sections.folded_into[member]
+        note = f", folded into {printable(sections.place(leader))}" if leader else ""
+        yield f"{sections.size[member]:16x}  {printable(sections.place(member))}{note}"
 
 
 def _symbols_by_section(symbols: GlobalSymbols, layout: Layout) -> dict[int, list[tuple[int, str]]]:

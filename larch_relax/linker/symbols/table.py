@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, Runs, column, mask_of
+from larch_relax.columns import Column, Mask, Runs, column, mask_of, rows_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
@@ -107,3 +107,19 @@ class GlobalSymbols(NamedTuple):
     def names_of(self, sections: InputSections, keys: Column) -> list[bytes]:
         local_names = iter(entry_names(sections, self.local_entries(sections, keys[keys >= self.local])))
         return [self.names[key] if key < self.local else next(local_names) for key in keys.tolist()]
+
+
+def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
+    """Those that are no temporary labels, which assemblers name .L..., and GNU as also L0^A."""
+    bounds = running_total(symbols.entries.local_counts)
+    letters = np.empty((3, bounds[-1]), np.uint8)
+    for file, (start, end) in zip(sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):
+        # A record starts with its name's offset.
+        names = column(np.ndarray(end - start, "<u4", file.symtab, strides=file.symtab.itemsize))
+        text = np.frombuffer(file.strtab, np.uint8)
+        for position, found in enumerate(letters):
+            text[min(position, len(text) - 1) :].take(names, out=found[start:end], mode="clip")
+    rows = np.flatnonzero(((letters[0] != ord(".")) | (letters[1] != ord("L"))) & (letters[2] != 1))
+    files = np.searchsorted(bounds, rows, "right") - 1
+    keys: Column = rows + (symbols.first_local_key - bounds)[files]
+    return keys

@@ -1,0 +1,127 @@
+"""What the code sections hold: their functions, and the instructions that no relocation describes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from larch_relax.arch import opcodes as op
+from larch_relax.arch.fields import sign_extend
+from larch_relax.columns import Column, Mask, Runs, column, is_any, mask_of, running_total, take
+from larch_relax.elf import constants as elf
+from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.symbols import read_entries
+from larch_relax.linker.passes.contents import Contents
+from larch_relax.linker.relocs import InputRelocs
+from larch_relax.relax.patching import read_words
+from larch_relax.relax.types import IS_MARKER
+
+_PC_READERS = op.Opcode(op.PCADDI.bits, 5)
+"""pcaddi, pcalau12i, pcaddu12i and pcaddu18i."""
+_FIRST_BRANCH, _LAST_BRANCH = 0x40000000, 0x6FFFFFFF
+"""From beqz to bgeu, with jirl among them."""
+_TOP_BYTES = np.arange(256) << 24
+_INVOLVES_PC = _PC_READERS.matches(_TOP_BYTES) | (_TOP_BYTES >= _FIRST_BRANCH) & (_TOP_BYTES <= _LAST_BRANCH)
+
+
+class Ranges(NamedTuple):
+    """Of positions. They are sorted, and do not overlap."""
+
+    start: Column
+    end: Column
+
+    def find(self, positions: Column) -> Column:
+        """The range that holds each position, or -1."""
+        rows = np.searchsorted(self.start, positions, "right") - 1
+        return np.where(positions < np.append(self.end, 0)[rows], rows, -1)
+
+
+class CodeScan(NamedTuple):
+    ids: Column
+    extents: Ranges
+    """The live sections with code, and where each is."""
+    functions: Ranges
+    """The sized functions. Those that overlap count as one."""
+    data: Column
+    resolvers: Column
+    """The positions of the STT_OBJECT and STT_GNU_IFUNC symbols."""
+    pc_reads: Column
+    """Instructions without a relocation that take their own address."""
+    indirect_jumps: Column
+    branches: Column
+    branch_targets: Column
+    """The branches without a relocation, and where each one leads."""
+
+    def section_at(self, positions: Column) -> Column:
+        """For positions in code."""
+        return self.ids[np.searchsorted(self.extents.start, positions, "right") - 1]
+
+
+def is_code(sections: InputSections, contents: Contents) -> Mask:
+    return sections.live & sections.flagged(elf.SHF_EXECINSTR) & (contents.size > 0)
+
+
+def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) -> CodeScan:
+    has_code = is_code(sections, contents)
+    ids = np.flatnonzero(has_code)
+    extents = Ranges(contents.start[ids], contents.start[ids] + contents.size[ids])
+    kind, start, end = _typed_symbols(sections, contents, has_code)
+    is_function = (kind != elf.STT_OBJECT) & (end > start)
+
+    # Every section starts at a multiple of 4, and the top byte of a word tells these instructions apart.
+    is_candidate = _INVOLVES_PC[contents.data[3::4]]
+    is_candidate[relocs.position[~IS_MARKER.take(relocs.type)] >> 2] = False
+    position = 4 * np.flatnonzero(is_candidate)
+    position = position[extents.find(position) >= 0]
+    word = read_words(contents.data, position)
+    is_jirl = op.JIRL.matches(word)
+    is_branch = ~_PC_READERS.matches(word) & ~is_jirl
+    return CodeScan(
+        ids=ids,
+        extents=extents,
+        functions=_joined(Ranges(start[is_function], end[is_function])),
+        data=start[kind == elf.STT_OBJECT],
+        resolvers=start[kind == elf.STT_GNU_IFUNC],
+        pc_reads=position[_PC_READERS.matches(word)],
+        indirect_jumps=position[is_jirl & (op.rd(word) == op.ZERO) & (op.rj(word) != op.RA)],
+        branches=position[is_branch],
+        branch_targets=position[is_branch] + _branch_distance(word[is_branch]),
+    )
+
+
+def _typed_symbols(
+    sections: InputSections, contents: Contents, chosen: Mask
+) -> tuple[Column, Column, Column]:
+    """The type, start and end of each function and variable, even if another file's overrides it."""
+    dtype = sections.layouts.symbol.dtype
+    infos = [file.symtab.view(dtype)["st_info"] for file in sections.objects]
+    kinds = np.concatenate([np.zeros(0, np.uint8), *infos]) & 0xF
+    rows = np.flatnonzero(is_any(kinds, elf.STT_FUNC, elf.STT_GNU_IFUNC, elf.STT_OBJECT))
+    bounds = running_total(column(list(map(len, infos))))
+    files = np.searchsorted(bounds, rows, "right") - 1
+    entries = read_entries(sections, Runs.of(files), rows - bounds[files])
+    entries = take(entries, chosen[np.maximum(entries.section, 0)])
+    value, size = column(entries.record["st_value"]), column(entries.record["st_size"])
+    return (
+        column(entries.record["st_info"] & 0xF),
+        contents.positions(entries.section, value),
+        contents.positions(entries.section, value + size),
+    )
+
+
+def _joined(unsorted: Ranges) -> Ranges:
+    start, end = take(unsorted, np.argsort(unsorted.start, kind="stable"))
+    reach = np.maximum.accumulate(end)
+    is_first = start >= np.append(0, reach)[:-1]
+    return Ranges(start[is_first], reach[np.roll(is_first, -1)])
+
+
+def _branch_distance(word: Column) -> Column:
+    is_jump, tests_one_register = op.B.matches(word) | op.BL.matches(word), word >> 28 == 0b0100
+    offset = word >> 10 & 0xFFFF | (word & 0x3FF) << 16
+    long, medium, short = (sign_extend(offset, bits) << 2 for bits in (26, 21, 16))
+    return column(np.select([is_jump, tests_one_register], [long, medium], short))
+
+
+def marked(count: int, rows: Column) -> Mask:
+    """As `mask_of`, for rows that may be -1 for none."""
+    return mask_of(count, rows[rows >= 0])

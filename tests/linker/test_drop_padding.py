@@ -1,0 +1,149 @@
+"""--drop-padding takes the NOPs of compiled code, and leaves those that a program could depend on."""
+
+import pytest
+
+import larch_relax
+from tests.linker.linking import EXIT, START, failure, link, obj, script
+from tests.linker.test_hazards import NAMES, object_for, with_llvm, with_ours
+from tests.tools import FIXTURES, TRIPLE, run
+
+OPTION = "--drop-padding"
+ALIGNED = sorted((FIXTURES / "aligned").glob("*.s"))
+LOOP = "ori $t0, $zero, 3\n.p2align 4\n1: addi.d $t0, $t0, -1\nbnez $t0, 1b\n"
+
+
+def function(name, body="", power=5, section=".text"):
+    head = f'.section {section},"ax"\n.p2align {power}\n.globl {name}\n.type {name}, @function\n'
+    return f"{head}{name}:\n{body}\nret\n.size {name}, . - {name}\n"
+
+
+def main(body):
+    return f"{START}{body}\nmove $a0, $zero{EXIT}"
+
+
+def nops(program):
+    return program.mnemonics().count("nop")
+
+
+def assembled(path, assembler, folder):
+    if assembler != "gnu":
+        return {"ours": with_ours, "llvm": with_llvm}[assembler](path, relax=True)
+    run(f"{TRIPLE}-as", "-mrelax", path, "-o", folder / "gnu.o")
+    return (folder / "gnu.o").read_bytes()
+
+
+@pytest.mark.parametrize("assembler", ["ours", "llvm", "gnu"])
+@pytest.mark.parametrize("path", ALIGNED, ids=lambda path: path.stem)
+def test_program_that_depends_on_its_padding_runs_right(path, assembler, tmp_path):
+    source = assembled(path, assembler, tmp_path)
+    # A boundary must not hold just by luck.
+    for shift in (1, 4):
+        before = function("before", "addi.d $a0, $a0, 1\n" * shift, power=2)
+        assert link(before, source, options=f"{OPTION} --icf=safe").exit_status(tmp_path) == 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_hazard_of_relaxation_runs_right(name, tmp_path):
+    options = f"--eh-frame-hdr {OPTION} --icf=all"
+    assert link(object_for(name, with_ours), options=options).exit_status(tmp_path) == 0
+
+
+def test_padding_of_loops_and_called_functions_goes(tmp_path):
+    sources = [main("bl f\ncall36 g\nbl h"), function("f", LOOP) + function("g", LOOP), function("h", LOOP)]
+    assert nops(link(*sources)) > 10
+    assert nops(link(*sources, options=f"{OPTION} --no-drop-padding")) > 10
+    program = link(*sources, options=OPTION)
+    assert (nops(program), program.exit_status(tmp_path)) == (0, 0)
+
+
+@pytest.mark.parametrize("entry", [".dword .Lcase - .Ltable", ".word .Lcase - .Ltable"])
+def test_padding_of_a_jump_table_s_cases_goes(entry, tmp_path):
+    body = f"""la.pcrel $t0, .Ltable\nld.w $t1, $t0, 0\nadd.d $t0, $t0, $t1\njr $t0
+        .pushsection .rodata\n.Ltable: {entry}\n.popsection\n.p2align 5\n.Lcase:"""
+    program = link(main("bl f"), function("f", body), options=OPTION)
+    assert (nops(program), program.exit_status(tmp_path)) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("use", "options"),
+    [
+        ("la.pcrel $a0, f", ""),
+        ("la.got $a0, f", "-pie"),
+        ("la.abs $a0, f", ""),
+        (".pushsection .data\n.dword f + 1\n.popsection", ""),
+        (".pushsection .rodata\n.word f - .\n.popsection", ""),
+        ('.pushsection __patchable_function_entries,"aw"\n.dword f\n.popsection', ""),
+        ("", "-shared"),
+        ("", "-pie --export-dynamic-symbol=f"),
+        ("", "-e f"),
+        ("", "--defsym alias=f"),
+    ],
+)
+def test_function_whose_address_is_seen_stays_aligned(use, options):
+    functions = function("odd", "move $a0, $a1\n" * 10) + function("f", "move $a0, $a1")
+    assert link(main("bl odd\nbl f"), functions, options=OPTION).address("f") % 32
+    assert link(main(f"bl odd\nbl f\n{use}"), functions, options=f"{OPTION} {options}").address("f") % 32 == 0
+
+
+def test_taken_function_still_loses_the_padding_of_its_loops():
+    program = link(function("f", LOOP + "after:"), main("la.pcrel $a0, f"), options=OPTION)
+    assert (program.address("f") % 32, program.address("after") - program.address("f")) == (0, 12)
+
+
+def test_larger_boundary_stays():
+    body = LOOP.replace("p2align 4", "p2align 6\nloop:")
+    program = link(main("bl f\nbl g"), function("f", body) + function("g", power=7), options=OPTION)
+    assert (program.address("loop") % 64, program.address("g") % 128) == (0, 0)
+
+
+@pytest.mark.parametrize("rule", ["KEEP(*(.text.f))", "vectors = .; *(.text.f)"])
+def test_what_a_script_may_find_by_place_stays_aligned(rule, tmp_path):
+    layout = script(tmp_path, f"SECTIONS {{ . = 0x10000; .text : {{ *(.text) {rule} }} }}")
+    assert (
+        link(main("bl f"), function("f", section=".text.f"), options=[OPTION, *layout]).address("f") % 32 == 0
+    )
+
+
+def test_report_adds_up_and_says_what_was_dropped():
+    program = link(main("bl f"), function("f", LOOP), options=OPTION)
+    report = program.result.report
+    [text] = report.outputs
+    assert text.size == text.input_bytes - text.deleted_bytes == program.section(".text")["sh_size"]
+    assert sum(total.bytes for total in report.totals.by_rule) == text.deleted_bytes == 28 + 12
+
+
+def test_partial_link_is_refused():
+    assert "must see the whole program" in failure(START, options=f"-r {OPTION}")
+
+
+def findings(linked, checked, **options):
+    """Links one source, and holds the result against another that has the same code."""
+    image = link(linked, options=OPTION, verify=False).image
+    return [finding.message for finding in larch_relax.check_linked(image, obj(checked), **options).findings]
+
+
+def test_check_accepts_dropped_padding_only_when_told():
+    source = main("bl f") + function("f", LOOP)
+    assert findings(source, source, drop_padding=True) == []
+    assert findings(source, source) != []
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "power", "reason"),
+    [
+        ("la.pcrel $a0, f", "", 5, "the address of what follows is taken"),
+        ("", "pcaddi $a0, 0", 5, "takes its own address"),
+        ("", "", 6, "boundary of 64 bytes"),
+    ],
+)
+def test_check_finds_padding_that_had_to_stay(before, body, power, reason):
+    def source(power):
+        return ".p2align 6\n" + main(f"bl f\n{before}") + function("f", body, power)
+
+    [message] = findings(source(2), source(power), drop_padding=True)
+    assert reason in message
+
+
+def test_check_finds_lost_padding_outside_functions():
+    [message] = findings(main(LOOP.replace(".p2align 4", "")), main(LOOP), drop_padding=True)
+    assert "not in a sized function" in message

@@ -15,6 +15,7 @@ from benchmarks.build_corpus import MARKER, build_corpus
 from benchmarks.correctness import corpus
 from benchmarks.resident import resident
 from benchmarks.scaling import scaling
+from benchmarks.shrinking import shrinking
 from benchmarks.sizes import sizes
 from benchmarks.verifying import verifying
 from benchmarks.wide import wide
@@ -29,7 +30,7 @@ TIMED = {
     "verify": verifying,
     "scaling": scaling,
 }
-CHECKED = {"size": sizes, "corpus": corpus, "wide": wide}
+CHECKED = {"size": sizes, "shrink": shrinking, "corpus": corpus, "wide": wide}
 EXECUTABLE = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)
 
 

@@ -59,4 +59,4 @@ class Bench:
     def links(self, linker, link):
         """Whether the linker could link this program of the corpus, to `output`."""
         self.output.unlink(missing_ok=True)
-        return succeeds(self.linkers(f"@{link.response_file}")[linker], link.folder)
+        return succeeds(self.linkers(f"@{link.response_file}", *link.options)[linker], link.folder)

@@ -35,6 +35,7 @@ class Link:
 
     program: str
     kind: str = "static"
+    options: tuple[str, ...] = ()
 
     @property
     def folder(self):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections import Counter
+from dataclasses import replace
 
 from benchmarks.bench import OURS
 from benchmarks.corpus import PROGRAMS, Link
@@ -31,7 +32,8 @@ def fault(bench, link):
     if not link.runs_right(bench.output):
         return "runs wrong"
     complaints = debug_complaints(bench.output, link)
-    if complaints and bench.links("lld", link):
+    shared_options = tuple(option for option in link.options if option != "--drop-padding")
+    if complaints and bench.links("lld", replace(link, options=shared_options)):
         complaints -= debug_complaints(bench.output, link)
     return "; ".join(f"{count} more than lld of '{message}'" for message, count in complaints.items())
 

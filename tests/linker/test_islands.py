@@ -251,6 +251,19 @@ def test_a_region_with_no_room_for_an_island_overflows(tmp_path):
     assert "mid" in failure(code, options=firmware(tmp_path, ".mid : { *(.mid) } > mid"))
 
 
+def test_subalign_cannot_put_an_island_off_its_boundary(tmp_path):
+    code = source(a=CALLER, z=FAR, **{"text.0": "ret", "text.1": "ret\n.byte 1"})
+    output = link(code, options=firmware(tmp_path, ".text : SUBALIGN(1) { *(.text.*) } > mid"))
+    assert output.exit_status(tmp_path) == 42
+
+
+def test_a_section_too_large_to_cross_is_refused(tmp_path):
+    """NOBITS, so that the test needs no memory for it."""
+    code = source(text=CALLER, **{"text.far": FAR}) + '.section .text.big,"ax",@nobits\n.space 129 << 20'
+    options = script(tmp_path, "SECTIONS { .text 16M : { *(.text) *(.text.big) *(.text.far) } }")
+    assert "-mcmodel=medium" in failure(code, options=options)
+
+
 def test_the_plt_and_the_iplt_are_reached_through_islands(tmp_path):
     ifunc = ".type chosen, @gnu_indirect_function\nchosen: ret"
     rules = ".plt 1M : { *(.plt) *(.iplt) } .mid 100M : { *(.mid) } .z 200M : { *(.z) }"

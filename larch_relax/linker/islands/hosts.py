@@ -114,8 +114,11 @@ class Hosts:
     def confirm(self, hosts: Column) -> bool:
         """The last test, which is too slow to give every section. Those that fail it stop being hosts."""
         failed = [host for host in hosts.tolist() if self._endings.is_bypassed(self._number[host])]
-        self._open[failed] = False
+        self.rule_out(column(failed))
         return not failed
+
+    def rule_out(self, hosts: Column) -> None:
+        self._open[hosts] = False
 
 
 def _holds_code(output: OutputSection) -> bool:

@@ -81,6 +81,7 @@ class _Planner:
         self.sections, self.live, self.exported, self.branches = sections, live, exported, branches
         self.plain = self.layouter = plain
         self.bits = sections.layouts.bits
+        self._offsets = branches.value + branches.addend - branches.offset
         self.pool_hosts, self.routes = NO_ROWS, _NO_ROUTES
         """The pool of `pool_hosts[n]` has the section id `len(sections) + n`."""
         self.capacity = np.zeros(len(sections), np.int64)
@@ -107,12 +108,24 @@ class _Planner:
         return layout
 
     def _far_calls(self, layout: Layout) -> FarCalls:
-        branches, output_of = self.branches, layout.plan.output_of
+        suspects, output_of = self._suspects(layout), layout.plan.output_of
+        branches = take(self.branches, suspects)
         addresses = layout.addresses.of(branches.section, branches.offset)
         distances = wrapped(target_values(layout, branches) - addresses, self.bits)
         rows = np.flatnonzero(~REACH.holds(distances) & (distances & 3 == 0) & (addresses & 3 == 0))
         outputs = output_of[branches.section[rows]], output_of[branches.target[rows]]
-        return FarCalls(rows, addresses[rows], distances[rows], *outputs)
+        return FarCalls(suspects[rows], addresses[rows], distances[rows], *outputs)
+
+    def _suspects(self, layout: Layout) -> Column:
+        """The branches that may be far, going by the starts of sections. That is much quicker to tell."""
+        branches, addresses = self.branches, layout.addresses
+        every = np.arange(len(addresses.start))
+        starts = addresses.of(every, np.zeros_like(every))
+        roughly = starts.take(branches.target) - starts.take(branches.section) + self._offsets
+        # Deletions within the two sections move the ends in opposite ways.
+        error = int((addresses.contents.size - addresses.size).max(initial=0))
+        is_near = (roughly > REACH.low + error) & (roughly < REACH.high - error)
+        return np.flatnonzero(~is_near | (addresses.merged.base >= 0).take(branches.target))
 
     def _is_relaxed_apart(self, calls: FarCalls, layout: Layout) -> bool:
         """Whether only deletions put these calls out of reach. Then the link retreats instead."""
@@ -127,6 +140,8 @@ class _Planner:
         count, addresses = len(self.sections), layout.addresses
         first = ((addresses.start + addresses.size)[:count] + 3) & ~3
         first[self.pool_hosts] = addresses.start[count:]
+        # SUBALIGN overrides a pool's own alignment.
+        self.hosts.rule_out(np.flatnonzero(first & 3))
         first += 4 * self.hosts.needs_guard
         pools = Pools(first, first + 4 * np.maximum(self.capacity - 1, 0), self.capacity > 0)
         retries = 0

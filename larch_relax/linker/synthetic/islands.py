@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, number_distinct, rows_of, take
+from larch_relax.columns import Column, number_distinct, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -49,20 +49,20 @@ class Islands(NamedTuple):
         symbol_type[rows] = elf.STT_SECTION
         return relocs._replace(target=target, value=value, addend=addend, symbol_type=symbol_type)
 
-    def names(self, symbols: GlobalSymbols, relocs: LiveRelocs, suffix: bytes = b"") -> list[bytes]:
+    def names(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> list[bytes]:
         """Of the target that each island leads to in the end, as `f` or `f+0x8`."""
         calls = take(relocs, self.row)
         firsts, numbers = number_distinct(calls.symbol)
         names = [name or b"absolute" for name in symbols.names_of(self.sections, calls.symbol[firsts])]
         addends = calls.addend + calls.value * (calls.symbol_type == elf.STT_SECTION)
-        return [
-            names[number] + (b"%+#x" % addend if addend else b"") + suffix
-            for number, addend in rows_of(numbers, addends)
-        ]
+        names = [names[number] for number in numbers.tolist()]
+        for row in np.flatnonzero(addends).tolist():
+            names[row] += b"%+#x" % addends[row]
+        return names
 
     def labels(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[OutputSymbols, list[bytes]]:
         """Demanglers take the suffix for that of a clone. Tools would hide a name that starts with `.L`."""
-        names = [name.lstrip(b".") for name in self.names(symbols, relocs, b".island")]
+        names = [name.lstrip(b".") + b".island" for name in self.names(symbols, relocs)]
         labels = output_symbols(
             len(names), section=self.section, value=self.offset, size=4, type=elf.STT_FUNC
         )

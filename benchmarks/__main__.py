@@ -13,6 +13,7 @@ from benchmarks import targets
 from benchmarks.bench import ASSEMBLERS, LINKERS, OURS, UNCOMPILED, Bench
 from benchmarks.build_corpus import MARKER, build_corpus
 from benchmarks.correctness import corpus
+from benchmarks.islands import islands
 from benchmarks.resident import resident
 from benchmarks.scaling import scaling
 from benchmarks.shrinking import shrinking
@@ -29,6 +30,7 @@ TIMED = {
     "resident": resident,
     "verify": verifying,
     "scaling": scaling,
+    "islands": islands,
 }
 CHECKED = {"size": sizes, "shrink": shrinking, "corpus": corpus, "wide": wide}
 EXECUTABLE = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)

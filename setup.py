@@ -13,13 +13,15 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
 # These run once, are loaded only on demand, or need the interpreter.
-NOT_COMPILED = {"__init__.py", "api.py", "options.py", "preprocess.py", "info.py", "interrupts.py"}
+NOT_COMPILED = {"__init__.py", "api.py", "options.py", "preprocess.py", "info.py", "predefined.py"}
 # Only mypy's own packages are there during a build, and `make lint` has checked the types already.
 MYPY_OPTIONS = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
 
 
 def hot_modules():
-    assembler = sorted(Path("larch_relax/assembler").rglob("*.py"))
+    assembler = sorted(
+        [*Path("larch_relax/assembler").rglob("*.py"), *Path("larch_relax/preprocessor").glob("*.py")]
+    )
     paths = [path.as_posix() for path in assembler if path.name not in NOT_COMPILED]
     return [*paths, "larch_relax/arch/instructions.py"]
 

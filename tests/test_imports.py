@@ -17,14 +17,14 @@ LAYERS = [
     {"cli"},
     {"__init__"},
     {"assembler", "linker", "settler"},
-    {"inspect", "images"},
+    {"preprocessor", "inspect", "images"},
     {"objects"},
     {"relax"},
     {"elf"},
     {"arch"},
     {"cache", "response_files", "gnu_options"},
     {"files", "columns"},
-    {"drafts", "errors"},
+    {"drafts", "errors", "interrupts"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

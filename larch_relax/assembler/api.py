@@ -10,8 +10,6 @@ from larch_relax.assembler.sources import SourceFile
 from larch_relax.errors import Diagnostic, error
 from larch_relax.files import Source, StrPath, open_source, recording
 
-PREPROCESSED = (".S", ".sx")
-
 
 @recording()
 def assemble(
@@ -25,6 +23,7 @@ def assemble(
     la_local: str = "pcrel",
     include_dirs: Sequence[StrPath] = (),
     symbols: Mapping[str, int] | None = None,
+    preprocess: bool | None = None,
     preprocessor_arguments: Sequence[str] = (),
     debug: bool = False,
     dwarf_version: int | None = None,
@@ -60,6 +59,7 @@ def assemble(
         la_local=la_local,
         include_dirs=include_dirs,
         symbols=symbols or {},
+        preprocess=preprocess,
         preprocessor_arguments=preprocessor_arguments,
         debug=debug,
         dwarf_version=dwarf_version,
@@ -95,14 +95,12 @@ def run(sources: Sequence[Source | SourceFile], options: Options, included: list
     """Assembles the sources as one. Adds the files that they include to `included`, even if it fails."""
     options.validate()
     messages: list[Diagnostic] = []
-    files = [
-        source if isinstance(source, SourceFile) else _open(source, options, messages, included)
-        for source in sources
-    ]
+    opened = [_open(source) for source in sources]
     # The collector would walk the growing tables again and again, and find nothing to free.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
+        files = [_prepared(file, options, messages, included) for file in opened]
         assembly: Assembly | None = assemble_files(files, options, included)
     except MemoryError:
         assembly = None
@@ -111,19 +109,37 @@ def run(sources: Sequence[Source | SourceFile], options: Options, included: list
             gc.enable()
     if assembly is None:
         gc.collect()
-        raise error(files[0].name, "there is not enough memory to assemble this")
+        raise error(opened[0].name, "there is not enough memory to assemble this")
     assembly.messages[:0] = messages
     return assembly
 
 
-def _open(source: Source, options: Options, messages: list[Diagnostic], included: list[str]) -> SourceFile:
+def preprocess_only(
+    sources: Sequence[Source | SourceFile], options: Options, included: list[str], form: str
+) -> Assembly:
+    """Gives text in place of an object."""
+    from larch_relax.assembler.preprocess import preprocess
+
+    results = [preprocess(_open(source), options, included, form) for source in sources]
+    return Assembly([text for text, _ in results], [message for _, said in results for message in said])
+
+
+def _open(source: Source | SourceFile) -> SourceFile:
+    """A file on the disk is read later, a piece at a time."""
+    if isinstance(source, SourceFile):
+        return source
     is_file = not isinstance(source, bytes) and os.path.isfile(source)
     name, data = open_source(source)
-    if is_file and name.endswith(PREPROCESSED):
-        from larch_relax.assembler.preprocess import needs_preprocessor, preprocess
-
-        if needs_preprocessor(data[:], options):
-            text, warnings = preprocess(name, options, included)
-            messages += warnings
-            return SourceFile(name, text)
     return SourceFile(name, None if is_file else data[:])
+
+
+def _prepared(
+    file: SourceFile, options: Options, messages: list[Diagnostic], included: list[str]
+) -> SourceFile:
+    if not options.preprocesses(file.name):
+        return file
+    from larch_relax.assembler.preprocess import preprocess
+
+    text, warnings = preprocess(file, options, included)
+    messages += warnings
+    return SourceFile(file.name, text, file)

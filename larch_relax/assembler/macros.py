@@ -5,12 +5,12 @@ from typing import Final
 from larch_relax.assembler.conditions import Conditions
 from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.expressions import Expressions
-from larch_relax.assembler.interrupts import allow_interrupt
 from larch_relax.assembler.problems import MAX_EXPANSION, FatalProblem, Problem, quoted
 from larch_relax.assembler.reader import Expansion, Reader, directive_of
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.templates import Template, read_alternate_strings, read_argument, squeezed
+from larch_relax.interrupts import allow_interrupt
 
 _REPEATS: Final = frozenset((".rept", ".rep", ".irp", ".irpc", ".irep", ".irepc"))
 _CHARACTERS_PER_STATEMENT: Final = 32

@@ -11,6 +11,7 @@ from larch_relax.files import StrPath
 ABI_FLAGS = {
     abi_name(bits, flags): OBJECT_ABI_V1 | flags for bits in (64, 32) for flags in FLOAT_ABI_SUFFIXES
 }
+PREPROCESSED = (".S", ".sx")
 ALIGN_ENCODINGS = ("plain", "packed")
 COMPRESSIONS = ("none", "zlib", "zstd")
 SIZE_CHECKS = ("error", "warning")
@@ -29,6 +30,7 @@ class Options(NamedTuple):
     la_local: str = "pcrel"
     include_dirs: Sequence[StrPath] = ()
     symbols: Mapping[str, int] = {}
+    preprocess: bool | None = None
     preprocessor_arguments: Sequence[str] = ()
     debug: bool = False
     dwarf_version: int | None = None
@@ -52,6 +54,9 @@ class Options(NamedTuple):
     @property
     def bits(self) -> int:
         return 64 if self.abi.startswith("lp64") else 32
+
+    def preprocesses(self, name: str) -> bool:
+        return name.endswith(PREPROCESSED) if self.preprocess is None else self.preprocess
 
     def validate(self) -> None:
         machines = MACHINES[2:] if self.bits == 64 else MACHINES

@@ -34,6 +34,7 @@ ALIASES: Final = {
     "rdcntvl.w": ("rdtimel.w", "rd", 0),
     "rdcntvh.w": ("rdtimeh.w", "rd", 0),
     "rdcntid.w": ("rdtimel.w", "rj", 0),
+    "rdcntid": ("rdtimel.w", "rj", 0),
     **{
         f"fcmp.{greater}.{size}": (f"fcmp.{less}.{size}", "cd fk fj", 0)
         for greater, less in (("sgt", "slt"), ("sge", "sle"), ("cugt", "cult"), ("cuge", "cule"))
@@ -109,7 +110,7 @@ _LOADS: Final = {
 }
 _CALLS: Final = ("call", "call30", "call36", "tail", "tail30", "tail36")
 SEQUENCES: Final = frozenset(
-    (*_LOADS, *_CALLS, "li.w", "li.d", "la", "la.global", "la.local", "la.abs", "la.tls.le", "ud")
+    (*_LOADS, *_CALLS, "li", "li.w", "li.d", "la", "la.global", "la.local", "la.abs", "la.tls.le", "ud")
 )
 
 
@@ -133,6 +134,8 @@ class Sequences:
         self.use_pcadd = options.bits == 32 and options.machine in (None, "la32r")
         self._meanings = dict.fromkeys(("la", "la.global"), f"la.{options.la_global}")
         self._meanings["la.local"] = f"la.{options.la_local}"
+        if options.bits == 32:
+            self._meanings["li"] = "li.w"
         self.absolute_got = options.la_global == "abs"
         # As in GNU as, code that is built for absolute addresses keeps its address loads whole.
         self.marks_loads = "abs" not in (options.la_global, options.la_local)
@@ -148,6 +151,8 @@ class Sequences:
             self._load_address(_LOADS[name])
         elif name in _CALLS:
             self._call(name)
+        elif name == "li":
+            raise Problem("'li' needs a suffix: li.d, li.w")
         elif name == "ud":
             code = self.expressions.ranged("the code of ud", 0, 31)
             self._words.append(isa.instruction("amswap.w").opcode | 1 << 10 | code << 5 | code)

@@ -5,10 +5,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from larch_relax.assembler.interrupts import allow_interrupt
 from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProblem, Problem
 from larch_relax.assembler.scanner import BACKSLASH, QUOTE, Scanner, is_digit, string_end
 from larch_relax.assembler.sources import NOWHERE, Message, Report, SourceFile, lines_of
+from larch_relax.interrupts import allow_interrupt
 
 _LINE_MARKER: Final = r'#\s*(?:line\s+)?([0-9]{1,10})\s+"((?:[^"\\]|\\.)*)"'
 _PREPROCESSOR_LINE: Final = r'#(include\s*["<]|(define|ifdef|ifndef)\s+\w|if\s)'

@@ -34,9 +34,12 @@ def lines_of(chunk: str) -> list[str]:
 class SourceFile:
     """Read from the disk a piece at a time, unless `data` holds it."""
 
-    def __init__(self, name: str, data: bytes | None = None) -> None:
+    def __init__(self, name: str, data: bytes | None = None, original: "SourceFile | None" = None) -> None:
         self.name = name
         self.data = data
+        self.original = original
+        """What the preprocessor made this text from."""
+        self._written: dict[str, list[str]] = {}
         self.base = NOWHERE
         self.lines_read = 0
         self.marker_lines: list[int] = []
@@ -85,6 +88,19 @@ class SourceFile:
             return self.name, line
         name, first = self.markers[count - 1]
         return name, first + line - self.marker_lines[count - 1] - 1
+
+    def as_written(self, name: str) -> list[str]:
+        """The lines of a file that a marker names, if the preprocessor read it for this text."""
+        if self.original is None:
+            return []
+        if name not in self._written:
+            file = (
+                self.original
+                if name == self.name
+                else SourceFile(name, None if os.path.isfile(name) else b"")
+            )
+            self._written[name] = lines_of("".join(file.chunks()).replace("\r\n", "\n").replace("\r", "\n"))
+        return self._written[name]
 
     def texts(self, wanted: set[int]) -> dict[int, str]:
         """Finds lines by their locations, in one more pass over the file."""
@@ -194,6 +210,14 @@ class Report:
             line, start = message.statement, 0
         column = start + message.column if message.column >= 0 else len(line) - len(line.lstrip())
         details = _excerpt(line, column)
+        name, number = self.sources.origin(message.location)
+        for written in self.sources.file_at(message.location).as_written(name)[number - 1 : number]:
+            expansion = _excerpt(line, column, start) if _squeezed(line) not in _squeezed(written) else []
+            column = _column_as_written(written, line, column)
+            details = _excerpt(written, column)
+            details += (
+                [f"{name}:{number}: note: the preprocessor made this of it", *expansion] if expansion else []
+            )
         details += [
             f"{self._place(at)}: note: in the macro {quoted(name)}, called here" for name, at in message.calls
         ]
@@ -205,8 +229,24 @@ class Report:
         return f"{name}:{line}"
 
 
-def _excerpt(line: str, column: int) -> list[str]:
+def _squeezed(line: str) -> str:
+    return "".join(line.split())
+
+
+def _column_as_written(written: str, expanded: str, column: int) -> int:
+    """The same place if the two lines agree before it or behind it, and else where they start to differ."""
+    columns = [index for index, character in enumerate(written) if not character.isspace()]
+    text, before, behind = _squeezed(written), _squeezed(expanded[:column]), _squeezed(expanded[column:])
+    count = next((at for at, character in enumerate(before) if text[at : at + 1] != character), len(before))
+    if before + behind in text:
+        count = text.index(before + behind) + len(before)
+    elif count < len(before) and behind and text.count(behind) == 1:
+        count = text.index(behind)
+    return columns[count] if count < len(columns) else len(written.rstrip())
+
+
+def _excerpt(line: str, column: int, statement: int = 0) -> list[str]:
     """The line, or the part of a long one around the column, and a caret."""
-    start = max(0, column - _SHOWN // 2) if len(line) > _SHOWN else 0
+    start = max(statement, column - _SHOWN // 2) if len(line) > _SHOWN else 0
     before = printable(line[start:column].expandtabs())
     return [line[start : start + _SHOWN].rstrip().expandtabs(), " " * len(before) + "^"]

@@ -5,7 +5,6 @@ import os
 import click
 
 from larch_relax import __version__, response_files
-from larch_relax.assembler import api
 from larch_relax.cli import assemble_options
 from larch_relax.cli.assemble_jobs import Job, run_jobs
 from larch_relax.cli.assemble_options import Request
@@ -53,10 +52,17 @@ def _jobs(request: Request) -> list[Job]:
         raise click.UsageError(failure.diagnostics[0].message) from None
     if not request.show_warnings:
         options = options._replace(fatal_warnings=False)
-    if options.preprocessor_arguments and not any(
-        path.endswith(api.PREPROCESSED) for path in request.sources
-    ):
-        raise click.UsageError("-D and -U are for the preprocessor, which runs on .S files; see --defsym")
+    if request.only_preprocess:
+        if request.out_dir is not None:
+            raise click.UsageError("-E cannot go with --out-dir")
+        output = "-" if request.output is None else request.output
+        return [Job(request.sources or ["-"], output, options, request.dependency_file, request.text_form)]
+    if request.text_form != "marked":
+        raise click.UsageError("-P and -dM need -E")
+    if options.preprocessor_arguments and not any(map(options.preprocesses, request.sources or ["-"])):
+        raise click.UsageError(
+            "-D, -U and -include are for the preprocessor, which runs on .S files; see --defsym"
+        )
     if request.out_dir is None:
         output = "a.out" if request.output is None else request.output
         return [Job(request.sources or ["-"], output, options, request.dependency_file)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from larch_relax.assembler import api
-from larch_relax.assembler.options import Options
+from larch_relax.assembler.options import PREPROCESSED, Options
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import (
@@ -24,7 +24,7 @@ from larch_relax.files import (
     write_files,
 )
 
-_SOURCE_SUFFIXES = (".s", *api.PREPROCESSED)
+_SOURCE_SUFFIXES = (".s", *PREPROCESSED)
 _BYTES_WORTH_A_PROCESS = 1 << 20
 _MAX_WORKERS = 61
 """Windows allows no more."""
@@ -35,6 +35,8 @@ class Job(NamedTuple):
     output: str
     options: Options
     dependency_file: str | None = None
+    text_form: str | None = None
+    """If given, the output is the preprocessor's text, in this form."""
 
 
 class Result(NamedTuple):
@@ -76,13 +78,17 @@ def _assemble(job: Job) -> Result:
     files_read = [path for path in job.sources if path != "-"]
     try:
         refuse_overwrite(job.output)
-        if job.output.endswith(_SOURCE_SUFFIXES) and (start := peek(job.output, 16)) and b"\0" not in start:
+        kept = PREPROCESSED if job.text_form else _SOURCE_SUFFIXES
+        if job.output.endswith(kept) and (start := peek(job.output, 16)) and b"\0" not in start:
             raise error(job.output, "the output would overwrite a source file")
         sources = [
             SourceFile("<stdin>", sys.stdin.buffer.read()) if path == "-" else path for path in job.sources
         ]
         with recording():
-            assembly = api.run(sources, job.options, files_read)
+            if job.text_form:
+                assembly = api.preprocess_only(sources, job.options, files_read, job.text_form)
+            else:
+                assembly = api.run(sources, job.options, files_read)
     except LarchError as failure:
         return Result(job, None, failure.diagnostics, files_read)
     return Result(job, assembly.chunks, assembly.messages, files_read)
@@ -94,7 +100,10 @@ def _write(result: Result) -> list[Diagnostic]:
         return result.messages
     outputs = [] if job.output == "-" else [Output(job.output, result.chunks)]
     if job.dependency_file:
-        rule = make_rule(job.output, list(dict.fromkeys(result.files_read)))
+        # As with a compiler's -E, text on standard output is a step towards an object.
+        is_piped_text = job.text_form and job.output == "-"
+        target = os.path.splitext(os.path.basename(job.sources[0]))[0] + ".o" if is_piped_text else job.output
+        rule = make_rule(target, list(dict.fromkeys(result.files_read)))
         outputs.append(Output(job.dependency_file, [rule]))
     try:
         write_files(outputs)

@@ -23,9 +23,11 @@ _MACHINES = {
         ("loongarch64", "la64", "la64v1.0", "la64v1.1", "la264", "la364", "la464", "la664"), "la64"
     ),
     **dict.fromkeys(("la32", "la32s", "la32v1.0"), "la32"),
-    **dict.fromkeys(("la32r", "la32rv1.0"), "la32r"),
+    **dict.fromkeys(("la32r", "la32rv1.0", "loongarch32r"), "la32r"),
     **dict.fromkeys(("loongarch32", "native", "abi-default"), None),
 }
+# Plain ilp32 is the spelling of Loongson's toolchain for LA32R, which passes no argument in a float register.
+_ABIS = {abi: abi for abi in ABI_FLAGS} | {"lp64": "lp64d", "ilp32": "ilp32s"}
 _OBSOLETE = {"zlib-gnu": ".zdebug sections are obsolete, so use zlib"}
 _YES_OR_NO = {"no": False, "yes": True}
 
@@ -39,10 +41,13 @@ class Request:
         self.out_dir: str | None = None
         self.jobs = 0
         self.dependency_file: str | None = None
+        self.only_preprocess = False
+        self.text_form = "marked"
         self.show_warnings = True
         self.show_notes = True
         self.show_statistics = False
         self.show: str | None = None
+        self.default_abi = "lp64d"
         self.settings: dict[str, Any] = {
             "include_dirs": [],
             "symbols": {},
@@ -51,9 +56,7 @@ class Request:
         }
 
     def options(self) -> Options:
-        if self.settings.get("machine") in ("la32", "la32r"):
-            self.settings.setdefault("abi", "ilp32d")
-        return Options(**self.settings)
+        return Options(**{"abi": self.default_abi, **self.settings})
 
 
 Action = Callable[[Request, str], object]
@@ -74,6 +77,11 @@ def _choose(name: str, choices: dict[str, Any]) -> Action:
         request.settings[name] = choices[value]
 
     return action
+
+
+def _set_machine(request: Request, name: str) -> None:
+    _choose("machine", _MACHINES)(request, name)
+    request.default_abi = "ilp32s" if name == "loongarch32r" else "ilp32d" if "32" in name else "lp64d"
 
 
 def _same(*choices: str) -> dict[str, str]:
@@ -131,12 +139,10 @@ OPTIONS: tuple[Option[Request], ...] = (
     Option(
         "mabi",
         "ABI",
-        _choose("abi", _same(*ABI_FLAGS) | {"lp64": "lp64d"}),
+        _choose("abi", _ABIS),
         "lp64d (default), lp64f, lp64s, ilp32d, ilp32f or ilp32s",
     ),
-    Option(
-        "march", "NAME", _choose("machine", _MACHINES), "Refuse what this machine lacks: la64, la32 or la32r"
-    ),
+    Option("march", "NAME", _set_machine, "Refuse what this machine lacks: la64, la32 or la32r"),
     Option(
         "align-encoding",
         "FORM",
@@ -174,6 +180,18 @@ OPTIONS: tuple[Option[Request], ...] = (
     Option("defsym", "NAME=NUMBER", _define_symbol, "Define a symbol"),
     Option("D", "NAME[=TEXT]", _for_preprocessor("-D"), "Define a preprocessor macro for .S files"),
     Option("U", "NAME", _for_preprocessor("-U"), "Undefine one"),
+    Option("include", "FILE", _for_preprocessor("-include"), "Start each .S file as if it had this #include"),
+    Option(
+        "x",
+        "LANGUAGE",
+        _choose("preprocess", {"assembler-with-cpp": True, "assembler": False, "none": None}),
+        "assembler-with-cpp or assembler: preprocess all sources or none, whatever their names",
+    ),
+    Option(
+        "E", "", _store("only_preprocess", True), "Only preprocess, to standard output unless -o is given"
+    ),
+    Option("P", "", _store("text_form", "plain"), "With -E: leave out the line markers"),
+    Option("dM", "", _store("text_form", "macros"), "With -E: print the macros' definitions instead"),
     Option(
         "g gen-debug", "", _set("debug", True), "Describe the source's lines, unless it has .loc directives"
     ),
@@ -242,6 +260,8 @@ OPTIONS: tuple[Option[Request], ...] = (
     # Every extension is always accepted, since code often chooses among them at run time.
     Option("mfpu msimd mtune mcmodel hash-size", "VALUE", _nothing),
     Option("mlsx mlasx mlvz mlbt fpic fPIC fno-pic", "", _nothing),
+    # What builds pass to a compiler along with a .S file.
+    Option("c nostdinc nostdlib ffreestanding fno-builtin fno-pie", "", _nothing),
     Option("traditional-format no-pad-sections reduce-memory-overheads nocpp f J K w X Qy Qn", "", _nothing),
     Option("listing-lhs-width listing-lhs-width2 listing-rhs-width listing-cont-lines", "N", _nothing),
 )
@@ -258,7 +278,10 @@ TABLE = OptionTable(
     OPTIONS,
     refused=REFUSED,
     short_first="o",
-    one_dash=lambda name: name.startswith(("m", "Q")) and name not in ("mri", "multibyte-handling"),
+    one_dash=lambda name: (
+        name in ("include", "dM")
+        or (name.startswith(("m", "Q")) and name not in ("mri", "multibyte-handling"))
+    ),
     clusters=True,
 )
 

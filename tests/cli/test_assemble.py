@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from larch_relax import assemble
 from larch_relax.cli.main import main
 from tests.assembler.objects import Elf
-from tests.tools import FIXTURES, LARCH_RELAX, larch, need
+from tests.tools import FIXTURES, LARCH_RELAX, larch
 
 SOURCE = b"la.pcrel $a0, x\n.p2align 4\n.Lkept: .data\n.ifdef n\n.word n\n.endif\n"
 
@@ -40,6 +40,10 @@ def invoke(line, status=0, **options):
             {},
         ),
         ("-mabi=ilp32s", {"abi": "ilp32s"}),
+        ("-mabi=ilp32 -c -nostdinc -nostdlib -fno-builtin -ffreestanding", {"abi": "ilp32s"}),
+        ("-march=loongarch32r", {"abi": "ilp32s", "machine": "la32r"}),
+        ("-mabi=ilp32f -march=loongarch32r", {"abi": "ilp32f", "machine": "la32r"}),
+        ("-march=loongarch32", {"abi": "ilp32d"}),
         ("-march=la32v1.0", {"abi": "ilp32d", "machine": "la32"}),
         ("--align-encoding=packed", {"align_encoding": "packed"}),
         ("--defsym n=0x10", {"symbols": {"n": 16}}),
@@ -132,7 +136,6 @@ def test_nothing_is_lost(folder):
 @pytest.mark.parametrize("flag", ["-o", "-o b.o --MD"])
 @pytest.mark.parametrize("victim", ["b.S", "arguments", "inner", "x.h", 'q"\\é.h', "a.inc", "blob", "link"])
 def test_no_output_replaces_a_file_that_was_read(folder, flag, victim):
-    need("cpp")
     files = {
         "arguments": "@inner",
         "inner": "b.S -I.",
@@ -204,40 +207,6 @@ def test_a_make_rule(folder):
     assert (folder / "b.d").read_text().split() == ["b.o:", "\\", "b.s", "\\", "a.s", "b.s:", "a.s:"]
 
 
-PREPROCESSED = """#include "values.h"
-#if defined __loongarch_lp64 && __loongarch_frlen == 64 && !defined __x86_64__ && !defined GONE
-.word FROM_HEADER, FROM_FLAG
-#endif
-# an ordinary comment
-"""
-
-
-def test_the_c_preprocessor(folder):
-    need("cpp")
-    (folder / "inc").mkdir()
-    (folder / "inc/values.h").write_text("#define FROM_HEADER 1\n")
-    (folder / "b.S").write_text(PREPROCESSED)
-    invoke("b.S -Iinc -DFROM_FLAG=2 -D GONE -UGONE --MD b.d")
-    assert (folder / "b.d").read_text().split()[:5] == ["a.out:", "\\", "b.S", "\\", "inc/values.h"]
-    assert Elf((folder / "a.out").read_bytes()).words() == [1, 2]
-    assert "values.h" in invoke("b.S", 1).stderr
-    (folder / "b.S").write_text("#define A\n#warning careful\n\nbad\n")
-    assert "b.S:4:1: error" in invoke("b.S", 1).stderr
-    (folder / "b.S").write_text("#define A\n#warning careful\n")
-    assert "careful" in invoke("b.S").stderr
-    invoke("b.S --fatal-warnings", 1)
-
-
-def test_without_a_preprocessor(folder, monkeypatch):
-    monkeypatch.setenv("CPP", "no-such-preprocessor -E")
-    (folder / "b.S").write_text("# plain\nnop\n")
-    invoke("b.S")
-    (folder / "b.S").write_text("#define A\n")
-    assert "needs the C preprocessor" in invoke("b.S", 1).stderr
-    monkeypatch.setenv("CPP", "'open")
-    assert "cannot split $CPP" in invoke("b.S", 1).stderr
-
-
 def test_the_same_bytes_under_any_hash_seed(folder):
     for seed in "12":
         larch(
@@ -253,6 +222,6 @@ def test_the_same_bytes_under_any_hash_seed(folder):
 
 def test_numpy_is_not_loaded():
     script = (
-        "import sys, larch_relax.cli.assemble as a; a.api.assemble('a.s'); sys.exit('numpy' in sys.modules)"
+        "import sys, larch_relax.cli.assemble; larch_relax.assemble('a.s'); sys.exit('numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

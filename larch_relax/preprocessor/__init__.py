@@ -1,0 +1,1 @@
+"""The C preprocessor, as GCC runs it on assembly source."""

@@ -38,7 +38,8 @@ if TYPE_CHECKING:
     from larch_relax.linker.synthetic.islands import Islands
 
 MAX_RETREATS = 4
-_BRANCH_REACH = 128 << 20
+_LARGE_CODE = 64 << 20
+"""Half a branch's reach, which leaves the other half for what lies between the code."""
 _IS_OPTIONAL = np.array([*(transition.is_optional for transition in TRANSITIONS), False])
 
 
@@ -153,7 +154,7 @@ def first_success(
 ) -> Attempt:
     """`attempt` also takes the room to leave for .relr.dyn, and whether to look out for far calls."""
     # Other links find out that they need islands by failing, which costs those that do not nothing.
-    far = bool(sections.size[sections.live & sections.flagged(elf.SHF_EXECINSTR)].sum() > _BRANCH_REACH // 2)
+    far = bool(sections.size[sections.live & sections.flagged(elf.SHF_EXECINSTR)].sum() > _LARGE_CODE)
 
     def converge(permitted: Permitted) -> Attempt:
         nonlocal far

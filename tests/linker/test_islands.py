@@ -164,6 +164,18 @@ def test_a_last_call_may_come_back_after_all(tmp_path):
     assert output.exit_status(tmp_path) == 43
 
 
+def test_a_pointer_to_the_end_of_a_section_still_leads_to_the_next(tmp_path):
+    code = source(
+        a=f"{START}bl far\nla.pcrel $t0, end\njirl $ra, $t0, 0{EXIT}",
+        mid0=function("f", "ret") + "\nend:",
+        mid1="addi.w $a0, $a0, 1\nret\nmove $a0, $zero",
+        z=FAR,
+    )
+    output = link(code, options=spread(tmp_path, a=0, mid=100, z=200))
+    assert output.address("far.island") == output.address("end") + 4
+    assert output.exit_status(tmp_path) == 43
+
+
 def test_a_host_that_stops_is_preferred_to_one_that_ends_in_a_call(tmp_path):
     code = source(a=CALLER, b=function("f", "bl f"), c=function("g", "ret") + "\n.space 1 << 17", z=FAR)
     assert islands(link(code, options=spread(tmp_path, a=0, b=80, c=120, z=200))) == [(".c", "far")]

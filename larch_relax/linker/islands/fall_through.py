@@ -1,13 +1,14 @@
 """Whether execution can run off the end of an input section, into whatever stands behind it."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, Mask, is_any, rows_of
+from larch_relax.columns import Column, Mask, is_any, rows_of, take
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.relax.patching import read_words
 
@@ -24,29 +25,36 @@ _CHUNK = 1 << 16
 class Ending(IntEnum):
     STOPS = 0
     """A jump, a return, or something that cannot be executed."""
-    CALLS = 1
-    """A call or a trap. A compiler ends a function with one only if it does not come back."""
+    MAY_FALL = 1
+    """A call or a trap, which a compiler leaves last only if it does not come back; or a marked end."""
     FALLS = 2
+
+
+class Entries(NamedTuple):
+    """For each section, where execution could enter it."""
+
+    last: Column
+    """The highest offset, or -1."""
+    has_end_marker: Mask
+    """Whether its end's address is taken. That is nearly always to measure it, as exception tables do."""
 
 
 class Endings:
     """Of sections of code, in the order of the output."""
 
-    def __init__(self, contents: Contents, members: Column, last_entry: Column, has_prefix: Mask) -> None:
-        """`last_entry` is the highest offset in each section that something refers to, or -1.
-
-        `has_prefix` marks the members that do not directly follow the one before them in the list.
-        """
+    def __init__(self, contents: Contents, members: Column, entries: Entries, has_prefix: Mask) -> None:
+        """`has_prefix` marks the members that do not directly follow the one before them in the list."""
         self._contents, self._members = contents, members
         start, size = contents.start[members], contents.size[members]
         self._padding = _without_last_nops(contents, start, size)
         """The offset of the NOPs at the end."""
         own = _classify(read_words(contents.data, start + np.maximum(self._padding - 4, 0)))
         own[size % 4 != 0] = Ending.STOPS
-        is_blank = self._padding == 0
-        own[(last_entry[members] >= self._padding) | (is_blank & has_prefix)] = Ending.FALLS
+        is_blank, last_entry, is_marked = self._padding == 0, *take(entries, members)
+        own[is_marked] = np.maximum(own[is_marked], Ending.MAY_FALL)
+        own[(last_entry >= self._padding) | is_blank] = Ending.FALLS
         # What holds only NOPs, or nothing, is executed only if the code before it runs on.
-        inherits = is_blank & (last_entry[members] < 0) & ~has_prefix
+        inherits = is_blank & (last_entry < 0) & ~has_prefix & ~is_marked
         self._deciding = np.maximum.accumulate(np.arange(len(members)) * ~inherits)
         self.kind = own[self._deciding]
         """As far as relocations and symbols tell."""
@@ -66,7 +74,9 @@ def _classify(last: Column) -> Column:
     is_jirl = op.JIRL.matches(last)
     stops = op.B.matches(last) | is_jirl & (op.rd(last) == op.ZERO) | is_any(last, 0, _ERTN)
     calls = op.BL.matches(last) | is_jirl | _BREAK.matches(last) | _SYSCALL.matches(last) | (last == _TRAP)
-    return np.select([stops | (last >= _PAST_THE_OPCODES), calls], [Ending.STOPS, Ending.CALLS], Ending.FALLS)
+    return np.select(
+        [stops | (last >= _PAST_THE_OPCODES), calls], [Ending.STOPS, Ending.MAY_FALL], Ending.FALLS
+    )
 
 
 def _words(contents: Contents, start: int, size: int) -> NDArray[np.uint32]:

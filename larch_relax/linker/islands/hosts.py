@@ -15,7 +15,7 @@ from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, sta
 from larch_relax.elf import constants as elf
 from larch_relax.linker.globs import matches
 from larch_relax.linker.input.sections import InputSections
-from larch_relax.linker.islands.fall_through import Ending, Endings
+from larch_relax.linker.islands.fall_through import Ending, Endings, Entries
 from larch_relax.linker.layout.addresses import Layout, Layouter
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.relocs import LiveRelocs
@@ -28,8 +28,10 @@ from larch_relax.linker.script.syntax import (
     SectionStatement,
 )
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
+from larch_relax.relax.types import where
 
 _LARGEST_TABLE_ENTRY = 64 << 10
+_IS_JUMP = where(lambda row: row.target is r.Target.CALL or row in (r.B16, r.B21))
 _PIECEWISE = (b".init", b".fini")
 """Each is one function, made of pieces from several files."""
 _SHORT_LIVED = re.compile(rb"(^|[._])(init|exit)($|[._])")
@@ -64,7 +66,7 @@ class Hosts:
         sizes = column([len(plan.runs[run.number]) for run in runs])
         members = join(plan.runs[run.number] for run in runs)
 
-        def where(flags: list[bool]) -> Mask:
+        def in_runs(flags: list[bool]) -> Mask:
             return mask_of(len(sections), members[np.repeat(np.array(flags, bool), sizes)])
 
         is_code = sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_synthetic
@@ -73,21 +75,21 @@ class Hosts:
         opens = starts_of(sizes)[np.array([not run.follows_rule for run in runs], bool)]
         has_prefix[opens[opens < len(members)]] = True
         self._endings = Endings(
-            layouter.packer.contents, members, _last_entries(sections, relocs, exported, layouter), has_prefix
+            layouter.packer.contents, members, _find_entries(sections, relocs, exported, layouter), has_prefix
         )
         self._number = np.zeros(len(sections), np.int64)
         self._number[members] = np.arange(len(members))
         ending = np.full(len(sections), Ending.FALLS)
         ending[members] = self._endings.kind
 
-        self.needs_guard: Mask = ending == Ending.CALLS
-        """Should the call come back after all, the pool's first instruction jumps over it."""
+        self.needs_guard: Mask = ending == Ending.MAY_FALL
+        """Should the code run on after all, the pool's first instruction jumps over it."""
         self._open: Mask = (
             is_code & (sections.size > 0) & (ending != Ending.FALLS) & ~sections.named(*_PIECEWISE)
         )
-        is_delimited = where([run.is_delimited for run in runs])
+        is_delimited = in_runs([run.is_delimited for run in runs])
         # Small sections that the script picks out may be the entries of a table, such as interrupt vectors.
-        self._is_no_entry: Mask = where([run.is_general for run in runs]) | (
+        self._is_no_entry: Mask = in_runs([run.is_general for run in runs]) | (
             sections.size > _LARGEST_TABLE_ENTRY
         )
         self._preferred: Mask = self._is_no_entry & ~is_delimited & ~self.needs_guard
@@ -165,15 +167,18 @@ def _pins(item: SectionStatement) -> bool:
     return not (item.name == DOT and isinstance(item.value, Operation) and item.value.name == "ALIGN")
 
 
-def _last_entries(sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter) -> Column:
-    """For each section, the highest offset that execution could enter it at, or -1."""
-    options, symbols, last = layouter.options, layouter.symbols, np.full(len(sections), -1)
-    rows = ~sections.is_eh_frame.take(relocs.section)
-    np.maximum.at(last, relocs.target[rows], np.maximum(relocs.value + relocs.addend, 0)[rows])
+def _find_entries(sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter) -> Entries:
+    options, symbols = layouter.options, layouter.symbols
     named = symbols.mask(symbols.find([options.entry_symbol, options.init, options.fini]))
-    roots = (named | exported | symbols.is_root) & (symbols.section > 0)
-    np.maximum.at(last, symbols.section[roots], symbols.value[roots])
-    return last
+    roots = np.flatnonzero((named | exported | symbols.is_root) & (symbols.section > 0))
+    rows = np.flatnonzero(~sections.is_eh_frame.take(relocs.section))
+    section = join([relocs.target.take(rows), symbols.section[roots]])
+    offset = np.maximum(join([(relocs.value + relocs.addend).take(rows), symbols.value[roots]]), 0)
+    is_jump = np.append(_IS_JUMP.take(relocs.type.take(rows)), named[roots])
+    is_end_marker = ~is_jump & (offset >= sections.size.take(section))
+    last = np.full(len(sections), -1)
+    np.maximum.at(last, section, np.where(is_end_marker, -1, offset))
+    return Entries(last, mask_of(len(sections), section[is_end_marker]))
 
 
 def _is_spanned(members: Column, relocs: LiveRelocs, section_count: int) -> Mask:

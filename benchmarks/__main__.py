@@ -13,6 +13,7 @@ from benchmarks import targets
 from benchmarks.bench import ASSEMBLERS, LINKERS, OURS, UNCOMPILED, Bench
 from benchmarks.build_corpus import MARKER, build_corpus
 from benchmarks.correctness import corpus
+from benchmarks.dump_many import dump_many
 from benchmarks.islands import islands
 from benchmarks.resident import resident
 from benchmarks.scaling import scaling
@@ -26,6 +27,7 @@ TIMED = {
     "assemble": targets.assemble,
     "link": targets.link,
     "dump": targets.dump,
+    "dump-many": dump_many,
     "start-up": targets.start_up,
     "resident": resident,
     "verify": verifying,

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import click
@@ -36,9 +35,23 @@ def _parse_address(context: click.Context, option: click.Parameter, value: str |
 
 
 @click.command("dump")
-@click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option("-d", "--disassemble", is_flag=True, help="Show the code, with its relocations in between.")
+# A click.Path would look at each of thousands of files before it is opened.
+@click.argument(
+    "files", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=click.Path().shell_complete
+)
+@click.option("-d", "--disassemble", is_flag=True, help="Show the code with its relocations, and the data.")
 @click.option("-l", "--line-numbers", is_flag=True, help="Add source lines from the debug information.")
+@click.option("--source", is_flag=True, help="Show the text of those lines too. Implies -d and -l.")
+@click.option(
+    "-I", "--source-dir", "source_folders", multiple=True, metavar="DIR", type=click.Path(readable=False),
+    help="Look for the sources here first.",
+)  # fmt: skip
+@click.option(
+    "-C",
+    "--demangle/--no-demangle",
+    default=None,
+    help="Spell C++ names as the source does. Default: with -d, but not in JSON.",
+)
 @click.option("-S", "--sections", is_flag=True, help="List the sections.")
 @click.option("-s", "--symbols", is_flag=True, help="List the symbols.")
 @click.option("-r", "--relocations", is_flag=True, help="List the relocations even with -S or -s.")
@@ -61,6 +74,9 @@ def command(
     files: tuple[str, ...],
     disassemble: bool,
     line_numbers: bool,
+    source: bool,
+    source_folders: tuple[str, ...],
+    demangle: bool | None,
     sections: bool,
     symbols: bool,
     relocations: bool,
@@ -71,28 +87,37 @@ def command(
     color: str,
 ) -> None:
     """List the relocations of objects, archives and linked files, with each ALIGN in plain words."""
-    from larch_relax.elf.reader import collecting, open_files
-    from larch_relax.inspect.dump.listing import Listing, Options
+    from larch_relax.elf.reader import collecting
+    from larch_relax.inspect.dump.groups import open_listings
+    from larch_relax.inspect.dump.listing import Options
 
-    relocations = relocations or disassemble or bool(types) or not (sections or symbols)
-    options = Options(relocations, sections, symbols, disassemble, line_numbers, patterns, types, address)
+    if source_folders and not source:
+        raise click.UsageError("--source-dir needs --source")
+    disassemble = disassemble or source
+    options = Options(
+        relocations=relocations or disassemble or bool(types) or not (sections or symbols),
+        sections=sections,
+        symbols=symbols,
+        disassemble=disassemble,
+        source_lines=line_numbers or source,
+        section_patterns=patterns,
+        types=types,
+        address=address,
+        demangle=disassemble and not as_json if demangle is None else demangle,
+        source_text=source,
+        source_folders=source_folders,
+    )
     failures: list[Diagnostic] = []
-
-    def listings() -> Iterator[Listing]:
-        for path in files:
-            for file in open_files(path, failures):
-                with collecting(failures):
-                    yield Listing(file, options)
-
+    listings = open_listings(files, options, failures)
     if as_json:
         from larch_relax.inspect.dump.as_json import json_document
 
-        document = json_document(listings())
+        document = json_document(listings)
     else:
         from larch_relax.inspect.dump.as_text import text_document
 
         on_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        document = text_document(listings(), coloured=color == "always" or (color == "auto" and on_terminal))
+        document = text_document(listings, coloured=color == "always" or (color == "auto" and on_terminal))
     with collecting(failures):
         emit(document)
     raise_any(failures)

@@ -22,13 +22,12 @@ from larch_relax.elf.layouts import Layouts, Record
 from larch_relax.elf.rela import RelaRanges, unpack_rela, whole_tables
 from larch_relax.elf.sections import SectionReader, damaged_section, lies_outside
 from larch_relax.elf.tables import (
-    ABSOLUTE,
-    COMMON,
     ProgramHeaders,
     Relocations,
     SectionHeaders,
     SymbolTable,
     strings_at,
+    symbol_sections,
 )
 from larch_relax.errors import Diagnostic, LarchError, error, printable
 from larch_relax.files import Buffer, FileData, Source, open_source
@@ -115,10 +114,16 @@ class ElfFile:
         return bool(self.header.type == elf.ET_REL)
 
     @cached_property
-    def section_names(self) -> list[bytes]:
+    def section_strings(self) -> bytes:
+        """What `sections.name` points into. Without a table of names, it makes each one empty."""
         if not self.header.names_index:
-            return [b""] * row_count(self.sections)
-        return strings_at(self._strings(self.header.names_index, self.sections.name), self.sections.name)
+            self.sections.name[:] = 0
+            return b"\0"
+        return self._strings(self.header.names_index, self.sections.name)
+
+    @cached_property
+    def section_names(self) -> list[bytes]:
+        return strings_at(self.section_strings, self.sections.name)
 
     def place(self, section: int, offset: int | None = None) -> str:
         """For a message: `a.o:(.text+0x10)`."""
@@ -258,13 +263,9 @@ class ElfFile:
         name, value, size, info, other, stored = columns_of(
             np.asarray(records), "st_name", "st_value", "st_size", "st_info", "st_other", "st_shndx"
         )
-        section = stored
-        if stored.max() >= elf.SHN_LORESERVE:
-            section = np.where(stored >= elf.SHN_LORESERVE, row_count(self.sections), stored)
-            section[stored == elf.SHN_ABS] = ABSOLUTE
-            section[stored == elf.SHN_COMMON] = COMMON
-            if (extended := stored == elf.SHN_XINDEX).any():
-                section[extended] = self.extended_indices(index)[extended]
+        section = symbol_sections(stored, row_count(self.sections))
+        if (extended := stored == elf.SHN_XINDEX).any():
+            section[extended] = self.extended_indices(index)[extended]
         if section.max() >= row_count(self.sections):
             raise self._damaged(index, f"symbol {section.argmax()} is in a section that does not exist")
         strings = self._strings(int(self.sections.link[index]), name)
@@ -284,13 +285,16 @@ class ElfFile:
         strings = bytes(self.string_table(index))
         if offsets.max() >= len(strings):
             raise self._damaged(index, "a name runs past its end")
+        self.check_name_sharing(index, strings, offsets)
+        return strings
+
+    def check_name_sharing(self, index: int, strings: bytes, offsets: Column) -> None:
         # Only with a stretch of 256 bytes and no NUL can the names be far longer than the table.
         blocks = np.frombuffer(strings, np.uint8, len(strings) & ~0xFF).reshape(-1, 256)
         if blocks.all(axis=1).any():
             ends = np.flatnonzero(np.frombuffer(strings, np.uint8) == 0)
             if (ends[np.searchsorted(ends, offsets)] - offsets).sum() > MAX_NAME_SHARING * len(self.view):
                 raise self._damaged(index, "too many names share its bytes")
-        return strings
 
     def _damaged(self, index: int, cause: str) -> LarchError:
         return damaged_section(self.name, index, cause)
@@ -298,14 +302,21 @@ class ElfFile:
 
 def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
     """The file itself, or each member of an archive. What cannot be read goes to `failures`."""
+    for file in open_unchecked(source, failures):
+        with collecting(failures):
+            yield file.checked()
+
+
+def open_unchecked(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
+    """The same, with only their ELF headers read."""
     with collecting(failures):
         name, data = open_source(source)
         if not is_archive(data):
-            yield ElfFile(name, data).checked()
+            yield ElfFile(name, data)
             return
         for member in Archive(name, data).members():
             with collecting(failures):
-                yield open_member(member).checked()
+                yield open_member(member)
 
 
 def open_member(member: Member) -> ElfFile:

@@ -113,6 +113,16 @@ class SymbolTable:
         return matches
 
 
+def symbol_sections(stored: Column, beyond: int) -> Column:
+    """From `st_shndx` to `SymbolTable.section`. Any other reserved number becomes `beyond`."""
+    if stored.max() < elf.SHN_LORESERVE:
+        return stored
+    section = np.where(stored >= elf.SHN_LORESERVE, beyond, stored)
+    section[stored == elf.SHN_ABS] = ABSOLUTE
+    section[stored == elf.SHN_COMMON] = COMMON
+    return section
+
+
 def as_text(name: bytes) -> str:
     return name.decode(errors="backslashreplace")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from larch_relax.elf.reader import ElfFile, open_files
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.files import Source, open_source
-from larch_relax.inspect.dump.listing import Listing, Options
+from larch_relax.inspect.dump.groups import open_listings
+from larch_relax.inspect.dump.listing import Options
 from larch_relax.inspect.dump.records import Relocation, relocation_records
 from larch_relax.inspect.hazards.peers import PEERS
 from larch_relax.inspect.hazards.scan import find_hazards
@@ -17,7 +18,11 @@ from larch_relax.objects.model import Objects
 
 def read_relocations(source: Source) -> list[Relocation]:
     """Every relocation of an object, an archive or a linked file, in the order of the file."""
-    return [record for file in _open_all(source) for record in relocation_records(Listing(file, Options()))]
+    failures: list[Diagnostic] = []
+    listings = open_listings([source], Options(), failures)
+    records = [record for listing in listings for record in relocation_records(listing)]
+    raise_any(failures)
+    return records
 
 
 def check(sources: Source | Iterable[Source], *, peer: str | None = None) -> list[Finding]:

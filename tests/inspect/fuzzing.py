@@ -17,10 +17,11 @@ from pathlib import Path
 from larch_relax import LarchError, check, check_linked, link, read_relocations, settle
 from larch_relax.columns import take
 from larch_relax.elf.archive_writer import NewMember, write_archive
-from larch_relax.elf.reader import ElfFile, open_files
+from larch_relax.elf.reader import ElfFile
 from larch_relax.inspect.dump.as_json import json_document
 from larch_relax.inspect.dump.as_text import text_document
-from larch_relax.inspect.dump.listing import Listing, Options
+from larch_relax.inspect.dump.groups import open_listings
+from larch_relax.inspect.dump.listing import Options
 from tests.inspect.programs import linked_sample, sample
 
 EDGES = [0, 1, 2, 3, 4, 8, 12, 28, 66, 71, 72, 100, 102, 107, 110, 0xB04, 0xFF00, 0xFFF1, 0xFFF2, 0xFFFF]
@@ -80,7 +81,8 @@ def fuzz_dump(rng, seeds):
     data = damage(rng.choice([*objects(), *(program for program, _ in links()), *seeds]), rng)
     flags = (rng.random() < 0.6 for _ in range(4))
     options = Options(True, *flags, rng.choice(((), (".text*",))), address=rng.choice((None, None, 4)))
-    listings = [Listing(file, options) for file in open_files(data, [])]
+    options = options._replace(demangle=rng.random() < 0.5, source_text=options.source_lines)
+    listings = open_listings([objects()[0], data][rng.randrange(2) :], options, [])
     b"".join(rng.choice((text_document, json_document))(listings)).decode()
     read_relocations(data)
 

@@ -51,11 +51,22 @@ def stack(*parts: Cells) -> Cells:
     )
 
 
-def hexadecimal(values: Column, digits: int | None = None) -> Cells:
+def choose(condition: Mask, chosen: Cells, otherwise: Cells) -> Cells:
+    return stack(otherwise, chosen).take(np.arange(len(condition)) + len(condition) * condition)
+
+
+def matrix_rows(matrix: Bytes, lengths: Column) -> Cells:
+    """The start of each row."""
+    return Cells(matrix.ravel(), np.arange(len(matrix)) * matrix.shape[1], lengths)
+
+
+def hexadecimal(values: Column, digits: Column | int | None = None) -> Cells:
     """Unsigned, with as few digits as will do unless told 8 or 16."""
-    width = digits or 16
+    width = digits if isinstance(digits, int) else 16
     pool = np.frombuffer(binascii.hexlify(values.astype(f">u{width // 2}").data), np.uint8)
-    lengths: Column = np.full(len(values), digits) if digits else _digit_count(values, _POWERS_OF_SIXTEEN)
+    lengths: Column = (
+        _digit_count(values, _POWERS_OF_SIXTEEN) if digits is None else np.full(len(values), digits)
+    )
     return Cells(pool, np.arange(width, len(pool) + 1, width, dtype=np.int64) - lengths, lengths)
 
 
@@ -119,9 +130,10 @@ def _rows_by_length(lengths: Column) -> Iterator[tuple[int, Column | slice]]:
             yield int(narrow[first]), rows[first:end]
 
 
-def interleave(parts: Sequence[tuple[Column, Cells]], batch: int) -> Iterator[memoryview]:
-    """The rows of all parts in the order of their keys. Among equal keys, earlier parts come first."""
-    order = np.argsort(np.concatenate([keys for keys, _ in parts]), kind="stable")
+def interleave(parts: Sequence[tuple[Column, Cells]], batch: int) -> Iterator[tuple[Column, Cells]]:
+    """The keys and rows of all parts, sorted by key. Among equal keys, earlier parts come first."""
+    keys = np.concatenate([keys for keys, _ in parts])
+    order = np.argsort(keys, kind="stable")
     rows = stack(*(cells for _, cells in parts))
     for start in range(0, len(order), batch):
-        yield join(rows.take(order[start : start + batch])).pool.data
+        yield keys[order[start : start + batch]], join(rows.take(order[start : start + batch]))

@@ -7,19 +7,24 @@ import numpy as np
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, is_any, spans, take
+from larch_relax.columns import Column, distinct, is_any, spans, take
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.disassembly import spell_words
+from larch_relax.inspect.dump.addresses import find_addresses
 from larch_relax.inspect.dump.listing import Listing, Rows
 from larch_relax.objects import decode
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
+
+PLT_SECTIONS = (b".plt", b".iplt", b".plt.got")
 
 
 class Instructions(NamedTuple):
     """`size` is 4, more for a run of NOPs, or less for the stray bytes at the end of a section.
 
     `padding` and `relative` are flags. A relative instruction has no relocation, and reaches `target`.
+    In linked code, one that has `formed` set completes or uses the address `target`, which the row `source`
+    began. If that is `absolute`, it may be a mere number.
     """
 
     position: Column
@@ -30,6 +35,9 @@ class Instructions(NamedTuple):
     padding: Column
     relative: Column
     target: Column
+    formed: Column
+    absolute: Column
+    source: Column
 
 
 class Labels(NamedTuple):
@@ -43,12 +51,15 @@ class Labels(NamedTuple):
 
 def find_labels(listing: Listing, relocations: Rows) -> Labels:
     """Of the `.L` labels, only those that the code refers to: debug information has hundreds of thousands."""
-    table = listing.file.symbol_tables[-1] if listing.file.symbol_tables else 0
+    table = listing.label_table
     symbols = listing.file.symbol_table(table)
     shown = ~symbols.is_temporary
     uses = (listing.symbol_tables_of(relocations) == table) & (relocations.type != r.ALIGN.number)
     shown[relocations.symbol[uses]] = True
-    shown &= np.isin(symbols.section, listing.code_sections) & ~symbols.name_starts_with(b"\0")
+    sections = np.append(listing.code_sections, listing.data_sections)
+    # In a linked file, the value of a thread's variable is not an address.
+    shown &= (symbols.type != elf.STT_TLS) | listing.file.is_object
+    shown &= np.isin(symbols.section, sections) & ~symbols.name_starts_with(b"\0")
     indices = np.flatnonzero(shown & ~is_any(symbols.type, elf.STT_SECTION, elf.STT_FILE))
     section = symbols.section[indices]
     labels = Labels(listing.positions(section, symbols.value[indices]), section, indices, 0 * indices + table)
@@ -56,7 +67,10 @@ def find_labels(listing: Listing, relocations: Rows) -> Labels:
 
 
 def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> Instructions:
+    """Those of the PLT are among them whatever the filter, since calls are named after them."""
     sections, chosen = listing.file.sections, listing.code_sections
+    if not listing.file.is_object:
+        chosen = distinct(np.append(chosen, np.flatnonzero(listing.named(*PLT_SECTIONS) & listing.has_bytes)))
     counts = (sections.size[chosen] + 3) // 4
     section = np.repeat(chosen, counts)
     offset = 4 * spans(0 * counts, counts)
@@ -84,15 +98,23 @@ def find_instructions(listing: Listing, relocations: Rows, labels: Labels) -> In
     if listing.file.is_object:
         relative &= ~np.isin(position, patched)
     target = offset + np.where(is_pcaddi, decode.si20(word) << 2, decode.branch_distance(word))
-    return Instructions(position, section, offset, word, size, padding * 1, relative * 1, target)
+    formed, absolute, source = np.zeros((3, len(word)), np.int64)
+    if not listing.file.is_object:
+        is_entry = np.isin(offset, target[relative]) | np.isin(position, labels.position)
+        found = find_addresses(word * (size >= 4), offset, is_entry | (np.diff(section, prepend=0) != 0))
+        formed[found.row], absolute[found.row] = 1, ~found.is_relative
+        target[found.row], source[found.row] = found.value, np.minimum(found.source, found.row)
+    if listing.file.layouts.bits == 32:
+        target &= 0xFFFFFFFF
+    return Instructions(
+        position, section, offset, word, size, padding * 1, relative * 1, target, formed, absolute, source
+    )
 
 
 def spell(instructions: Instructions) -> tuple[list[tuple[str, str]], Column]:
     """The mnemonic and operands of each distinct word, and which of those each instruction has."""
     sized_words = instructions.word | np.minimum(instructions.size, 4) << 32
-    distinct, which = np.unique(sized_words, return_inverse=True)
-    words = distinct[distinct >> 32 == 4] & 0xFFFFFFFF
-    stray = [
-        (key & 0xFFFFFFFF).to_bytes(key >> 32, "little") for key in distinct[distinct >> 32 < 4].tolist()
-    ]
+    keys, which = np.unique(sized_words, return_inverse=True)
+    words = keys[keys >> 32 == 4] & 0xFFFFFFFF
+    stray = [(key & 0xFFFFFFFF).to_bytes(key >> 32, "little") for key in keys[keys >> 32 < 4].tolist()]
     return [*((".byte", ", ".join(map(hex, data))) for data in stray), *spell_words(words)], which

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 from elftools.elf import enums
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, join_tables, mask_of, row_count, starts_of, take
+from larch_relax.columns import Column, Mask, is_any, join_tables, mask_of, row_count, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations
 from larch_relax.errors import error, printable
+from larch_relax.inspect.dump.members import members_of, own_symbol_tables
 from larch_relax.objects.alignment import plan_sections
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
@@ -21,7 +22,8 @@ from larch_relax.relax.patching import read_words
 BATCH_ROWS = 1 << 14
 """Small enough for a batch's columns to stay in the processor's cache."""
 FILE_TYPES = {elf.ET_REL: "object", elf.ET_EXEC: "executable", elf.ET_DYN: "shared library or PIE"}
-_FLAG_LETTERS = {
+_DATA_TYPES = (elf.SHT_PROGBITS, elf.SHT_PREINIT_ARRAY, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY)
+FLAG_LETTERS = {
     elf.SHF_WRITE: "W", elf.SHF_ALLOC: "A", elf.SHF_EXECINSTR: "X", elf.SHF_MERGE: "M", elf.SHF_STRINGS: "S",
     elf.SHF_INFO_LINK: "I", elf.SHF_LINK_ORDER: "L", elf.SHF_GROUP: "G", elf.SHF_TLS: "T",
     elf.SHF_COMPRESSED: "C", elf.SHF_GNU_RETAIN: "R", elf.SHF_EXCLUDE: "E",
@@ -49,6 +51,9 @@ class Options(NamedTuple):
     section_patterns: tuple[str, ...] = ()
     types: frozenset[int] = frozenset()
     address: int | None = None
+    demangle: bool = False
+    source_text: bool = False
+    source_folders: tuple[str, ...] = ()
 
 
 class Rows(NamedTuple):
@@ -72,15 +77,17 @@ class Preview(NamedTuple):
     deleted: Column
 
 
-class SectionSummary(NamedTuple):
-    number: int
-    name: bytes
-    type: str
-    flags: str
-    address: int
-    offset: int
-    size: int
-    align: int
+class SectionSummaries(NamedTuple):
+    """`number` and `offset` are those in the section's own file."""
+
+    section: Column
+    number: Column
+    type: Column
+    flags: Column
+    address: Column
+    offset: Column
+    size: Column
+    align: Column
 
 
 class Listing:
@@ -93,8 +100,12 @@ class Listing:
             raise error(file.name, "--at previews objects, but this file is linked already")
         # Reading these now finds most damage before anything of the file is written.
         self.symbol_tables = {table: file.symbol_table(table) for table in file.symbol_tables}
-        self.section_names = file.section_names
+        _ = file.section_strings
         self.relocation_tables = file.relocation_tables
+        self.members = members_of(file)
+        if len(self.members.files) > 1 and self.digits > 8:
+            raise error(file.name, "a section this large would widen the columns of the other files")
+        self.label_table = [0, *self.symbol_tables][-1]
 
     @cached_property
     def chosen(self) -> Mask:
@@ -102,15 +113,36 @@ class Listing:
         patterns = self.options.section_patterns
         if not patterns:
             return np.ones(row_count(self.file.sections), bool)
-        names = map(printable, self.section_names)
-        return np.array([any(name == p or fnmatchcase(name, p) for p in patterns) for name in names], bool)
+
+        @cache
+        def passes(name: bytes) -> bool:
+            text = printable(name)
+            return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns)
+
+        return np.array(list(map(passes, self.file.section_names)), bool)
+
+    def named(self, *names: bytes) -> Mask:
+        return np.array([name in names for name in self.file.section_names], bool)
+
+    @cached_property
+    def has_bytes(self) -> Mask:
+        sections = self.file.sections
+        return sections.stored & ~self.file.compressed & (sections.size > 0) & self.options.disassemble
 
     @cached_property
     def code_sections(self) -> Column:
         """The sections to disassemble."""
+        return np.flatnonzero(self.has_bytes & self.file.sections.flagged(elf.SHF_EXECINSTR) & self.chosen)
+
+    @cached_property
+    def data_sections(self) -> Column:
+        """Those to show as bytes: all that a filter names, or else the program's own data."""
         sections = self.file.sections
-        is_code = sections.flagged(elf.SHF_EXECINSTR) & sections.stored & ~self.file.compressed
-        return np.flatnonzero(is_code & self.chosen & (sections.size > 0) & self.options.disassemble)
+        shown = self.has_bytes & ~sections.flagged(elf.SHF_EXECINSTR) & self.chosen
+        if not self.options.section_patterns:
+            shown &= sections.flagged(elf.SHF_ALLOC) & is_any(sections.type, *_DATA_TYPES)
+            shown &= ~self.named(b".eh_frame", b".eh_frame_hdr")
+        return np.flatnonzero(shown)
 
     @cached_property
     def origins(self) -> Column:
@@ -188,6 +220,14 @@ class Listing:
             Rows, [take(rows, wanted[rows.section]) for rows in self._unfiltered_batches(wanted)]
         )
 
+    @cached_property
+    def dynamic_relocations(self) -> Rows:
+        """Of a linked file, by address."""
+        sections = self.file.sections
+        tables = self.relocation_tables[sections.flagged(elf.SHF_ALLOC)[self.relocation_tables]]
+        rows = self._with_sections(self.file.relocations(tables))
+        return take(rows, np.argsort(rows.offset, kind="stable"))
+
     def symbol_tables_of(self, rows: Rows) -> Column:
         return self.file.sections.link[rows.table]
 
@@ -212,17 +252,21 @@ class Listing:
         positions = self.positions(rows.section[aligns], rows.offset[aligns])
         return aligns, take(self.preview, np.searchsorted(self.preview.position, positions))
 
-    def section_summaries(self) -> Iterator[SectionSummary]:
-        indices = np.flatnonzero(self.chosen[1:]) + 1
+    def section_summaries(self) -> SectionSummaries:
+        number = np.arange(len(self.chosen)) - self.members.first_section[self.members.of_section]
+        indices = np.flatnonzero(self.chosen & (number > 0))
         rows = take(self.file.stored_sections, indices)
-        members = (indices, rows.type, rows.flags, rows.address, rows.offset, rows.size, rows.align)
-        for index, kind, flags, *numbers in np.array(members).view(np.uint64).T.tolist():
-            letters = "".join(letter for flag, letter in _FLAG_LETTERS.items() if flags & flag)
-            name = self.section_names[index]
-            yield SectionSummary(index, name, SECTION_TYPES.get(kind, hex(kind)), letters, *numbers)
+        offset = rows.offset - self.members.start[self.members.of_section[indices]]
+        return SectionSummaries(
+            indices, number[indices], rows.type, rows.flags, rows.address, offset, rows.size, rows.align
+        )
 
-    def symbol_batches(self, table: int) -> Iterator[Column]:
-        """The indices of the symbols that pass the filter."""
-        section = self.symbol_tables[table].section
-        indices = np.flatnonzero(self.chosen[np.maximum(section[1:], 0)]) + 1
-        return (indices[start : start + BATCH_ROWS] for start in range(0, len(indices), BATCH_ROWS))
+    def symbol_batches(self, table: int) -> Iterator[tuple[Column, Column]]:
+        """The indices of the symbols that pass the filter, and which of `own_symbol_tables` each is from."""
+        shown = self.chosen[np.maximum(self.symbol_tables[table].section, 0)]
+        _, firsts = own_symbol_tables(self.file, table)
+        shown[firsts] = False
+        indices = np.flatnonzero(shown)
+        for start in range(0, len(indices), BATCH_ROWS):
+            rows = indices[start : start + BATCH_ROWS]
+            yield rows, np.searchsorted(firsts, rows) - 1

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from larch_relax.columns import Column, distinct, row_count
+from larch_relax.columns import Column, Mask, distinct, row_count
 from larch_relax.elf import constants as elf
+from larch_relax.elf.demangle import demangle
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import strings_at
 from larch_relax.inspect.dump.cells import Cells, stack, texts
@@ -16,13 +17,14 @@ _IS_STOP = bytes(not 0x20 <= byte < 0x7F or byte in b'"\\' for byte in range(256
 
 
 class Names:
-    def __init__(self, file: ElfFile, escape: Callable[[bytes], str]) -> None:
+    def __init__(self, file: ElfFile, escape: Callable[[bytes], str], *, demangled: bool = False) -> None:
         self._file = file
         self._escape = escape
+        self._demangled = demangled
 
     @cached_property
     def sections(self) -> Cells:
-        return texts(map(self._escape, self._file.section_names))
+        return _names(self._file.section_strings, self._file.sections.name, self._escape)
 
     def symbols(self, tables: Column | int, indices: Column) -> Cells:
         """`tables` gives the section of each one's symbol table."""
@@ -38,21 +40,34 @@ class Names:
         return stack(*parts), first_rows
 
     def _symbols_of(self, table: int) -> Cells:
-        """Most names need no escape, and are shown straight from the string table."""
         symbols = self._file.symbol_table(table)
-        pool = np.frombuffer(symbols.strings, np.uint8)
-        stops = np.flatnonzero(np.frombuffer(symbols.strings.translate(_IS_STOP), bool))
-        next_stop = np.repeat(stops.astype(np.uint32), np.diff(stops, prepend=-1))
-        ends = next_stop[symbols.name]
-        cells = Cells(pool, symbols.name.copy(), ends - symbols.name)
-        if len(odd := np.flatnonzero(pool[ends] != 0)):
-            offsets = distinct(symbols.name[odd])
-            escaped = texts(map(self._escape, strings_at(symbols.strings, offsets)))
-            cells = _replaced(cells, odd, escaped.take(np.searchsorted(offsets, symbols.name[odd])))
+        if self._demangled:
+            cells = _names(symbols.strings, symbols.name, self._demangle, symbols.name_starts_with(b"_Z"))
+        else:
+            cells = _names(symbols.strings, symbols.name, self._escape)
         unnamed = np.flatnonzero(
             (symbols.type == elf.STT_SECTION) & (cells.lengths == 0) & (symbols.section > 0)
         )
         return _replaced(cells, unnamed, self.sections.take(symbols.section[unnamed]))
+
+    def _demangle(self, name: bytes) -> str:
+        mangled, at, version = name.partition(b"@")
+        return self._escape(demangle(mangled) + at + version)
+
+
+def _names(
+    strings: bytes, starts: Column, spell: Callable[[bytes], str], special: Mask | bool = False
+) -> Cells:
+    """Most names need no escape, and are shown straight from the string table."""
+    pool = np.frombuffer(strings, np.uint8)
+    stops = np.flatnonzero(np.frombuffer(strings.translate(_IS_STOP), bool))
+    ends = np.repeat(stops.astype(np.uint32), np.diff(stops, prepend=-1)).take(starts)
+    cells = Cells(pool, starts.copy(), ends - starts)
+    if len(odd := np.flatnonzero((pool[ends] != 0) | special)):
+        offsets = distinct(starts[odd])
+        spelled = texts(map(spell, strings_at(strings, offsets)))
+        cells = _replaced(cells, odd, spelled.take(np.searchsorted(offsets, starts[odd])))
+    return cells
 
 
 def _replaced(cells: Cells, rows: Column, others: Cells) -> Cells:

@@ -33,9 +33,10 @@ class Relocation(NamedTuple):
 
 def relocation_records(listing: Listing) -> Iterator[Relocation]:
     names = Names(listing.file, as_text)
+    files = np.array([file.name for file in listing.members.files], object)
     for rows in listing.batches():
         members = (
-            [listing.file.name] * row_count(rows),
+            files[listing.members.of_section[rows.table]].tolist(),
             _strings(names.sections.take(rows.section)),
             rows.offset.view(np.uint64).tolist(),
             _strings(by_value(rows.type, r.type_name)),

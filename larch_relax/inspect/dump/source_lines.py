@@ -7,11 +7,14 @@ and in an object it cannot tell which section an address is in.
 import io
 import posixpath
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from inspect import signature
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.common.exceptions import DWARFError
+from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct import ConstructError
 from elftools.dwarf.constants import DW_LNE, DW_LNS
 from elftools.dwarf.structs import DWARFStructs
@@ -29,26 +32,37 @@ _STRING_SECTIONS = {"DW_FORM_line_strp": b".debug_line_str", "DW_FORM_strp": b".
 _SIGNS_OF_DAMAGE = (ConstructError, DWARFError, LookupError, ValueError, TypeError, ArithmeticError)
 
 
+class SourceFile(NamedTuple):
+    """`folder` is where the compiler ran, if that is known."""
+
+    path: bytes
+    folder: bytes
+
+
 class SourceLines(NamedTuple):
     """A row holds from its position until the next. Line 0 is no line. `file` is an index into `files`."""
 
     position: Column
     file: Column
     line: Column
-    files: list[bytes]
+    files: list[SourceFile]
 
     def rows_at(self, positions: Column) -> Column:
         return np.searchsorted(self.position, positions, "right") - 1
 
     def spelled(self, rows: Column, escape: Callable[[bytes], str]) -> Cells:
         """As `file:line`."""
-        return join(texts(map(escape, self.files)).take(self.file[rows]), ":", decimal(self.line[rows]))
+        return join(
+            texts(escape(file.path) for file in self.files).take(self.file[rows]),
+            ":",
+            decimal(self.line[rows]),
+        )
 
 
 def read_source_lines(listing: Listing) -> SourceLines:
     file = listing.file
     rows: list[int] = []
-    files = {b"": 0}
+    files = {SourceFile(b"", b""): 0}
     if b".debug_line" in file.section_names:
         index = file.section_names.index(b".debug_line")
         try:
@@ -86,7 +100,7 @@ def _relocated(listing: Listing, index: int) -> bytes:
     return data.tobytes()
 
 
-def _read_units(listing: Listing, data: bytes, rows: list[int], files: dict[bytes, int]) -> None:
+def _read_units(listing: Listing, data: bytes, rows: list[int], files: dict[SourceFile, int]) -> None:
     names = listing.file.section_names
     strings = {
         form: bytes(listing.file.contents(names.index(name)))
@@ -94,6 +108,7 @@ def _read_units(listing: Listing, data: bytes, rows: list[int], files: dict[byte
         if name in names
     }
     stream, start = io.BytesIO(data), 0
+    folders = cache(lambda: _compilation_folders(listing))
     while start < len(data):
         width = 64 if data[start : start + 4] == b"\xff" * 4 else 32
         structs = DWARFStructs(
@@ -101,16 +116,19 @@ def _read_units(listing: Listing, data: bytes, rows: list[int], files: dict[byte
         )
         stream.seek(start)
         header = structs.Dwarf_lineprog_header.parse_stream(stream)
+        folder, paths = _paths(header, strings)
+        if header.version < 5 and listing.options.source_text:
+            folder = folders().get(start, b"")
         start += structs.initial_length_field_size() + header.unit_length
-        numbers = [files.setdefault(path, len(files)) for path in _paths(header, strings)]
+        numbers = [files.setdefault(SourceFile(path, folder), len(files)) for path in paths]
         _run_program(header, iter(data[stream.tell() : start]), numbers, rows)
 
 
-def _paths(header: Any, strings: dict[str, bytes]) -> list[bytes]:
-    """By the numbers that the program uses. The directory of the compilation is left off."""
+def _paths(header: Any, strings: dict[str, bytes]) -> tuple[bytes, list[bytes]]:
+    """The folder of the compilation, and paths from there by the numbers that the program uses."""
     if header.version < 5:
         directories = [b"", *header.include_directory]
-        return [
+        return b"", [
             b"",
             *(posixpath.join(directories[entry.dir_index], entry.name) for entry in header.file_entry),
         ]
@@ -124,13 +142,36 @@ def _paths(header: Any, strings: dict[str, bytes]) -> list[bytes]:
         )
 
     directories = [b"", *(path_of(entry, header.directory_entry_format) for entry in header.directories[1:])]
-    return [
+    return b"".join(path_of(entry, header.directory_entry_format) for entry in header.directories[:1]), [
         posixpath.join(
             directories[entry.get("DW_LNCT_directory_index", 0)],
             path_of(entry, header.file_name_entry_format),
         )
         for entry in header.file_names
     ]
+
+
+def _compilation_folders(listing: Listing) -> dict[int, bytes]:
+    """By the offset of their line table. Before DWARF 5, only `.debug_info` has them."""
+    from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+
+    names = listing.file.section_names
+    arguments: dict[str, Any] = dict.fromkeys(signature(DWARFInfo).parameters)
+    arguments["config"] = DwarfConfig(True, "LoongArch", listing.file.layouts.word_size)
+    folders = {}
+    # The sources may still be found without.
+    with suppress(*_SIGNS_OF_DAMAGE, ELFError, AssertionError, AttributeError):
+        for name in ("debug_info", "debug_abbrev", "debug_str"):
+            if f".{name}".encode() in names:
+                data = _relocated(listing, names.index(f".{name}".encode()))
+                arguments[f"{name}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
+        for unit in DWARFInfo(**arguments).iter_CUs():
+            attributes = unit.get_top_DIE().attributes
+            if "DW_AT_stmt_list" in attributes and isinstance(
+                folder := getattr(attributes.get("DW_AT_comp_dir"), "value", None), bytes
+            ):
+                folders[attributes["DW_AT_stmt_list"].value] = folder
+    return folders
 
 
 def _run_program(header: Any, program: Iterator[int], files: list[int], rows: list[int]) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, mask_of
 from larch_relax.elf import constants as elf
+from larch_relax.elf.demangle import demangle
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import Script, Version, VersionPattern
 from larch_relax.linker.section_ids import ABS
-from larch_relax.linker.symbols.demangle import demangle, display_name
+from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 LOCAL_VERSION, GLOBAL_VERSION, FIRST_NAMED_VERSION = 0, 1, 2

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from larch_relax.cli.check import JSON_VERSION, check_document, finding_lines
-from larch_relax.cli.link_line import InputFinder, parse_leniently
 from larch_relax.cli.output import counted
 from larch_relax.cli.process import pool_array_memory
 from larch_relax.errors import LarchError, error, printable
 from larch_relax.files import map_file
-from larch_relax.linker.options.model import Options
+from larch_relax.gnu_options import OptionError
+from larch_relax.linker.options.actions import Parse
+from larch_relax.linker.options.model import InputFile, Options
+from larch_relax.linker.options.parser import TABLE
 from larch_relax.response_files import expand
 
 if TYPE_CHECKING:
@@ -65,7 +67,7 @@ class _Link:
         self.linker = linker
         self.arguments = arguments
         self.words = _expand_regular_files(arguments)
-        self.options: Options = parse_leniently(self.words)
+        self.options: Options = _parse_leniently(self.words)
         self.output = self.options.output or "a.out"
 
     def run(self) -> Outcome:
@@ -108,9 +110,10 @@ class _Link:
             )
 
     def _prepare(self) -> "Verifier | Exception":
-        """A failure matters only if the link succeeds."""
+        """Imports and reads while the linker runs. A failure matters only if the link succeeds."""
         try:
             pool_array_memory(is_large_job=False)
+            from larch_relax.cli.link_inputs import InputFinder
             from larch_relax.inspect.linked.inputs import LinkInputs
             from larch_relax.inspect.linked.verifier import LinkOptions, Verifier
 
@@ -171,6 +174,15 @@ class _Link:
             "directory": os.getcwd(),
             "command": [*self.linker, *self.words],
         } | check_document(check.findings if check else [], check)
+
+
+def _parse_leniently(words: Sequence[str]) -> Options:
+    """Skips the options that only another linker has. The value of one may be taken for an input."""
+    parse, rest = Parse(), iter(words)
+    while True:
+        with suppress(OptionError):
+            TABLE.parse(parse, rest, lambda word: parse.add_input(InputFile(word, parse.mode)))
+            return parse.options
 
 
 def _expand_regular_files(arguments: Sequence[str]) -> list[str]:

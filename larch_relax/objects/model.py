@@ -187,11 +187,16 @@ class Objects:
         return merged
 
     def target_places(self, rows: Column) -> tuple[Column, Column]:
+        positions, distances = self.all_target_places
+        return positions[rows], distances[rows]
+
+    @cached_property
+    def all_target_places(self) -> tuple[Column, Column]:
         """The position that each relocation's target moves with, and how far past it the target is.
 
         The addend of a section symbol picks a byte of the section. Any other addend is a fixed distance.
         """
-        symbols, symbol, addend = self.symbols, self.relocations.symbol[rows], self.relocations.addend[rows]
+        symbols, symbol, addend = self.symbols, self.relocations.symbol, self.relocations.addend
         section, value = np.maximum(symbols.section[symbol], 0), symbols.value[symbol]
         picked = value + addend * (symbols.type[symbol] == elf.STT_SECTION)
         offset = np.clip(picked, 0, self._sizes[section])

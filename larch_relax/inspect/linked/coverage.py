@@ -70,7 +70,7 @@ def _section_verdicts(checker: ReferenceChecker, is_unwind: Mask, foreign: set[i
     for section, walk in placement.walks.items():
         if section in foreign:
             verdicts[section] = Verdict.DIFFERS
-        elif not checker.image.sections.stored[walk.spans[0].output]:
+        elif not checker.image.is_stored[walk.spans[0].output]:
             verdicts[section] = Verdict.NO_CONTENTS
         else:
             is_whole = walk.matched == objects.sections.size[section] * objects.has_bytes[section]

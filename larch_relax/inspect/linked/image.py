@@ -9,7 +9,7 @@ from elftools.elf.enums import ENUM_D_TAG_COMMON
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import Number, sign_extend
-from larch_relax.columns import Column, Mask, join, row_count, rows_of, take
+from larch_relax.columns import Column, Mask, find_sorted, join, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.elf.tables import Relocations, as_text
@@ -71,6 +71,7 @@ class Image:
         if unstripped and _layout(unstripped) == _layout(file):
             section = unstripped.symbols.section
             self.symbols = replace(unstripped.symbols, section=section * (section < row_count(file.sections)))
+        self.is_stored = file.sections.stored
         self.word_size = file.layouts.word_size
         self.is_pic = file.header.type == elf.ET_DYN
         self.bytes = bytearray(file.view)
@@ -153,7 +154,7 @@ class Image:
 
     def is_relative(self, addresses: Column) -> Mask:
         """Which words the loader moves with the program."""
-        return np.isin(addresses, self.relative_places)
+        return find_sorted(self.relative_places, addresses) >= 0
 
     def read(self, address: int, size: int) -> bytes:
         """Fewer bytes than asked for, or none, where the file has none."""
@@ -201,7 +202,7 @@ class Image:
         write_words(self.data, places, relative.addend[stored], self.word_size)
         packed = map(file.packed_relative_places, np.flatnonzero(sections.type == elf.SHT_RELR).tolist())
         others = take(rows, ~is_relative & (rows.type != r.NONE.number))
-        return join([relative.offset, *packed]), self._dynamic_relocs_of(others)
+        return np.sort(join([relative.offset, *packed])), self._dynamic_relocs_of(others)
 
     def _dynamic_relocs_of(self, rows: Relocations) -> dict[int, RuntimeValue]:
         dynamic_relocs = {}

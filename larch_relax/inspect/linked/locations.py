@@ -52,7 +52,5 @@ class Locations:
         known = (span > 0) & (positions + widths <= self.ends[span])
         address, output = self.addresses[span] + (positions - self.starts[span]), self.outputs[span]
         offset = address - image.addresses[output]
-        stored = (
-            known & image.sections.stored[output] & (offset >= 0) & (offset <= image.sizes[output] - widths)
-        )
+        stored = known & image.is_stored[output] & (offset >= 0) & (offset <= image.sizes[output] - widths)
         return Located(known, stored, image.wrap(address), (image.starts[output] + offset) * stored)

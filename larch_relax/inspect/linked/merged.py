@@ -22,7 +22,7 @@ def compare_pieces(objects: Objects, image: Image, rows: Column, addresses: Colu
     known = (start + size <= (objects.bases + sections.size)[section]) & (is_alloc | (output > 0))
 
     offset = address - image.addresses[output]
-    is_same = known & image.sections.stored[output] & (offset >= 0) & (offset <= image.sizes[output] - size)
+    is_same = known & image.is_stored[output] & (offset >= 0) & (offset <= image.sizes[output] - size)
     wanted, found = objects.data.data, image.bytes
     pieces = rows_of(start, image.starts[output] + offset, size, where=is_same)
     is_same[is_same.copy()] = [

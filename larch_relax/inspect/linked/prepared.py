@@ -7,6 +7,7 @@ from larch_relax.inspect.linked.locate.eh_frame import InputFrames
 from larch_relax.inspect.linked.locate.liveness import contested_sections
 from larch_relax.inspect.linked.locate.walk import Template
 from larch_relax.inspect.linked.references import list_references
+from larch_relax.objects.branches import fixed_branches
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import find_chains
 from larch_relax.objects.sites import find_sites
@@ -20,5 +21,7 @@ class PreparedObjects:
         self.template = Template(objects, self.sites)
         self.frames = InputFrames(objects)
         self.contested = contested_sections(objects)
+        self.fixed_branches = fixed_branches(objects, self.sites)
         self.chains = find_chains(objects)
         self.references = list_references(objects, self.chains, self.frames.owners)
+        _ = objects.all_target_places

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import is_any, rows_of
+from larch_relax.columns import is_any, mask_of, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.distances import measure_distances, name_distance
 from larch_relax.inspect.linked.evaluate import WrongEffect
@@ -52,10 +52,13 @@ class ReferenceChecker:
         symbol = objects.relocations.symbol[rows]
         known, address, is_there = targets.compare(rows, kind, number)
         survives_rebase = targets.survives_rebase(symbol, kind)
-        is_unconfirmed = np.isin(objects.symbols.section, list(self.placement.unconfirmed)) & targets.is_local
+        is_unconfirmed = mask_of(len(objects.bases), list(self.placement.unconfirmed))[
+            np.maximum(objects.symbols.section[symbol], 0)
+        ]
+        is_unconfirmed &= targets.is_local[symbol]
         is_tombstone = ~is_there & ~objects.is_alloc(rows) & (~known | is_any(number, *_TOMBSTONES))
         self.verdicts[indices] = np.where(
-            is_unconfirmed[symbol] | is_tombstone, Verdict.TARGET_UNKNOWN, Verdict.RIGHT
+            is_unconfirmed | is_tombstone, Verdict.TARGET_UNKNOWN, Verdict.RIGHT
         )
 
         # The rest reach their targets by some other way, or cannot be checked, or are wrong.

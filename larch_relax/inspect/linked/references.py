@@ -11,7 +11,7 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Column, is_any, join_tables, row_count, rows_of, spans, take
+from larch_relax.columns import Column, find_sorted, is_any, join_tables, row_count, rows_of, spans, take
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.emulator import JUMP, Emulator
 from larch_relax.inspect.linked.evaluate import Step, Unmodelled, WrongEffect, run_sequence
@@ -141,9 +141,9 @@ class Decoder:
         pointer_kind = np.where(image.is_relative(place.address), Kind.ADDRESS, Kind.CONSTANT)
         is_pointer = is_alloc & ~is_relative & ~is_offset
         reached.kind[indices] = np.where(is_pointer, pointer_kind, Kind.NUMBER) * place.stored
-        is_dynamic = (
-            place.stored & is_alloc & np.isin(place.address, np.fromiter(image.dynamic_relocs, np.int64))
-        )
+        is_dynamic = place.stored & is_alloc
+        dynamic_places = np.sort(np.fromiter(image.dynamic_relocs, np.int64))
+        is_dynamic[is_dynamic.copy()] = find_sorted(dynamic_places, place.address[is_dynamic]) >= 0
         for index, address in rows_of(indices[is_dynamic], place.address[is_dynamic]):
             value = image.dynamic_relocs[address]
             reached.record(

@@ -9,7 +9,7 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, is_any
+from larch_relax.columns import Column, Mask, find_sorted, is_any
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import ABSOLUTE
 from larch_relax.inspect.linked.emulator import follow_plt
@@ -75,10 +75,14 @@ class Targets:
         symbol, addend = self.objects.relocations.symbol[rows], self.objects.relocations.addend[rows]
         position, beyond = self.objects.target_places(rows)
         located, is_local = self.locations.of(position), self.is_local[symbol]
-        ambiguous = np.flatnonzero(located.stored & np.isin(position, self.sites.padding_after_tls()))
+        ambiguous = np.flatnonzero(
+            located.stored & (find_sorted(self.sites.padding_after_tls(), position) >= 0)
+        )
         located.known[ambiguous] = self.image.words(located.byte[ambiguous]) != NOP
         inside = np.flatnonzero(is_local & ~located.known)
-        jumps = np.setdiff1d(inside[is_branch(self.objects.relocations.type[rows[inside]])], ambiguous)
+        jumps = inside[
+            is_branch(self.objects.relocations.type[rows[inside]]) & (find_sorted(ambiguous, inside) < 0)
+        ]
         landings = self.locations.landings(self.sites, position[jumps])
         located.known[jumps], located.address[jumps] = landings.known, landings.address
         address = np.where(is_local, located.address + beyond, self._addresses[symbol] + addend)

@@ -36,7 +36,7 @@ from larch_relax.inspect.linked.tables.segments import segment_findings
 from larch_relax.inspect.linked.tables.versions import version_findings
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import hex_address
-from larch_relax.objects.branches import fixed_branches
+from larch_relax.objects.branches import Branches
 from larch_relax.objects.findings import Finding
 
 
@@ -71,7 +71,7 @@ def verify(
     findings += chain(
         _section_findings(walker, placement),
         dropped_padding_findings(targets, placement, references, reached, is_right) if drop_padding else (),
-        _stale_branch_findings(targets, placement),
+        _stale_branch_findings(prepared.fixed_branches, targets, placement),
         decoder.islands.findings(objects, locations, placement.live),
         symbol_findings(targets, placement),
         start_stop_findings(targets, placement),
@@ -170,9 +170,9 @@ def _section_findings(walker: Walker, placement: Placement) -> Iterator[Finding]
         )
 
 
-def _stale_branch_findings(targets: Targets, placement: Placement) -> Iterator[Finding]:
+def _stale_branch_findings(branches: Branches, targets: Targets, placement: Placement) -> Iterator[Finding]:
     """A branch with no relocation keeps its distance, whatever was deleted within it."""
-    objects, branches = targets.objects, fixed_branches(targets.objects, targets.sites)
+    objects = targets.objects
     source, target = targets.locations.of(branches.position, 4), targets.locations.of(branches.target)
     reached = source.address + (branches.target - branches.position)
     is_stale = source.known & target.known & (reached != target.address) & placement.live[branches.section]

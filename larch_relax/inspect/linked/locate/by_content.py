@@ -52,7 +52,7 @@ def search(walker: Walker, words: dict[int, tuple[int, int]]) -> Iterator[tuple[
         kind = int(objects.sections.type[section])
         output = image.file.find_section(kind) if kind in ARRAY_TYPES else 0
         output = output or image.section_named(objects.section_names[section])
-        if image.sections.stored[output]:
+        if image.is_stored[output]:
             probes[output].append((section, position, address))
     for output, wanted in probes.items():
         places = _places_of(image, output, np.array([address for _, _, address in wanted], np.int64))

@@ -67,7 +67,7 @@ class EhFrames:
         self.image = image
         self.mask = mask.data
         self.output = image.section_named(EH_FRAME)
-        self.bias = int(image.addresses[self.output] - image.starts[self.output])
+        self.bias = int(image.addresses[self.output]) - int(image.starts[self.output])
         self.linked: dict[int, list[tuple[int, Fde]]] = {}
         """By the address of each function, with its length."""
         for function, length, _, fde in linked:

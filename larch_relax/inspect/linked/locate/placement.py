@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, is_any, mask_of, row_count, rows_of, starts_of, take
+from larch_relax.columns import (
+    Column,
+    Mask,
+    any_in_group,
+    is_any,
+    mask_of,
+    row_count,
+    rows_of,
+    starts_of,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.locate.by_content import choose_probes, search
 from larch_relax.inspect.linked.locate.by_symbol import MAX_TRIES, Hit, Rank, find_by_symbols
@@ -133,7 +143,7 @@ class _Placer:
     def add_by_contents(self, targets: Targets, is_unreferenced: Mask) -> None:
         objects, placement = self.objects, self.placement
         files = objects.file_of_section
-        is_wanted = self.unplaced & is_unreferenced & np.isin(files, files[placement.live])
+        is_wanted = self.unplaced & is_unreferenced & any_in_group(files, placement.live)
         targets = targets.at(Locations(self.image, placement.spans()))
         found = dict(search(self.walker, choose_probes(self.walker, targets, is_wanted, placement.live)))
         is_kept = is_any(objects.sections.type, *ARRAY_TYPES) & placement.live

@@ -6,7 +6,7 @@ number that fits, and the unchanged bytes that follow soon rule out all but one.
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,9 @@ class _Hypothesis(NamedTuple):
     origin: int
     """The shift at the start of the walk."""
 
+    def then(self, site: _Site, shift: int) -> "_Hypothesis":
+        return self if shift == self.shift else _Hypothesis(self, site.start, site.end, shift, self.origin)
+
     @staticmethod
     def starting_at(position: int, shift: int) -> "_Hypothesis":
         return _Hypothesis(None, position, position, shift, shift)
@@ -106,7 +109,7 @@ class Walker:
         sections = self.objects.sections
         start = int(self.objects.bases[section])
         end = start + int(sections.size[section])
-        has_bytes = self.objects.has_bytes[section] and self.image.sections.stored[anchor.output]
+        has_bytes = self.objects.has_bytes[section] and self.image.is_stored[anchor.output]
         if start == end or not has_bytes:
             return Walk(
                 [
@@ -205,30 +208,35 @@ class _Scan:
         mask = int.from_bytes(self.mask[site.end : run_end], "little")
         wanted = int.from_bytes(self.wanted[site.end : run_end], "little") & mask
         survivors: dict[int, _Hypothesis] = {}
-        for hypothesis in self._past_site(hypotheses, site, strict):
-            start, end = site.end + hypothesis.shift, run_end + hypothesis.shift
-            if (rival := survivors.get(hypothesis.shift)) and rival.origin != hypothesis.origin:
-                # Two starts of the section explain the same bytes, so all before here stays unverified.
-                survivors[rival.shift] = _Hypothesis.starting_at(site.end, rival.shift)
-            is_new = not rival and self.low <= start and end <= self.high
-            if is_new and int.from_bytes(self.found[start:end], "little") & mask == wanted:
-                survivors[hypothesis.shift] = hypothesis
+        for hypothesis, shift in self._past_site(hypotheses, site, strict):
+            start, end = site.end + shift, run_end + shift
+            if shift in survivors:
+                if survivors[shift].origin != hypothesis.origin:
+                    # Two starts of the section explain the same bytes, so all before here stays unverified.
+                    survivors[shift] = _Hypothesis.starting_at(site.end, shift)
+            elif (
+                self.low <= start
+                and end <= self.high
+                and int.from_bytes(self.found[start:end], "little") & mask == wanted
+            ):
+                survivors[shift] = hypothesis.then(site, shift)
         return list(survivors.values())
 
-    def _past_site(self, hypotheses: list[_Hypothesis], site: _Site, strict: bool) -> Iterator[_Hypothesis]:
+    def _past_site(
+        self, hypotheses: list[_Hypothesis], site: _Site, strict: bool
+    ) -> list[tuple[_Hypothesis, int]]:
+        """Each hypothesis, with each shift that the site can leave it."""
         size = site.end - site.start
+        choose = self._padding_sizes if site.boundary else self._sequence_sizes
+        choices = []
         for hypothesis in hypotheses:
-            index = site.start + hypothesis.shift
+            shift = hypothesis.shift
             if not size:
-                yield hypothesis
-            elif self.low <= index <= self.high:
-                choose = self._padding_sizes if site.boundary else self._sequence_sizes
-                for kept in choose(site, index, strict):
-                    if kept == size:
-                        yield hypothesis
-                    else:
-                        shift = hypothesis.shift + kept - size
-                        yield _Hypothesis(hypothesis, site.start, site.end, shift, hypothesis.origin)
+                choices.append((hypothesis, shift))
+            elif self.low <= site.start + shift <= self.high:
+                for kept in choose(site, site.start + shift, strict):
+                    choices.append((hypothesis, shift + kept - size))
+        return choices
 
     def _needed_padding(self, site: _Site, index: int) -> int:
         needed = -(index + self.bias) % site.boundary
@@ -278,7 +286,7 @@ class _Scan:
         """Names the fault. Gives the hypotheses that can go on, and how many bytes differ."""
         if survivors := self._advance(hypotheses, site, run_end, strict=False):
             return survivors[:1], self._site_mismatch(site, survivors[0]), 4
-        choices = list(self._past_site(hypotheses, site, strict=True))
+        choices = [each.then(site, shift) for each, shift in self._past_site(hypotheses, site, strict=True)]
         if not choices:
             return [], self._site_mismatch(site, hypotheses[0], is_past=False), 0
         differences = [

@@ -44,7 +44,7 @@ def _page_sizes(image: Image) -> list[int]:
 def _protected_range(image: Image, page: int) -> tuple[int, int]:
     relro = take(image.file.segments, image.file.segments.type == elf.PT_GNU_RELRO)
     start = int(relro.address[-1])
-    return start & -page, (start + int(relro.memory_size[-1])) & -page
+    return start & -page, image.wrap(start + int(relro.memory_size[-1])) & -page
 
 
 def _writable_sections(image: Image, names: tuple[bytes, ...]) -> Mask:

@@ -1,39 +1,25 @@
-"""What a linker's command line names, as far as our own linker's parser and search can tell."""
+"""The files that another linker's command line names, found by our own linker's search."""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import is_archive
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import FileData
-from larch_relax.gnu_options import OptionError
-from larch_relax.linker.options.actions import Parse
+from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode, Options, ScriptFile
-from larch_relax.linker.options.parser import TABLE
+from larch_relax.linker.script.parser import ScriptParser
+from larch_relax.linker.script.syntax import Script, SectionDescription
 
 _MAX_SCRIPTS = 1000
-
-
-def parse_leniently(words: Sequence[str]) -> Options:
-    """Skips the options that only another linker has. The value of one may be taken for an input."""
-    parse, rest = Parse(), iter(words)
-    while True:
-        with suppress(OptionError):
-            TABLE.parse(parse, rest, lambda word: parse.add_input(InputFile(word, parse.mode)))
-            return parse.options
 
 
 class InputFinder:
     """Follows `-l` and scripts. What it cannot find or read goes to `failures`."""
 
     def __init__(self, options: Options, failures: list[Diagnostic]) -> None:
-        # These load NumPy, so the linker is started first.
-        from larch_relax.linker.input.files import InputFiles
-        from larch_relax.linker.input.search import FileSearch
-        from larch_relax.linker.script.syntax import Script
-
         self.options = options
         self.failures = failures
         self.script = Script()
@@ -50,8 +36,6 @@ class InputFinder:
 
     @property
     def overrides_alignment(self) -> bool:
-        from larch_relax.linker.script.syntax import SectionDescription
-
         return any(isinstance(item, SectionDescription) and item.subalign for item in self.script.statements)
 
     def binary_files(self) -> Iterator[tuple[str, FileData, bool]]:
@@ -95,8 +79,6 @@ class InputFinder:
         raise error(f"-l{file.name}" if file.is_library else file.name, "no such regular file was found")
 
     def _named_by(self, script: tuple[str, bytes], mode: InputMode) -> Iterator[tuple[str, FileData, bool]]:
-        from larch_relax.linker.script.parser import ScriptParser
-
         self._script_count += 1
         if self._script_count > _MAX_SCRIPTS:
             raise error(script[0], "scripts name each other as inputs without end")

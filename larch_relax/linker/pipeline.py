@@ -112,7 +112,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     sections = run(inflate_sections, sections)
     options, header = complete_options(given, inputs, sections), merge_abi(sections, inputs.libraries)
 
-    # Symbols.
+    # Symbols. lto/resolutions.py runs some of these too, over bytecode.
     entries = run(read_global_entries, sections, inputs.wraps)
     entries = run(unify_versioned_names, options, inputs.script, entries)
     symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())

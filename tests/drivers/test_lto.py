@@ -220,6 +220,15 @@ def test_comdat_that_bytecode_shares_with_an_object(lto, order):
     execute(lto.program(*objects[::order], "-lstdc++"))
 
 
+def test_thread_local_variables_that_machine_code_shares(full):
+    """A plugin does not say which symbols are thread-local."""
+    main = """extern __thread int theirs; __thread int ours = 2; int get(void);
+        int main(void) { return theirs + get() - 42; }"""
+    full.library("t", plain(full, "t.c", "__thread int theirs = 40;"))
+    other = plain(full, "get.c", "extern __thread int ours; int get(void) { return ours; }")
+    execute(full.program(compiled(full, "main.c", main), other, "-lt"))
+
+
 def test_symbol_versions(full):
     form = '__asm__(".symver {0}, {1}"); int {0}(void) {{ return {2}; }}'
     if full.driver[0] == GCC[0]:

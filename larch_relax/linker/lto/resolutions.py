@@ -3,8 +3,7 @@
 The linker's own symbol passes decide that, run over the objects and the stand-ins for bytecode.
 """
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, column, mask_of, number_distinct
 from larch_relax.elf import constants as elf
-from larch_relax.errors import warnings_or_raise
+from larch_relax.errors import raise_any
 from larch_relax.linker.input.abi import check_elf_classes
 from larch_relax.linker.input.comdat import eliminate_comdats, group_signatures
 from larch_relax.linker.input.configure import complete_options
@@ -26,14 +25,14 @@ from larch_relax.linker.lto.plugin import Kind, PluginSymbol
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
 from larch_relax.linker.section_ids import COMMON, UNDEF
-from larch_relax.linker.symbols.checks import check_symbols
+from larch_relax.linker.symbols.checks import duplicate_symbols
 from larch_relax.linker.symbols.exports import compute_exports
-from larch_relax.linker.symbols.imports import Imports, resolve_imports
+from larch_relax.linker.symbols.imports import resolve_imports
 from larch_relax.linker.symbols.resolve import STRONG, ranks, resolve_symbols
 from larch_relax.linker.symbols.script_symbols import define_script_symbols
 from larch_relax.linker.symbols.symver import unify_versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
-from larch_relax.linker.symbols.versions import LOCAL_VERSION, assign_versions
+from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions, assign_versions
 
 _NO_UNIT = -1
 
@@ -69,34 +68,35 @@ class Resolutions(NamedTuple):
     """Those hidden by a reference in bytecode, or by --exclude-libs. Generated code does not say so."""
 
 
+class _Binding(NamedTuple):
+    options: Options
+    symbols: GlobalSymbols
+    imported: Mask
+    exported: Mask
+    versions: Versions
+    loaded: dict[bytes, SharedFile]
+
+
 def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolutions:
     """`keep` are names that generated code is known to need."""
-    check_elf_classes(given, inputs)
     bytecode = {n: file for n, file in enumerate(inputs.objects) if isinstance(file, BytecodeFile)}
-    sections = eliminate_comdats(InputSections(inputs.objects, inputs.layouts))
-    options = complete_options(given, inputs, sections)
-    sections, entries = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
-    entries = unify_versioned_names(options, inputs.script, entries)
-    symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
-    sections, symbols = define_script_symbols(options, inputs.script, sections, symbols, inputs.libraries)
-    symbols, imports = resolve_imports(symbols, inputs.libraries)
-    _check_duplicates(options, sections, symbols, imports)
-    # Generated code may yet make an --as-needed library needed.
-    loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
-    symbols, versions = assign_versions(options, inputs.script, inputs.objects, symbols)
-    exported = compute_exports(options, symbols, versions, inputs.libraries, loaded).exported
-
+    options, symbols, imported, exported, versions, loaded = _run_symbol_passes(given, inputs, bytecode)
+    entries, rows, winner = symbols.entries, symbols.of_entry, symbols.winner
     unit_of_file = _assign_units(options, bytecode, inputs.wraps, symbols)
-    rows, winner, unit = symbols.of_entry, symbols.winner, unit_of_file[entries.file]
-    read = symbols.mask(symbols.find(_names_read_by_script(inputs)))
-    is_overridden = symbols.mask(symbols.find(symbols.script_sections)) & ~read
+    unit = unit_of_file[entries.file]
+
+    def named(names: Iterable[bytes]) -> Mask:
+        return symbols.mask(symbols.find(names))
+
+    # For each symbol: the unit that defines it, and whether anything outside that unit needs it.
+    is_read, is_wrapped = named(_names_read_by_script(inputs)), named([*inputs.wraps, *inputs.wraps.values()])
+    is_overridden = named(symbols.script_sections) & ~is_read
     has_winner = np.append(entries.section != UNDEF, False)[winner] & ~is_overridden
     owner = np.where(has_winner, np.append(unit, _NO_UNIT)[winner], _NO_UNIT)
-    is_wrapped = symbols.mask(symbols.find([*inputs.wraps, *inputs.wraps.values()]))
-    is_needed = symbols.mask(rows[unit != owner[rows]]) | read | is_wrapped | versions.listed
-    is_needed |= symbols.mask(symbols.find([*keep, *_names_used_outside(options, inputs, symbols, loaded)]))
-    is_needed |= options.relocatable
+    is_needed = symbols.mask(rows[unit != owner[rows]]) | is_read | is_wrapped | versions.listed
+    is_needed |= named([*keep, *_names_used_outside(options, inputs, symbols, loaded)]) | options.relocatable
 
+    # For each entry: the first case that applies.
     is_common = (symbols.section[rows] == COMMON) & (entries.section == COMMON)
     is_reference, is_apart = _where(symbols, bytecode, lambda s: s.is_undefined), unit >= len(options.plugins)
     is_own = is_common | (owner[rows] == unit)
@@ -110,28 +110,55 @@ def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolu
         Resolution.PREEMPTED_REG: ~is_reference,
         Resolution.RESOLVED_IR: is_own & ~is_wrapped[rows],
         Resolution.RESOLVED_EXEC: symbols.defined[rows] & ~is_apart,
-        Resolution.RESOLVED_DYN: imports.imported[rows],
+        Resolution.RESOLVED_DYN: imported[rows],
     }
     resolutions = np.select(list(cases.values()), list(cases), Resolution.UNDEF)
 
     units: dict[int, Unit] = {}
     for number, file in bytecode.items():
-        own = units.setdefault(
-            unit_of_file[number], Unit([], [], unit_of_file[number] >= len(options.plugins))
-        )
+        key = int(unit_of_file[number])
+        own = units.setdefault(key, Unit([], [], is_apart=key >= len(options.plugins)))
         own.files.append(file)
         own.resolutions.append(resolutions[symbols.first_entry[number] :][: len(file.globals)].tolist())
-    in_archive = mask_of(len(unit_of_file), [number for number, file in bytecode.items() if file.archive])
-    is_excluded = in_archive[symbols.file] & (versions.index_of == LOCAL_VERSION)
-    is_hidden = symbols.hidden & (symbols.visibility != np.append(entries.visibility, 0)[winner])
-    is_hidden |= is_excluded & bool(options.excluded_libraries)
 
-    def names(chosen: Mask) -> set[bytes]:
+    def names_in_bytecode(chosen: Mask) -> set[bytes]:
         return {symbols.names[row] for row in rows[chosen & (unit != _NO_UNIT)].tolist()}
 
-    return Resolutions(
-        list(units.values()), names(prevails & ~is_needed[rows] & ~is_apart), names(is_hidden[rows])
-    )
+    droppable = names_in_bytecode(prevails & ~is_needed[rows] & ~is_apart)
+    hidden = names_in_bytecode(_hidden_indirectly(options, bytecode, symbols, versions)[rows])
+    return Resolutions(list(units.values()), droppable, hidden)
+
+
+def _run_symbol_passes(given: Options, inputs: Inputs, bytecode: dict[int, BytecodeFile]) -> _Binding:
+    """Those passes of `pipeline.py` that decide who defines a name, and who can see it."""
+    check_elf_classes(given, inputs)
+    sections = eliminate_comdats(InputSections(inputs.objects, inputs.layouts))
+    options = complete_options(given, inputs, sections)
+    sections, entries = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
+    entries = unify_versioned_names(options, inputs.script, entries)
+    symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
+    # Only one of two duplicates would be compiled. Other checks wait, since a plugin gives no exact types.
+    if not options.multiple_definitions:
+        raise_any(duplicate_symbols(sections, symbols))
+    sections, symbols = define_script_symbols(options, inputs.script, sections, symbols, inputs.libraries)
+    symbols, imports = resolve_imports(symbols, inputs.libraries)
+    # Generated code may yet make an --as-needed library needed.
+    loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
+    symbols, versions = assign_versions(options, inputs.script, inputs.objects, symbols)
+    exported = compute_exports(options, symbols, versions, inputs.libraries, loaded).exported
+    return _Binding(options, symbols, imports.imported, exported, versions, loaded)
+
+
+def _hidden_indirectly(
+    options: Options, bytecode: dict[int, BytecodeFile], symbols: GlobalSymbols, versions: Versions
+) -> Mask:
+    """The symbols that another entry's visibility hides, or --exclude-libs through an archive of bytecode."""
+    own_visibility = np.append(symbols.entries.visibility, 0)[symbols.winner]
+    is_hidden: Mask = symbols.hidden & (symbols.visibility != own_visibility)
+    if options.excluded_libraries:
+        members = mask_of(len(symbols.first_entry), [n for n, file in bytecode.items() if file.archive])
+        is_hidden |= members[symbols.file] & (versions.index_of == LOCAL_VERSION)
+    return is_hidden
 
 
 def _eliminate_shared_comdats(
@@ -160,15 +187,6 @@ def _where(
     for number, file in bytecode.items():
         passes[symbols.first_entry[number] :][: len(file.globals)] = list(map(test, file.plugin_symbols))
     return passes
-
-
-def _check_duplicates(
-    options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports
-) -> None:
-    """Only one of them would be compiled. --require-defined waits, since inline assembly may satisfy it."""
-    options = copy(options)
-    options.required = []
-    warnings_or_raise(check_symbols(options, sections, symbols, imports))
 
 
 def _largest_commons(symbols: GlobalSymbols, unit: Column, is_common: Mask) -> Mask:

@@ -19,7 +19,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 def check_symbols(
     options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports
 ) -> list[Diagnostic]:
-    found = [] if options.multiple_definitions else list(_duplicates(sections, symbols))
+    found = [] if options.multiple_definitions else list(duplicate_symbols(sections, symbols))
     found += _tls_mismatches(sections, symbols, imports)
     found += _merged_commons(sections, symbols) if options.warn_common else ()
     return found + [
@@ -29,7 +29,7 @@ def check_symbols(
     ]
 
 
-def _duplicates(sections: InputSections, symbols: GlobalSymbols) -> Iterator[Diagnostic]:
+def duplicate_symbols(sections: InputSections, symbols: GlobalSymbols) -> Iterator[Diagnostic]:
     entries, winners = symbols.entries, symbols.winner[symbols.of_entry]
 
     def place(entry: int) -> str:

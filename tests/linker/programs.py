@@ -4,6 +4,7 @@ Each check compares something that relaxation rewrites with something that it ca
 constant, `la.abs`, or a value that the generator knows. A failed check prints its number and exits 1.
 
     python -m tests.linker.programs --count 2000
+    python -m tests.linker.programs --count 500 --machine la32r
     python -m tests.linker.programs --first 17 --count 1 --keep /tmp/failures
 """
 
@@ -19,9 +20,10 @@ from pathlib import Path
 import click
 
 import larch_relax
+from tests.linker import la32
 from tests.tools import FIXTURES, qemu
 
-RUNTIME = FIXTURES / "projects/generated/runtime.s"
+RUNTIMES = FIXTURES / "projects/generated"
 PCADDI_REACH = 1 << 21
 BRANCH_REACH = 1 << 27
 TEXT_ADDRESS = 0x10000000
@@ -50,6 +52,7 @@ class Program:
     """Runs of objects that `-r` joins into one, one run after another."""
     options: list[str]
     checks: int
+    machine: str
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ def marked(instruction):
 class Generator:
     """Methods named check_* give the lines of one check. Every check runs exactly once."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, machine):
+        self.machine = machine
+        self.text_address = TEXT_ADDRESS if machine == "la64" else la32.BASES[seed % 2]
         self.random = random.Random(seed)
         self.serial = itertools.count()
         self.checks = 0
@@ -107,9 +112,12 @@ class Generator:
             routines += self.define_distant_code(options)
         elif self.random.random() < 0.3:
             self.define_ballast()
-        self.units[0].lines += [*function("main", ".text", map(call, routines)), RUNTIME.read_text()]
+        if self.machine != "la64" and not any(option.startswith("-Ttext") for option in options):
+            options.append(f"-Ttext-segment={self.text_address:#x}")
+        runtime = RUNTIMES / ("runtime.s" if self.machine == "la64" else "runtime32.s")
+        self.units[0].lines += [*function("main", ".text", map(call, routines)), runtime.read_text()]
         self.units.append(self.constants)
-        return Program(self.units, self.plan_merges(), options, self.checks)
+        return Program(self.units, self.plan_merges(), options, self.checks, self.machine)
 
     def plan_merges(self):
         merges, count = [], len(self.units)
@@ -177,7 +185,10 @@ class Generator:
         first.lines += rest
         span = 40 * count
         distance = self.random.choice([PCADDI_REACH, BRANCH_REACH]) + self.random.randint(-span, span) & -128
-        options += [f"-Ttext={TEXT_ADDRESS:#x}", f"--section-start=distant={TEXT_ADDRESS + distance:#x}"]
+        options += [
+            f"-Ttext={self.text_address:#x}",
+            f"--section-start=distant={self.text_address + distance:#x}",
+        ]
         return [*names, self.define_routine("distant")]
 
     def block(self, length, depth):
@@ -347,13 +358,15 @@ class Generator:
         return [*lines, f"{case}: pcaddi $t1, 0", *self.same(), *inner]
 
 
-def generate(seed):
-    return Generator(seed).program()
+def generate(seed, machine="la64"):
+    return Generator(seed, machine).program()
 
 
-def assemble(unit):
-    encoding = "packed" if unit.packed else "plain"
-    return larch_relax.assemble(unit.text.encode(), relax=unit.relax, align_encoding=encoding)
+def assemble(unit, machine):
+    options = {"relax": unit.relax, "align_encoding": "packed" if unit.packed else "plain"}
+    if machine == "la64":
+        return larch_relax.assemble(unit.text.encode(), **options)
+    return la32.assemble(unit.text, machine, **options)
 
 
 def link(objects, options):
@@ -365,7 +378,7 @@ def build(program, folder):
     objects = []
     for index, unit in enumerate(program.units):
         (folder / f"{index}.s").write_text(unit.text)
-        objects.append(assemble(unit))
+        objects.append(assemble(unit, program.machine))
         (folder / f"{index}.o").write_bytes(objects[-1])
     for run in program.merges:
         objects[run] = [link(objects[run], ["-r"])]
@@ -375,28 +388,45 @@ def build(program, folder):
     return executable
 
 
-def fault(seed, folder, options=()):
+def run_under_linux(executable):
+    """The exit status, and the number of checks that ran or of the one that failed."""
+    result = qemu(executable, check=False, text=False, timeout=20)
+    return result.returncode, int.from_bytes(result.stdout, "little")
+
+
+def run_on_board(executable):
+    """The same, where the status may also be a trap."""
+    ending = la32.run_on_board(executable)
+    if ending.cause != la32.SYSCALL:
+        return f"trap {ending.cause:#x} at {ending.address:#x}", 0
+    return (1, ending.a0) if ending.a0 else (0, ending.s8)
+
+
+def fault(seed, folder, options=(), machine="la64"):
     """What is wrong with the seed's program, or None."""
-    program = generate(seed)
+    program = generate(seed, machine)
     program.options.extend(options)
     try:
-        result = qemu(build(program, folder), check=False, text=False, timeout=20)
+        executable = build(program, folder)
+        status, number = (run_under_linux if machine == "la64" else run_on_board)(executable)
     except (larch_relax.LarchError, subprocess.TimeoutExpired) as failure:
         problem = str(failure)
     else:
-        number = int.from_bytes(result.stdout, "little")
-        if (result.returncode, number) == (0, program.checks):
+        if machine == "la32r" and (strangers := la32.beyond_la32r(executable)):
+            problem = f"LA32R has no {', '.join(strangers)}"
+        elif (status, number) == (0, program.checks):
             return None
-        problems = {0: f"{number} of {program.checks} checks ran", 1: f"check {number} failed"}
-        problem = problems.get(result.returncode, f"exit status {result.returncode}")
+        else:
+            problems = {0: f"{number} of {program.checks} checks ran", 1: f"check {number} failed"}
+            problem = problems.get(status, f"exit status {status}")
     return f"seed {seed}: {problem} (options {program.options}, -r of {program.merges})"
 
 
-def try_seed(seed, keep, options):
+def try_seed(seed, keep, options, machine):
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep / str(seed) if keep else Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        return fault(seed, folder, options.split())
+        return fault(seed, folder, options.split(), machine)
 
 
 @click.command()
@@ -405,11 +435,12 @@ def try_seed(seed, keep, options):
 @click.option("--jobs", type=int, help="Processes to use.  [default: one per core]")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep each program's files in this folder.")
 @click.option("--options", default="", help="More options for the final link.")
-def main(count, first, jobs, keep, options):
+@click.option("--machine", type=click.Choice(["la64", *la32.MACHINES]), default="la64", show_default=True)
+def main(count, first, jobs, keep, options, machine):
     """Generate self-checking programs, link them and run them under QEMU."""
     wrong = 0
     with ProcessPoolExecutor(jobs) as pool:
-        attempt = functools.partial(try_seed, keep=keep, options=options)
+        attempt = functools.partial(try_seed, keep=keep, options=options, machine=machine)
         for problem in filter(None, pool.map(attempt, range(first, first + count))):
             click.echo(problem)
             wrong += 1

@@ -1,5 +1,7 @@
 """--drop-padding takes the NOPs of compiled code, and leaves those that a program could depend on."""
 
+import json
+
 import pytest
 
 import larch_relax
@@ -104,12 +106,26 @@ def test_what_a_script_may_find_by_place_stays_aligned(rule, tmp_path):
     )
 
 
+def test_vectors_that_only_the_hardware_finds_stay_aligned():
+    vectors = function("v0", power=12) + function("v1") + function("v2")
+    program = link(main(""), vectors, options=OPTION)
+    assert [program.address(f"v{n}") % 4096 for n in range(3)] == [0, 32, 64]
+
+
+def test_padding_without_a_relocation_keeps_its_section_aligned():
+    inline_data = "bl _start\n.p2align 4\ndata: .word 1"
+    sources = [main("bl f\nbreak 0"), obj(function("f", inline_data), relax=False)]
+    assert link(*sources, options=OPTION).address("data") % 16 == 0
+
+
 def test_report_adds_up_and_says_what_was_dropped():
     program = link(main("bl f"), function("f", LOOP), options=OPTION)
     report = program.result.report
     [text] = report.outputs
     assert text.size == text.input_bytes - text.deleted_bytes == program.section(".text")["sh_size"]
     assert sum(total.bytes for total in report.totals.by_rule) == text.deleted_bytes == 28 + 12
+    assert [item["dropped"] for item in json.loads(report.to_json())["alignments"]] == [True, True]
+    assert "dropped 2 of 2 alignments" in report.summary()
 
 
 def test_partial_link_is_refused():
@@ -132,6 +148,8 @@ def test_check_accepts_dropped_padding_only_when_told():
     ("before", "body", "power", "reason"),
     [
         ("la.pcrel $a0, f", "", 5, "the address of what follows is taken"),
+        ("la.pcrel $a0, f + 1", "", 5, "the address of what follows is taken"),
+        ("", "bl 1f\n1:", 5, "takes its own address"),
         ("", "pcaddi $a0, 0", 5, "takes its own address"),
         ("", "", 6, "boundary of 64 bytes"),
     ],

@@ -120,6 +120,11 @@ def test_section_symbols_with_addends_name_different_bytes():
     assert not folds(".data\n.word 1\n" + source("f", 0), ".data\n.word 1\n" + source("g", 0))
 
 
+def test_padding_of_the_last_unwind_record_is_no_difference():
+    body = FRAME.format("")
+    assert folds(function("f", body) + function("g", body))
+
+
 def test_exception_table_goes_with_its_function():
     body = FRAME.format(TABLE.format(".dword 1"))
     program = link(main(), function("f", body), function("g", body), options="--icf=safe")
@@ -197,6 +202,11 @@ def test_section_that_is_fallen_into_stays(tmp_path):
 def test_sections_fold_within_one_rule(rules, expected, tmp_path):
     layout = script(tmp_path, f"SECTIONS {{ . = 0x10000; {rules} }}")
     assert folds(function("f"), function("g"), options=["--icf=all", *layout]) == expected
+
+
+def test_target_of_a_short_branch_stays_in_reach():
+    far = '.section .text.far,"ax"\n.space 0x40000\nret\n'
+    assert folds(function("f"), far, function("h", "beq $a0, $a1, g\nret"), function("g"))
 
 
 def test_leader_takes_the_strictest_alignment():

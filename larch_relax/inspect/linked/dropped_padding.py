@@ -18,6 +18,7 @@ from larch_relax.inspect.linked.locate.walk import MAX_DROPPED_BOUNDARY
 from larch_relax.inspect.linked.references import Form, Reached, References
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import PLAIN
+from larch_relax.objects.decode import branch_distance
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import target_of
@@ -122,7 +123,30 @@ def _taken_addresses(
     is_pointer &= is_any(target_of(types), Target.SYMBOL, Target.GOT) & is_any(reached.kind, *PLAIN)
     is_pointer &= is_right & objects.is_alloc(rows) & (is_code | targets.is_function[symbol])
     is_pointer &= ~objects.named(b".eh_frame")[objects.relocations.section[rows]]
-    return objects.relocations.position[rows[is_pointer]], reached.number[is_pointer]
+    # What is added to a function's symbol may be a tag.
+    addresses = reached.number - objects.relocations.addend[rows] * targets.is_function[symbol]
+    return objects.relocations.position[rows[is_pointer]], addresses[is_pointer]
+
+
+def _unrelocated(objects: Objects, words: Mask) -> Column:
+    """The positions of those words. Each section starts at a multiple of 4."""
+    positions: Column = 4 * np.flatnonzero(words)
+    return positions.compress(find_sorted(objects.relocations.position, positions) < 0)
+
+
+def _inner_calls(objects: Objects, functions: _Functions) -> Column:
+    """Each `bl` to a label of its own function, which leaves the function's address in $ra."""
+    relocations = objects.relocations
+    rows = np.flatnonzero(relocations.type == r.B26.number)
+    rows = rows[op.BL.matches(objects.words(relocations.position[rows]))]
+    rows = rows[objects.symbols.section[relocations.symbol[rows]] == relocations.section[rows]]
+    fixed = _unrelocated(objects, op.BL.matches(objects.data.view("<u4")))
+    places = join([relocations.position[rows], fixed])
+    labels = join([objects.target_places(rows)[0], fixed + branch_distance(objects.words(fixed))])
+    is_inner = (functions.around(places) == functions.around(labels)) & (
+        find_sorted(functions.start, labels) < 0
+    )
+    return places.compress(is_inner)
 
 
 def _is_delicate(targets: Targets, functions: _Functions, places: Column, addresses: Column) -> Mask:
@@ -132,10 +156,9 @@ def _is_delicate(targets: Targets, functions: _Functions, places: Column, addres
     start, end = targets.locations.of(functions.start[owners]), targets.locations.of(functions.end[owners])
     takers = places[start.known & end.known & (start.address <= addresses) & (addresses < end.address)]
 
-    # Each section starts at a multiple of 4.
-    readers = 4 * np.flatnonzero(is_any(objects.data[3::4] >> 1, *(code.bits >> 25 for code in _PC_READERS)))
-    readers = readers[find_sorted(objects.relocations.position, readers) < 0]
+    words = objects.data.view("<u4")
+    readers = _unrelocated(objects, np.any([code.matches(words) for code in _PC_READERS], axis=0))
     is_data = (symbols.type == elf.STT_OBJECT) & (symbols.section > 0)
     data = objects.bases[symbols.section[is_data]] + symbols.value[is_data]
-    found = functions.around(join([takers, readers, data]))
+    found = functions.around(join([takers, readers, data, _inner_calls(objects, functions)]))
     return mask_of(len(functions.start), found[found >= 0])

@@ -29,6 +29,8 @@ def summary(report: ReportData) -> str:
         "",
         f"Padding: {totals.padding_kept:,} bytes of NOPs remain, of {totals.padding_reserved:,} reserved.",
     ]
+    if dropped := int(report.paddings.dropped.sum()):
+        lines.append(f"--drop-padding dropped {dropped:,} of {len(report.paddings.dropped):,} alignments.")
     if report.got_bytes_before:
         lines.append(f"GOT: {report.got_bytes_after:,} bytes remain, of {report.got_bytes_before:,}.")
     if report.far_calls:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import NO_ROWS, Column
+from larch_relax.columns import NO_ROWS, Column, Mask
 from larch_relax.relax.code import Price
 
 NO_WORD = -1
@@ -70,6 +70,8 @@ class PaddingTable(NamedTuple):
     max_bytes: Column
     reserved: Column
     kept: Column
+    dropped: Mask
+    """By --drop-padding."""
 
 
 class IslandTable(NamedTuple):

@@ -112,6 +112,7 @@ class _Tables:
             max_bytes=paddings.max_bytes,
             reserved=paddings.reserved,
             kept=self.addresses.kept_padding,
+            dropped=paddings.dropped,
         )
 
     def islands(self, outputs: list[int], first_name: int) -> tuple[IslandTable, list[bytes]]:

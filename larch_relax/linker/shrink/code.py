@@ -5,20 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import opcodes as op
+from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, Runs, column, is_any, mask_of, running_total, take
+from larch_relax.columns import Column, Mask, Runs, column, is_any, join, mask_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_entries
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.relax.patching import read_words
-from larch_relax.relax.types import IS_MARKER
+from larch_relax.relax.types import IS_MARKER, IS_ON_INSTRUCTION
 
 _PC_READERS = op.Opcode(op.PCADDI.bits, 5)
 """pcaddi, pcalau12i, pcaddu12i and pcaddu18i."""
 _FIRST_BRANCH, _LAST_BRANCH = 0x40000000, 0x6FFFFFFF
 """From beqz to bgeu, with jirl among them."""
+_BREAK = op.Opcode(0x002A0000, 17)
 _TOP_BYTES = np.arange(256) << 24
 _INVOLVES_PC = _PC_READERS.matches(_TOP_BYTES) | (_TOP_BYTES >= _FIRST_BRANCH) & (_TOP_BYTES <= _LAST_BRANCH)
 
@@ -42,8 +44,11 @@ class CodeScan(NamedTuple):
     functions: Ranges
     """The sized functions. Those that overlap count as one."""
     data: Column
+    """The positions of STT_OBJECT symbols, of words that relocations fill in, and of zeros."""
     resolvers: Column
-    """The positions of the STT_OBJECT and STT_GNU_IFUNC symbols."""
+    """Those of STT_GNU_IFUNC symbols."""
+    nops: Column
+    """Where each row of NOPs ends."""
     pc_reads: Column
     """Instructions without a relocation that take their own address."""
     indirect_jumps: Column
@@ -67,11 +72,18 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
     kind, start, end = _typed_symbols(sections, contents, has_code)
     is_function = (kind != elf.STT_OBJECT) & (end > start)
 
-    # Every section starts at a multiple of 4, and the top byte of a word tells these instructions apart.
+    def in_code(words_wanted: Mask) -> Column:
+        positions: Column = 4 * np.flatnonzero(words_wanted)
+        return positions.compress(extents.find(positions) >= 0)
+
+    # Every section starts at a multiple of 4.
+    words = contents.data.view("<u4")
+    is_zero, is_nop = words == 0, words == NOP
+    is_data = (~IS_MARKER & ~IS_ON_INSTRUCTION).take(relocs.type) & has_code.take(relocs.section)
+    first_zeros = in_code(is_zero & ~np.roll(is_zero, 1))
     is_candidate = _INVOLVES_PC[contents.data[3::4]]
     is_candidate[relocs.position[~IS_MARKER.take(relocs.type)] >> 2] = False
-    position = 4 * np.flatnonzero(is_candidate)
-    position = position[extents.find(position) >= 0]
+    position = in_code(is_candidate)
     word = read_words(contents.data, position)
     is_jirl = op.JIRL.matches(word)
     is_branch = ~_PC_READERS.matches(word) & ~is_jirl
@@ -79,7 +91,8 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
         ids=ids,
         extents=extents,
         functions=_joined(Ranges(start[is_function], end[is_function])),
-        data=start[kind == elf.STT_OBJECT],
+        data=join([start[kind == elf.STT_OBJECT], relocs.position[is_data], first_zeros]),
+        nops=in_code(is_nop & ~np.roll(is_nop, -1)) + 4,
         resolvers=start[kind == elf.STT_GNU_IFUNC],
         pc_reads=position[_PC_READERS.matches(word)],
         indirect_jumps=position[is_jirl & (op.rd(word) == op.ZERO) & (op.rj(word) != op.RA)],
@@ -120,6 +133,12 @@ def _branch_distance(word: Column) -> Column:
     offset = word >> 10 & 0xFFFF | (word & 0x3FF) << 16
     long, medium, short = (sign_extend(offset, bits) << 2 for bits in (26, 21, 16))
     return column(np.select([is_jump, tests_one_register], [long, medium], short))
+
+
+def is_dead_end(word: Column) -> Mask:
+    """Whether the instruction never goes on to the next."""
+    never: Mask = op.B.matches(word) | op.JIRL.matches(word) & (op.rd(word) == op.ZERO) | _BREAK.matches(word)
+    return never
 
 
 def marked(count: int, rows: Column) -> Mask:

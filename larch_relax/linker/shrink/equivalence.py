@@ -17,8 +17,10 @@ from larch_relax.linker.relocs import InputRelocs, Relocs, fold_section_offsets
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.shrink.partition import Edges, refine
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import TARGET
 
+_MAX_TRAILING_ZERO_WORDS = 8
 _ITSELF, _BY_CLASS, _BY_SYMBOL = -1, -2, -3
 """What stands for a relocation's target where its section does not."""
 
@@ -53,7 +55,7 @@ def find_classes(
     described = np.column_stack([offset, relocs.type, relocs.addend, target, *place])
     bounds = running_total(lasts - firsts)
 
-    part_bytes = _number_slices(contents.data.data, parts.start, parts.end)
+    part_bytes = _number_slices(contents.data.data, parts.start, _without_padding(contents, parts))
     part_relocs = _number_rows(described, bounds)
     part_bounds = running_total(np.bincount(parts.owner, minlength=len(sections))[ids])
     run_of = np.zeros(len(sections), np.int64)
@@ -78,6 +80,15 @@ def _parts(contents: Contents, records: EhRecords, compared: Mask) -> _Parts:
         end=join([contents.start[ids] + contents.size[ids], ends[fdes], ends[cies]]),
     )
     return take(parts, np.argsort(parts.owner, kind="stable"))
+
+
+def _without_padding(contents: Contents, parts: _Parts) -> Column:
+    """Their ends. An assembler pads the last record of a file with DW_CFA_nop, which is 0."""
+    ends, rows = parts.end.copy(), np.flatnonzero(parts.start != contents.start[parts.owner])
+    for _ in range(_MAX_TRAILING_ZERO_WORDS):
+        rows = rows[(ends[rows] - 4 >= parts.start[rows]) & (read_words(contents.data, ends[rows] - 4) == 0)]
+        ends[rows] -= 4
+    return ends
 
 
 def _targets(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch import opcodes as op
+from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, column, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
@@ -17,7 +18,7 @@ from larch_relax.linker.passes.eh_frame import EhRecords
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.shrink.addrsig import read_addrsig
-from larch_relax.linker.shrink.code import CodeScan, is_code, scan_code
+from larch_relax.linker.shrink.code import CodeScan, is_code, is_dead_end, scan_code
 from larch_relax.linker.shrink.equivalence import find_classes
 from larch_relax.linker.shrink.uses import (
     CodeUses,
@@ -29,10 +30,10 @@ from larch_relax.linker.shrink.uses import (
 )
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
+from larch_relax.relax.types import is_one_of
 
 _C_IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
 """A section of such a name is found through __start_NAME and __stop_NAME."""
-_BREAK = op.Opcode(0x002A0000, 17)
 
 
 class Folding(NamedTuple):
@@ -74,8 +75,10 @@ def fold_identical_code(
 
     order = join(runs)
     order = order[sections.size[order] > 0]
-    is_fallen_into = mask_of(len(sections), order[1:][falls_out[order[:-1]]])
-    leader = _leaders(classes, order[foldable[order]], is_fallen_into)
+    # A copy elsewhere is no use to code that runs on into a section, or has a short branch to it.
+    is_near = is_one_of(uses.type, r.B16, r.B21) & (uses.section != uses.target)
+    must_stay = mask_of(len(sections), join([order[1:][falls_out[order[:-1]]], uses.target[is_near]]))
+    leader = _leaders(classes, order[foldable[order]], must_stay)
     is_folded = leader != np.arange(len(sections))
     align = sections.align.copy()
     np.maximum.at(align, leader, sections.align)
@@ -112,9 +115,8 @@ def _falls_out(sections: InputSections, contents: Contents, code: CodeScan) -> M
     """The sections whose code may run on into the next. A function's last call does not return."""
     ends = code.extents.end
     last = read_words(contents.data, ends - 4)
-    is_jump = op.B.matches(last) | op.JIRL.matches(last) & (op.rd(last) == op.ZERO) | _BREAK.matches(last)
     is_last_call = (op.BL.matches(last) | op.JIRL.matches(last)) & (code.functions.find(ends - 4) >= 0)
-    return mask_of(len(sections), code.ids[~(is_jump | is_last_call) | (ends % 4 != 0)])
+    return mask_of(len(sections), code.ids[~(is_dead_end(last) | is_last_call) | (ends % 4 != 0)])
 
 
 def _is_special(sections: InputSections, symbols: GlobalSymbols) -> Mask:

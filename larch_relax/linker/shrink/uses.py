@@ -20,8 +20,8 @@ from larch_relax.relax.types import IS_MARKER, TARGET, is_one_of
 
 _LOOK_AHEAD = 8
 """How many instructions behind the one that forms an address are searched for arithmetic on it."""
-_ARITHMETIC = (op.ADD_W, op.ADD_D, op.SUB_W, op.SUB_D, op.Opcode(0x00040000, 14), op.Opcode(0x002C0000, 15))
-"""The last two are alsl.w with alsl.wu, and alsl.d."""
+_OR, _ALSL_W, _ALSL_D = op.Opcode(0x00150000, 17), op.Opcode(0x00040000, 14), op.Opcode(0x002C0000, 15)
+_ARITHMETIC = (op.ADD_W, op.ADD_D, op.SUB_W, op.SUB_D, _OR, _ALSL_W, _ALSL_D)
 
 
 class CodeUses(NamedTuple):
@@ -71,7 +71,7 @@ def find_uses(sections: InputSections, contents: Contents, every: InputRelocs) -
 
 
 def is_computed_with(contents: Contents, uses: CodeUses) -> Mask:
-    """Whether a register is added to the address, which shows it to be the base of a table of code."""
+    """Whether an offset is added to the address, which shows it to be the base of a table of code."""
     is_low_half = is_one_of(uses.type, r.PCALA_LO12, r.GOT_PC_LO12, r.GOT_LO12, r.ABS_LO12)
     # On $zero, it only starts the offset of the extreme code model.
     is_last = is_low_half & (op.rj(read_words(contents.data, uses.position)) != op.ZERO)
@@ -85,12 +85,27 @@ def is_computed_with(contents: Contents, uses: CodeUses) -> Mask:
     for _ in range(_LOOK_AHEAD):
         position = position + 4
         word = read_words(contents.data, np.minimum(position, len(contents.data) - 4))
-        is_arithmetic = np.any([opcode.matches(word) for opcode in _ARITHMETIC], axis=0)
-        found.append(rows[is_arithmetic & ((op.rj(word) == register) | (op.rk(word) == register))])
+        found.append(rows[_adds_to(word, register)])
         jumps = op.JIRL.matches(word) | op.B.matches(word) | op.BL.matches(word)
         is_still_held = (op.rd(word) != register) & ~jumps
         rows, position, register = rows[is_still_held], position[is_still_held], register[is_still_held]
     return mask_of(len(uses.type), join(found))
+
+
+def _adds_to(word: Column, register: Column) -> Mask:
+    # With $zero, these are moves. A constant that is no multiple of 4 is a tag.
+    has_two_registers = np.any([opcode.matches(word) for opcode in _ARITHMETIC], axis=0) & (
+        op.rk(word) != op.ZERO
+    )
+    is_step = (
+        (op.ADDI_W.matches(word) | op.ADDI_D.matches(word))
+        & (word >> 10 & 3 == 0)
+        & (word >> 10 & 0xFFF != 0)
+    )
+    has_constant = is_step | op.JIRL.matches(word) & (word >> 10 & 0xFFFF != 0)
+    adds: Mask = (has_two_registers | has_constant) & (op.rj(word) == register)
+    adds |= has_two_registers & (op.rk(word) == register) & (op.rj(word) != op.ZERO)
+    return adds
 
 
 def in_files_of(sections: InputSections, members: Column) -> Mask:

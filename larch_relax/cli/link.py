@@ -32,7 +32,7 @@ def link(arguments: tuple[str, ...]) -> None:
     pool_array_memory(is_large_job=_is_large(options))
     from larch_relax.linker.api import LinkResult
 
-    options.output = "a.out" if options.output is None else options.output
+    options.default_output = "a.out"
     options.owns_streams = True
     result = LinkResult(options)
     for warning in result.warnings:

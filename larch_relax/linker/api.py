@@ -12,6 +12,7 @@ from larch_relax.linker.input.files import InputFiles
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.options.parser import parse_arguments
 from larch_relax.linker.stats import PassTimer
+from larch_relax.linker.symbols.demangle import DEMANGLES
 from larch_relax.response_files import expand
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 class LinkResult:
     def __init__(self, options: Options) -> None:
         self._files, self._timer = InputFiles(), PassTimer()
+        DEMANGLES.set(options.demangle)
         self._link = pipeline.link(options, self._files, self._timer)
         self._options = self._link.options
         if options.fatal_warnings:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from threading import Thread
 from typing import TypeVar
 
@@ -26,7 +27,8 @@ def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list
                 return
 
     helpers = [
-        Thread(target=serve, daemon=True) for _ in range(min(os.cpu_count() or 1, MAX_WORKERS, len(jobs)) - 1)
+        Thread(target=copy_context().run, args=(serve,), daemon=True)
+        for _ in range(min(os.cpu_count() or 1, MAX_WORKERS, len(jobs)) - 1)
     ]
     for helper in helpers:
         helper.start()

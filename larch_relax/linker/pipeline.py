@@ -3,6 +3,7 @@
 What few links need is imported where it is used, since a small link spends most of its time importing.
 """
 
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from larch_relax.columns import NO_ROWS, Mask, join_tables, take
 from larch_relax.elf.writer import StringTable
 from larch_relax.errors import Diagnostic, raise_any, warnings_or_raise
 from larch_relax.files import Buffer
+from larch_relax.linker.hardening import check_inputs, check_segments, check_text_relocations
 from larch_relax.linker.input.abi import check_elf_classes, merge_abi
 from larch_relax.linker.input.comdat import eliminate_comdats
 from larch_relax.linker.input.configure import complete_options
 from larch_relax.linker.input.dependencies import load_dependencies
 from larch_relax.linker.input.files import InputFiles
-from larch_relax.linker.input.filter import filter_sections, inflate_sections
+from larch_relax.linker.input.filter import align_code, filter_sections, inflate_sections
 from larch_relax.linker.input.loader import Inputs, load_inputs
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_global_entries
@@ -37,7 +39,7 @@ from larch_relax.linker.passes.check_relocs import check_discarded, check_symbol
 from larch_relax.linker.passes.contents import read_contents
 from larch_relax.linker.passes.eh_frame import live_rows, prune_eh_frames, split_eh_frames
 from larch_relax.linker.passes.live_relocs import gather_references
-from larch_relax.linker.passes.match import match_sections
+from larch_relax.linker.passes.match import match_sections, output_section_names
 from larch_relax.linker.passes.merge import alignment_hints, merge_sections
 from larch_relax.linker.passes.orphans import check_orphans
 from larch_relax.linker.passes.output_sections import create_output_sections
@@ -64,6 +66,7 @@ from larch_relax.linker.symbols.symver import unify_versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import assign_versions
 from larch_relax.linker.synthetic.copyrel import define_copied_symbols, plan_copy_relocs
+from larch_relax.linker.synthetic.discarded import check_discarded_tables
 from larch_relax.linker.synthetic.dynrel import (
     DynamicRelocs,
     encode_relr,
@@ -110,7 +113,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     sections = run(eliminate_comdats, sections)
     sections = run(filter_sections, given, sections)
     sections = run(inflate_sections, sections)
-    options, header = complete_options(given, inputs, sections), merge_abi(sections, inputs.libraries)
+    sections = run(align_code, sections)
+    options, header = complete_options(given, inputs, sections), merge_abi(given, sections, inputs.libraries)
 
     # Symbols. lto/resolutions.py runs some of these too, over bytecode.
     entries = run(read_global_entries, sections, inputs.wraps)
@@ -118,13 +122,15 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())
     symbols = run(resolve_commons_with_libraries, symbols, inputs.libraries)
     sections, symbols = run(allocate_commons, options, sections, symbols)
-    script = run(provide_linker_symbols, options, inputs.script, sections, symbols)
+    output_names = cache(partial(output_section_names, options, inputs.script, sections))
+    script = run(provide_linker_symbols, options, inputs.script, symbols, output_names)
     sections, symbols = run(define_script_symbols, options, script, sections, symbols, inputs.libraries)
     symbols, imports = run(resolve_imports, symbols, inputs.libraries)
     loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
     symbols, versions = run(assign_versions, options, script, inputs.objects, symbols)
     exported, preemptible = run(compute_exports, options, symbols, versions, inputs.libraries, loaded)
     diagnostics = [*inputs.warnings, *run(check_symbols, options, sections, symbols, imports)]
+    diagnostics += run(check_inputs, given, inputs, sections, symbols)
 
     # Which sections are live.
     sections, matching = run(match_sections, options, script, sections)
@@ -139,7 +145,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         from larch_relax.linker.passes.gc import gc_roots, gc_sections
 
         roots = run(gc_roots, options, sections, symbols, matching.kept, exported)
-        sections = run(gc_sections, script, sections, symbols, input_relocs, eh_records, roots)
+        sections = run(gc_sections, options, script, sections, symbols, input_relocs, eh_records, roots,
+                       matching.kept)
     collected = before_gc & ~sections.live
     if options.icf:
         from larch_relax.linker.shrink.icf import fold_identical_code
@@ -216,6 +223,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
             synthetic |= run(dynamic_sections, options, sections, symbols, imports, tables, synthetic,
                              draft.names, dynstr)
         sizes, to_place = run(size_sections, sections, merged, synthetic)
+        remarks = warnings_or_raise(check_discarded_tables(options, script, sections, sizes, words, imports))
         plan = run(create_output_sections, options, sections, matching, to_place, sizes.align)
         packer = run(Packer, plan.runs, sizes, contents, merged, aligns, eh_frame.deletions)
         layouter = Layouter(options, script, symbols, plan, packer)
@@ -229,10 +237,11 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         rewritten = np.flatnonzero(transitions != NO_TRANSITION)
         fixups = run(compute_fixups, relaxed.layout, relaxed.relocs, bits, references.pairs, rewritten)
         errors = run(check_layout, options, sections, relaxed.layout, aligns)
-        orphans = check_orphans(options, sections, matching, to_place & (sizes.size > 0))
+        remarks += check_text_relocations(options, sections, words)
+        remarks += check_orphans(options, sections, matching, to_place & (sizes.size > 0))
         relr_size = bits // 8 * len(encode_relr(tables[Synthetic.RELR], relaxed.layout, bits // 8))
         return Attempt(permitted, code, transitions, synthetic, relaxed, fixups, fixups.overflows(), errors,
-                       orphans, relr_size)
+                       remarks, relr_size)
 
     final = first_success(options, sections, symbols, input_code, redirection, attempt)
     layout, islands = final.relaxed.layout, final.relaxed.islands
@@ -249,6 +258,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
         chunks = run(write_flat, options.flat_format, options.max_gap, layout, buffer, entry)
     else:
+        warnings += check_segments(options, script, layout)
         warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, buffer)
         described = run(describe_sections, options, sections, final.synthetic, layout, buffer)
         encoder = SymbolEncoder(options, symbols, layout)

@@ -148,6 +148,70 @@ def less_writable_code(plan, difference, verdicts):
     return difference.name.startswith("writable code") and difference.larch is False
 
 
+def gnu_splits_a_page(plan, difference, verdicts):
+    """The script puts variables on a page of code. GNU ld rounds their load address, which parts them."""
+    moved = plan.own_layout and "AT(" in plan.script.text and "SIZEOF_HEADERS" in plan.script.text
+    return moved and difference.name.startswith("writable code")
+
+
+def unloaded_sections_stay(plan, difference, verdicts):
+    """--gc-sections keeps a section without SHF_ALLOC, as lld does. Here lld refuses for another cause."""
+    if not (difference.name.startswith("kept:s") and difference.larch is True):
+        return False
+    return difference.lld == "refuses" and "a" not in plan.pieces[int(difference.name[6:])].flags
+
+
+def lld_collects_otherwise_under_r(plan, difference, verdicts):
+    """A note keeps what it points at under -r too, as in GNU ld, which here refuses for another cause."""
+    noted = {f"kept:s{piece.target}" for piece in plan.pieces if piece.type == "note"}
+    return bool(plan.partial) and difference.gnu == "refuses" and difference.name in noted
+
+
+def gnu_damages_unwind_records(plan, difference, verdicts):
+    """GNU ld cannot read the .eh_frame of its own -r --gc-sections. lld has its own INSERT and -N."""
+    if not (plan.partial and ".eh_frame" in (verdicts["gnu"].error or "")):
+        return False
+    no_anchor = difference.kind == "acceptance" and "unable to insert" in difference.lld
+    return no_anchor or ("-N" in plan.options and difference.name.startswith("section flags"))
+
+
+def link_order_survives_collection(plan, difference, verdicts):
+    """A SHF_LINK_ORDER section goes with its leader, or keeps it if it is retained itself. The peers fail."""
+    followers = any(piece.follows is not None for piece in plan.pieces)
+    collects = "--gc-sections" in [*plan.options, *(plan.partial or [])]
+    if not (followers and collects and difference.kind == "acceptance" and difference.larch == "links"):
+        return False
+    return re.search("sh_link|__st(art|op)_table", difference.gnu)
+
+
+def bounds_of_an_empty_section(plan, difference, verdicts):
+    """Like lld, we bound an output section that has no inputs. Here lld refuses for another cause."""
+    named = plan.script and "table" in plan.script.covered and difference.kind == "acceptance"
+    empty = not any(piece.name == "table" and "e" not in piece.flags for piece in plan.pieces)
+    return named and empty and "__start_table" in difference.gnu and "_table" not in difference.lld
+
+
+def one_name_is_one_section(plan, difference, verdicts):
+    """GNU ld parts orphans of one name by type, so __start_NAME misses some. We store the zeros."""
+    types = {piece.type for piece in plan.pieces if piece.name == "table"}
+    if not difference.name.startswith("section type:s") or len(types) < 2:
+        return False
+    return plan.pieces[int(re.search(r"\d+", difference.name)[0])].name == "table"
+
+
+def gnu_strands_an_overlay(plan, difference, verdicts):
+    """When an OVERLAY inherits a load region, GNU ld loads only its first section there."""
+    inherits = plan.overlays and re.search(r"AT > rom.*} } > ram(?! AT)", plan.script.text, re.DOTALL)
+    return inherits and difference.name.startswith("load address:")
+
+
+def gnu_misstates_a_load_address(plan, difference, verdicts):
+    """Behind zeros in one PHDRS segment, GNU ld's header differs from its own LOADADDR. We add a header."""
+    zeros = any(piece.name == "table" and piece.type == "nobits" for piece in plan.pieces)
+    in_rom = plan.script and "PHDRS" in plan.script.text and "AT > rom" in plan.script.text
+    return zeros and in_rom and difference.name.startswith("load address:")
+
+
 TOLERATED = {
     "symbols": [
         peers_give_a_bad_address,
@@ -165,5 +229,17 @@ TOLERATED = {
         protected_variable_cannot_be_copied,
         no_agreed_winner,
     ],
-    "sections": [script_asks_for_it, less_writable_code],
+    "sections": [
+        script_asks_for_it,
+        less_writable_code,
+        gnu_splits_a_page,
+        unloaded_sections_stay,
+        lld_collects_otherwise_under_r,
+        gnu_damages_unwind_records,
+        link_order_survives_collection,
+        bounds_of_an_empty_section,
+        one_name_is_one_section,
+        gnu_strands_an_overlay,
+        gnu_misstates_a_load_address,
+    ],
 }

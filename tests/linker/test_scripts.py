@@ -63,7 +63,6 @@ def test_script_as_people_save_it(saved, tmp_path):
             "PHDRS { a PT_LOAD FILEHDR PHDRS; } SECTIONS { .text 0 : { *(.text) } }",
             "no room for the ELF headers",
         ),
-        ("PHDRS { a PT_LOAD; } SECTIONS { .text 64 : { *(.text) } .data 0 : { *(.data) } }", "lies below"),
         ("PHDRS { a x; }", "a type is"),
         ("SECTIONS { .text : { INPUT_SECTION_FLAGS(SHF_ODD) *(*) } }", "SHF_ constant"),
     ],
@@ -104,6 +103,7 @@ def test_orphan_handling(tmp_path):
     assert "(.data): error: the script does not place" in failure(
         PROGRAM, options=[*options, "--orphan-handling=error"]
     )
+    options += ["--no-warn-rwx-segments"]
     assert len(link(PROGRAM, options=[*options, "--orphan-handling=warn"]).result.warnings) == 1
     assert link(PROGRAM, options=[*options, "--orphan-handling=discard"]).section(".data") is None
 

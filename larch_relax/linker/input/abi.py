@@ -27,7 +27,7 @@ def check_elf_classes(options: Options, inputs: Inputs) -> None:
     )
 
 
-def merge_abi(sections: InputSections, libraries: list[Library]) -> FileHeader:
+def merge_abi(options: Options, sections: InputSections, libraries: list[Library]) -> FileHeader:
     """Objects of data alone, such as objcopy makes, fit any float ABI."""
     objects, bits = sections.objects, sections.layouts.bits
     code = sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_synthetic & (sections.size > 0)
@@ -40,7 +40,7 @@ def merge_abi(sections: InputSections, libraries: list[Library]) -> FileHeader:
             name, f"its ABI is {abi_name(bits, abi)}, but that of {first} is {abi_name(bits, float_abi)}"
         )
         for name, abi in declared
-        if abi != float_abi
+        if abi != float_abi and options.warn_mismatch
     )
     uses_gnu_extensions = any(file.header.os_abi == elf.ELFOSABI_GNU for file in objects)
     return FileHeader(OBJECT_ABI_V1 | float_abi, os_abi=elf.ELFOSABI_GNU * uses_gnu_extensions)

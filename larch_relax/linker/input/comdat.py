@@ -28,7 +28,27 @@ def eliminate_comdats(sections: InputSections) -> InputSections:
     is_duplicate = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])[group]
     for name in sections.name_index.matching(b".gnu.linkonce.*"):
         is_duplicate[sections.by_name[name][1:]] = True
-    return sections.updated(group=group, live=sections.live & ~is_duplicate)
+    winner = np.arange(len(sections))
+    winner[comdats] = comdats[firsts]
+    return sections.updated(
+        group=group, live=sections.live & ~is_duplicate, kept_copies=_kept_copies(sections, group, winner)
+    )
+
+
+def _kept_copies(sections: InputSections, group: Column, winner: Column) -> dict[int, int]:
+    """Debug data may lead into a group, as DW_MACRO_import does, and any copy of that will serve."""
+    members = np.flatnonzero((group > 0) & sections.has_contents & ~sections.flagged(elf.SHF_ALLOC))
+    first_of: dict[tuple[int, bytes, int], int] = {}
+    copies = {}
+    for member, own, won, size in rows_of(
+        members, group[members], winner[group[members]], sections.size[members]
+    ):
+        key = won, sections.names[member], size
+        if own == won:
+            first_of.setdefault(key, member)
+        elif key in first_of:
+            copies[member] = first_of[key]
+    return copies
 
 
 def group_signatures(sections: InputSections, groups: Column) -> list[bytes]:

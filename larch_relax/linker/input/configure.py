@@ -11,6 +11,8 @@ from larch_relax.linker.options.model import Options
 def complete_options(given: Options, inputs: Inputs, sections: InputSections) -> Options:
     options, script = copy(given), inputs.script
     options.bits = inputs.layouts.bits
+    if given.output is None:
+        options.output = script.output or given.default_output
     options.output_format = given.output_format or script.output_format
     options.entry = given.entry or script.entry
     options.is_dynamic = given.position_independent or bool(inputs.libraries)

@@ -9,7 +9,7 @@ from larch_relax.linker.options.model import Options
 
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line", b".gnu.debuglto_")
 _NOT_FOR_PROGRAMS = (
-    *(b".note.GNU-", b".note.gnu.property", b".gnu_debuglink", b".gnu.warning"),
+    *(b".note.GNU-", b".note.gnu.property", b".gnu_debuglink"),
     *(b".gnu.lto_", b".gnu.debuglto_", b".llvm.lto"),
 )
 
@@ -24,6 +24,8 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
     own_notes = {b".note.gnu.build-id": options.build_id, b".note.package": options.package_metadata}
     live &= sections.is_synthetic | ~sections.named(*filter(own_notes.get, own_notes))
     live &= ~sections.flagged(elf.SHF_EXCLUDE) & ~sections.named_like(*_NOT_FOR_PROGRAMS)
+    # A library passes its warnings about symbols on to the links that use it.
+    live &= ~(sections.named(b".gnu.warning") if options.shared else sections.named_like(b".gnu.warning"))
     advice = "the old .zdebug compression is not supported; rebuild with -gz=zlib"
     sections.refuse(np.flatnonzero(live & sections.named_like(b".zdebug")), advice)
     return sections.updated(live=live)
@@ -42,6 +44,12 @@ def _incomplete_bytecode(sections: InputSections) -> Mask:
         if any(shndx in (elf.SHN_ABS, elf.SHN_COMMON) for _, _, shndx in file.globals):
             files.add(number)
     return is_bytecode & bool(files - set(sections.file[is_bytecode].tolist()))
+
+
+def align_code(sections: InputSections) -> InputSections:
+    """Code runs only on a multiple of 4, but GNU as gives it the alignment 1 by default."""
+    is_code = sections.flagged(elf.SHF_ALLOC | elf.SHF_EXECINSTR) & (sections.size >= 4)
+    return sections.updated(align=np.maximum(sections.align, 4 * is_code))
 
 
 def inflate_sections(sections: InputSections) -> InputSections:

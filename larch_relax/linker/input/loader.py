@@ -204,9 +204,10 @@ class Loader:
         if not (file.is_library or file.named_by):
             path = self.search.in_sysroot(file.name)
             return path, self.files.open(path)
-        skipped, bits = [], self.layouts.bits if self.objects else self.options.bits
+        skipped, bits = list[str](), self.layouts.bits if self.objects else self.options.bits
         for path in self.search.candidates(file):
             if not (file.is_library and self.search.is_for_another_machine(path, bits)):
+                self.search.skipped += skipped
                 return path, self.files.open(path)
             skipped.append(path)
         raise self.search.not_found(file, skipped)

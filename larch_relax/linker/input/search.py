@@ -22,6 +22,8 @@ _SYSTEM_FOLDERS = (
 class FileSearch:
     def __init__(self, options: Options, files: InputFiles, script_paths: list[str]) -> None:
         self.options, self.files, self.script_paths = options, files, script_paths
+        self.skipped: list[str] = []
+        """The libraries for other machines that a search passed over."""
 
     def script(self, name: str) -> tuple[str, bytes] | None:
         for path in (name, *self._in_folders(name)):

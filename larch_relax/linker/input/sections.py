@@ -84,6 +84,8 @@ class InputSections:
         """Whether it goes into the output. Each pass that drops sections narrows this."""
         self.inflated: dict[int, bytes] = {}
         """The contents of the sections that were compressed."""
+        self.kept_copies: dict[int, int] = {}
+        """For a section without SHF_ALLOC in a COMDAT group that lost, its twin in the group that won."""
         self.refuse(np.flatnonzero(self.size > MAX_SECTION_SIZE), "its size is over 2^40")
         self.refuse(np.flatnonzero(self.align > MAX_ALIGNMENT), "its alignment is over 2^32")
 
@@ -150,6 +152,19 @@ class InputSections:
         """The section that has the code of each."""
         leaders = self.folded_into.take(ids)
         return np.where((leaders > 0) & (ids > 0), leaders, ids)
+
+    @property
+    def followers(self) -> Column:
+        """The SHF_LINK_ORDER sections that name a section to follow."""
+        return np.flatnonzero(self.flagged(elf.SHF_LINK_ORDER) & (self.link != 0))
+
+    def without_stranded_followers(self) -> Self:
+        """A SHF_LINK_ORDER section describes another, and is dropped with it."""
+        followers = self.followers
+        leaders, table = self.in_same_file(followers, self.link[followers]), self
+        while len(stranded := followers[table.live[followers] & table.dead[leaders]]):
+            table = table.updated(live=table.live & ~mask_of(len(self), stranded))
+        return table
 
     def contents(self, ids: Column) -> list[Buffer]:
         starts, objects = self.offset[ids], self.objects

@@ -199,7 +199,10 @@ class Residence:
         outputs = layout.outputs
         self._load_offsets = np.array([placed.load_address - placed.address for _, placed in outputs], object)
         self._stays = np.array(
-            [not (output.description.overlaid or _SHORT_LIVED.search(output.name)) for output, _ in outputs]
+            [
+                not (bool(output.description.overlay) or _SHORT_LIVED.search(output.name))
+                for output, _ in outputs
+            ]
         )
         extents = sorted(
             (placed.address, placed.address + placed.size, number)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, column
+from larch_relax.columns import Bytes, Column, Mask, column
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.data_segment import settle_data_segment
 from larch_relax.linker.layout.expressions import Query
 from larch_relax.linker.layout.packing import Addresses, Packer, Packing
 from larch_relax.linker.layout.regions import MemoryRegion
@@ -23,9 +25,16 @@ from larch_relax.linker.script.syntax import Script
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, ScriptValue
 from larch_relax.linker.section_ids import ABS
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.relax.types import JIRL_LO12, where
 
 MAX_PASSES = 40
 NO_SEGMENTS = Segments([], {}, 0, [])
+_IS_DISTANCE = where(
+    lambda row: (
+        row.target not in r.GOT_TARGETS
+        and (row.is_pc_relative or row.is_pcadd or row in (r.PCALA_LO12, JIRL_LO12))
+    )
+)
 
 
 class Layout(NamedTuple):
@@ -91,11 +100,14 @@ class Layouter:
     def lay_out(self, deleted: Column) -> Layout:
         """`deleted` are the positions of the instructions that relaxation deletes."""
         packing = Packing(self.packer, deleted)
+
+        def run_script(data_start: int | None) -> ScriptPass:
+            inputs = self.options, self.script, self.symbols, self.plan
+            return ScriptPass(*inputs, packing.place, self.estimates, data_start).run()
+
         for _ in range(MAX_PASSES):
-            run = ScriptPass(
-                self.options, self.script, self.symbols, self.plan, packing.place, self.estimates
-            )
-            result = _FinishedPass(run.run(), packing)
+            run = settle_data_segment(run_script)
+            result = _FinishedPass(run, packing)
             actual = {query: result.value_of(query) for query in list(run.assumed)}
             changed = [query for query, value in actual.items() if value != run.assumed[query]]
             self.estimates |= actual
@@ -136,12 +148,14 @@ class _FinishedPass:
             )
         if kind == "HEADERS" or isinstance(subject, int):
             return ScriptValue(self.segments.base_address, IMAGE_RELATIVE)
-        return self._symbol(subject) if kind == "symbol" else self.run.about_section(query) or ScriptValue(0)
+        if kind == "symbol" and subject in self.run.values:
+            return self.run.values[subject]
+        if kind in ("symbol", "original"):
+            return self._symbol(subject)
+        return self.run.about_section(query) or ScriptValue(0)
 
     def _symbol(self, name: bytes) -> ScriptValue:
         run, symbols = self.run, self.run.symbols
-        if name in run.values and name not in symbols.overridden:
-            return run.values[name]
         row = symbols.ids[name]
         section, value = symbols.overridden.get(name) or (symbols.section[row], symbols.value[row])
         address = int(self.addresses.of(column([section]), column([value]))[0]) & MASK
@@ -159,29 +173,56 @@ def _circular(query: Query) -> Diagnostic:
     return Diagnostic("", f"the script never settles: {what} depends on itself")
 
 
+class AbsoluteSections(NamedTuple):
+    """Those whose symbols do not move when the program is loaded elsewhere."""
+
+    by_value: Mask
+    by_distance: Mask
+    """LOADADDR and ABSOLUTE give a plain number, but PC-relative code finds that place in the image."""
+
+    def of(self, targets: Column, types: Bytes) -> Mask:
+        """For each relocation."""
+        absolute: Mask = self.by_value[targets]
+        rows = np.flatnonzero(absolute)
+        rows = rows[_IS_DISTANCE[types[rows]]]
+        absolute[rows] = self.by_distance[targets[rows]]
+        return absolute
+
+
 def find_absolute_sections(
     options: Options, script: Script, sections: InputSections, symbols: GlobalSymbols, plan: OutputSections
-) -> Mask:
-    """Those whose symbols do not move when the program is loaded elsewhere. Sizes do not matter for that."""
+) -> AbsoluteSections:
+    absolute = ~sections.flagged(elf.SHF_ALLOC) | sections.dead
+    constants = _constant_symbols(options, script, symbols, plan, by_distance=False)
+    absolute[list(symbols.script_sections.values())] = [name in constants for name in symbols.script_sections]
+    by_distance = absolute.copy()
+    if constants and options.position_independent:
+        in_image = constants - _constant_symbols(options, script, symbols, plan, by_distance=True)
+        by_distance[[symbols.script_sections[name] for name in in_image]] = False
+    return AbsoluteSections(absolute, by_distance)
+
+
+def _constant_symbols(
+    options: Options, script: Script, symbols: GlobalSymbols, plan: OutputSections, *, by_distance: bool
+) -> set[bytes]:
+    """Of those that the script assigns. Sizes do not matter for that."""
     estimates: dict[Query, ScriptValue] = {}
 
-    def kind_of(name: bytes) -> ScriptValue:
-        is_absolute = (
-            run.values[name].is_constant if name in run.values else symbols.section[symbols.ids[name]] == ABS
-        )
+    def kind_of(query: Query) -> ScriptValue:
+        name = query.subject
+        assert isinstance(name, bytes)
+        if query.kind == "symbol" and name in run.values:
+            is_absolute = run.values[name].is_constant
+        else:
+            is_absolute = symbols.overridden.get(name, [symbols.section[symbols.ids[name]]])[0] == ABS
         return ScriptValue(0, ABSOLUTE if is_absolute else IMAGE_RELATIVE)
 
     for _ in range(MAX_PASSES):
-        run = ScriptPass(
-            options, script, symbols, plan, lambda _, address, subalign: address, estimates
-        ).run()
-        actual = {
-            q: kind_of(q.subject) for q in run.assumed if q.kind == "symbol" and isinstance(q.subject, bytes)
-        }
+        run = ScriptPass(options, script, symbols, plan, lambda _, address, subalign: address, estimates)
+        run.addresses_stay_relative = by_distance
+        run.run()
+        actual = {query: kind_of(query) for query in run.assumed if query.kind in ("symbol", "original")}
         if all(value == run.assumed[query] for query, value in actual.items()):
             break
         estimates |= actual
-    absolute = ~sections.flagged(elf.SHF_ALLOC) | sections.dead
-    for name, section in symbols.script_sections.items():
-        absolute[section] = name in run.values and run.values[name].is_constant
-    return absolute
+    return {name for name, value in run.values.items() if value.is_constant}

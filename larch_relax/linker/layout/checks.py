@@ -67,6 +67,6 @@ def _overlapping(extents: list[_Extent]) -> list[tuple[_Extent, _Extent]]:
 
 
 def _are_overlays(earlier: _Extent, later: _Extent) -> bool:
-    """InputSections that are loaded apart may take turns at one address."""
+    """Sections that are loaded apart may take turns at one address."""
     both_stored = earlier.output.is_stored and later.output.is_stored
-    return earlier.start == later.start and (both_stored or later.output.description.overlaid)
+    return earlier.start == later.start and (both_stored or bool(later.output.description.overlay))

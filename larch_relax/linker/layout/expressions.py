@@ -26,6 +26,18 @@ class Query(NamedTuple):
     subject: bytes | int = b""
 
 
+class DataSegment(NamedTuple):
+    """What the DATA_SEGMENT functions were told."""
+
+    previous_end: int
+    page: int
+    common_page: int
+    start: int
+    protected_behind_end: int = 0
+    """The bytes behind DATA_SEGMENT_RELRO_END that are still RELRO."""
+    end: int | None = None
+
+
 _ABOUT_THE_LAYOUT = ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF", "SIZEOF_HEADERS", "HEADERS", "START", "END")
 
 
@@ -38,8 +50,9 @@ class Evaluator(ABC):
         self.place = ""
         self.errors: list[Diagnostic] = []
         """Another pass might not have them, so only those of the last pass count."""
-        self.relro_start: int | None = None
-        self.relro_end: int | None = None
+        self.data_segment: DataSegment | None = None
+        self.addresses_stay_relative = False
+        """Whether LOADADDR and ABSOLUTE give what moves with the image, though it needs no relocation."""
 
     @abstractmethod
     def look_up(self, query: Query) -> ScriptValue: ...
@@ -52,6 +65,12 @@ class Evaluator(ABC):
 
     @abstractmethod
     def region_bounds(self, name: bytes) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def start_data_segment(self, page: int, common_page: int) -> ScriptValue: ...
+
+    @abstractmethod
+    def end_relro(self, offset: int, end: ScriptValue) -> ScriptValue: ...
 
     @property
     def inside_section(self) -> bool:
@@ -76,7 +95,9 @@ class Evaluator(ABC):
             return self.evaluate(expression.operands[1 if self.number(expression.operands[0]) else 2])
         operands = [self.evaluate(operand) for operand in expression.operands]
         if expression.name in _ABOUT_THE_LAYOUT:
-            return self.look_up(Query(expression.name, expression.subject))
+            value = self.look_up(Query(expression.name, expression.subject))
+            moves = self.addresses_stay_relative and expression.name == "LOADADDR"
+            return ScriptValue(value.number, IMAGE_RELATIVE) if moves else value
         return self._apply(expression, operands)
 
     def _apply(self, operation: Operation, operands: list[ScriptValue]) -> ScriptValue:
@@ -85,7 +106,8 @@ class Evaluator(ABC):
             case (("ALIGN" | "BLOCK" | "NEXT"), [boundary]):
                 return self.dot._replace(number=align_up(self.dot.number, boundary.number) & MASK)
             case "ABSOLUTE", [value]:
-                return ScriptValue(value.number, ABSOLUTE)
+                moves = self.addresses_stay_relative and not value.is_constant
+                return ScriptValue(value.number, IMAGE_RELATIVE if moves else ABSOLUTE)
             case "ASSERT", [condition]:
                 if not condition.number:
                     self.defer_error(os.fsdecode(subject))
@@ -102,11 +124,12 @@ class Evaluator(ABC):
                 return self._segment_start(subject, default)
             case (("SYNTHETIC START" | "SYNTHETIC END"), [section]):
                 return self.look_up(Query(name, section.number))
-            case "DATA_SEGMENT_ALIGN", [page, _]:
-                return self._start_data_segment(page.number)
-            case "DATA_SEGMENT_RELRO_END", [_, end]:
-                return self._end_relro(end)
+            case "DATA_SEGMENT_ALIGN", [page, common_page]:
+                return self.start_data_segment(max(page.number, 1), max(common_page.number, 1))
+            case "DATA_SEGMENT_RELRO_END", [offset, end]:
+                return self.end_relro(offset.number, end)
             case "DATA_SEGMENT_END", [end]:
+                self.data_segment = self.data_segment and self.data_segment._replace(end=end.number)
                 return end
             case _, [value]:
                 return ScriptValue(
@@ -134,17 +157,3 @@ class Evaluator(ABC):
         start = self.options.section_starts.get("." + os.fsdecode(segment))
         start = self.options.image_base if segment == b"text-segment" else start
         return ScriptValue(default.number if start is None else start, IMAGE_RELATIVE)
-
-    def _start_data_segment(self, page: int) -> ScriptValue:
-        """The next page, at the same offset, so that the file needs no padding."""
-        address = self.dot.number
-        self.relro_start = (
-            (align_up(address, page) + address % max(page, 1)) & MASK if self.options.paged else address
-        )
-        return self.dot._replace(number=self.relro_start)
-
-    def _end_relro(self, end: ScriptValue) -> ScriptValue:
-        if not (self.options.relro and self.options.paged) or end.number == self.relro_start:
-            return end
-        self.relro_end = align_up(end.number, self.options.max_page_size) & MASK
-        return end._replace(number=self.relro_end)

@@ -23,8 +23,8 @@ class MemoryRegion:
     def __init__(self, origin: int, length: int, attributes: str = "") -> None:
         self.origin, self.length, self.attributes = origin, length, attributes
         self.current = origin
-        self.load_offset = 0
-        """How far the last section here is loaded from where it runs."""
+        self._last: tuple[int, int] | None = None
+        """Where the last section here runs and is loaded, leaving out those with a load region."""
         self._first_outside: tuple[OutputSection, int] | None = None
 
     def accepts(self, output: OutputSection) -> bool:
@@ -35,6 +35,15 @@ class MemoryRegion:
         self.current = address + size
         if address < self.origin or self.current > self.origin + self.length:
             self._first_outside = self._first_outside or (output, address)
+
+    def load_address_for(self, address: int, size: int) -> int:
+        """As far from where it runs as the last section's, unless it lies wholly below that."""
+        last, last_load = self._last or (0, 0)
+        return address if size and address + size <= last else address + last_load - last
+
+    def note_load_address(self, address: int, load_address: int, size: int) -> None:
+        if size or (address >= self._last[0] if self._last else address != load_address):
+            self._last = address, load_address
 
     def errors(self, name: bytes) -> Iterator[Diagnostic]:
         if self._first_outside is None:

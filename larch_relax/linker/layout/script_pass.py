@@ -4,20 +4,24 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
-from larch_relax.linker.layout.expressions import Evaluator, Query
+from larch_relax.linker.layout.expressions import DataSegment, Evaluator, Query
 from larch_relax.linker.layout.regions import MemoryRegion
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
 from larch_relax.linker.script.syntax import (
     DOT,
+    RELRO_PADDING,
     Assignment,
     Data,
     Evaluation,
     Expression,
     Fill,
     InputRule,
+    Operation,
     Script,
+    SectionStatement,
 )
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, NUMBER, ScriptValue, align_up
 from larch_relax.linker.symbols.table import GlobalSymbols
@@ -25,6 +29,8 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 PlaceRun = Callable[[int, int, int | None], int]
 """Takes a run's number, its address and the SUBALIGN, and gives the address of its end."""
 ByOffset = list[tuple[int, bytes]]
+_LARGE_CODE = 0x1C0000
+"""From here on, a page between code and data costs some `pcaddi` its reach, and file padding costs little."""
 _GIVE_NUMBERS = ("SIZEOF", "ALIGNOF", "SIZEOF_HEADERS", "LOADADDR")
 
 
@@ -49,6 +55,7 @@ class ScriptPass(Evaluator):
         plan: OutputSections,
         place_run: PlaceRun,
         estimates: dict[Query, ScriptValue],
+        data_start: int | None = None,
     ) -> None:
         super().__init__(options)
         self.script, self.symbols = script, symbols
@@ -58,9 +65,16 @@ class ScriptPass(Evaluator):
         self.values: dict[bytes, ScriptValue] = {}
         self.placements: list[Placement] = []
         self.regions: dict[bytes, MemoryRegion] = {}
+        self.relro = self.relro_outputs = range(0)
+        """The addresses that RELRO covers, and the numbers of its output sections."""
+        self.pads_relro = False
+        self._data_start = data_start
         self._numbers = {output.name: number for number, output in reversed(list(enumerate(plan.outputs)))}
         self._memory = MemoryRegion(0, 1 << 65)
         self._last_region = self._last_load_region = b""
+        self._assigning = b""
+        self._overlay_ends: dict[bytes, int] = {}
+        self._unused_address: int | None = None
         self._end_of_tbss: int | None = None
 
     def run(self) -> Self:
@@ -73,7 +87,7 @@ class ScriptPass(Evaluator):
             if isinstance(statement, int):
                 self.placements.append(self._place(statement, self.plan.outputs[statement]))
             else:
-                self._execute(statement)
+                self._execute_between_sections(statement)
         self.errors += [fault for name, region in self.regions.items() for fault in region.errors(name)]
         return self
 
@@ -96,6 +110,12 @@ class ScriptPass(Evaluator):
         number = self._numbers[name]
         if number == self.dot.section and kind == "ADDR":
             return self.dot._replace(number=self.dot.base)
+        if (
+            kind == "ALIGNOF"
+            and number < len(self.placements)
+            and not (self.plan.outputs[number].has_inputs or self.placements[number].is_kept)
+        ):
+            return ScriptValue(0)
         return (
             _section_value(kind, number, self.placements[number]) if number < len(self.placements) else None
         )
@@ -105,7 +125,9 @@ class ScriptPass(Evaluator):
             return self.values[name]
         if not self.symbols.is_defined(name):
             raise self.error(f"undefined symbol `{os.fsdecode(name)}` in an expression")
-        return self._assume(Query("symbol", name))
+        # In `size = size + 4` it is the object's symbol. Anywhere else it is what the script makes of it.
+        is_original = name == self._assigning and name in self.symbols.overridden
+        return self._assume(Query("original" if is_original else "symbol", name))
 
     def is_defined(self, name: bytes) -> bool:
         if name in self.symbols.script_sections:
@@ -115,6 +137,30 @@ class ScriptPass(Evaluator):
     def region_bounds(self, name: bytes) -> tuple[int, int]:
         region = self._region(name)
         return region.origin, region.length
+
+    def start_data_segment(self, page: int, common_page: int) -> ScriptValue:
+        """Unless a trial found better: the next page, at the same offset, so the file needs no padding."""
+        dot = self.dot.number
+        start = align_up(dot, page) + dot % page if self._data_start is None else self._data_start
+        self.data_segment = DataSegment(dot, page, common_page, start & MASK if self.options.paged else dot)
+        self.relro_outputs = range(len(self.placements), len(self.placements))
+        return self.dot._replace(number=self.data_segment.start)
+
+    def end_relro(self, offset: int, end: ScriptValue) -> ScriptValue:
+        if not (self.data_segment and self._has_relro()):
+            return end
+        self.data_segment = self.data_segment._replace(protected_behind_end=offset)
+        self.relro = range(self.data_segment.start, align_up(end.number + offset, self.data_segment.page))
+        self.relro_outputs = range(self.relro_outputs.start, len(self.placements))
+        return end._replace(number=(self.relro.stop - offset) & MASK)
+
+    def _has_relro(self) -> bool:
+        """Whether there is anything to protect between DATA_SEGMENT_ALIGN and here."""
+        since = slice(self.relro_outputs.start, len(self.placements))
+        return bool(self.options.relro and self.options.paged and self.data_segment) and any(
+            placed.size and output.is_allocated and not output.is_tbss
+            for output, placed in zip(self.plan.outputs[since], self.placements[since], strict=True)
+        )
 
     def _assume(self, query: Query) -> ScriptValue:
         first_estimate = ScriptValue(0, NUMBER if query.kind in _GIVE_NUMBERS else IMAGE_RELATIVE)
@@ -126,6 +172,16 @@ class ScriptPass(Evaluator):
             raise self.error(f"there is no memory region {os.fsdecode(name)}")
         return self.regions[name]
 
+    def _execute_between_sections(self, statement: Assignment | Evaluation) -> None:
+        """As in GNU ld, a section in no region starts where the last such statement found `.`.
+
+        That is the address of an empty section before it, if there is one, though symbols do not see it.
+        """
+        if self._unused_address is not None and isinstance(statement, Assignment) and statement.name == DOT:
+            self.dot, self._unused_address = self.dot._replace(number=self._unused_address), None
+        self._execute(statement)
+        self._memory.current = self.dot.number if self._unused_address is None else self._unused_address
+
     def _execute(self, statement: Assignment | Evaluation) -> None:
         self.place = statement.place
         if isinstance(statement, Evaluation):
@@ -133,7 +189,8 @@ class ScriptPass(Evaluator):
         elif statement.name == DOT:
             self._move_to(self._address(statement.value).number)
         elif not statement.provide or self._is_to_be_provided(statement.name):
-            self.values[statement.name] = self._address(statement.value)
+            self._assigning = statement.name
+            self.values[statement.name], self._assigning = self._address(statement.value), b""
 
     def _is_to_be_provided(self, name: bytes) -> bool:
         return name in self.symbols.provided and name not in self.values
@@ -146,9 +203,7 @@ class ScriptPass(Evaluator):
         return value
 
     def _move_to(self, address: int) -> None:
-        if not self.inside_section:
-            self._memory.current = address
-        elif address < self.dot.number:
+        if self.inside_section and address < self.dot.number:
             self.defer_error(
                 f"the location counter cannot move back from {self.dot.number:#x} to {address:#x}"
             )
@@ -159,23 +214,52 @@ class ScriptPass(Evaluator):
         description, outer_dot = output.description, self.dot
         self.place = description.place
         forced_align = self._alignment(description.align) or 1
-        subalign = self._alignment(description.subalign)
+        subalign = self._alignment(description.subalign) if output.has_inputs else None
+        if subalign and output.flags & elf.SHF_EXECINSTR:
+            subalign = max(subalign, 4)
         align, region = max(subalign or output.align, forced_align), self._region_for(output)
         address = self._start(output, region, align, forced_align)
         self.dot = ScriptValue(address, number, address)
         data, fills = self._fill_section(output, subalign)
+        is_padding = output.name == RELRO_PADDING and self.plan.code_size < _LARGE_CODE
+        if is_padding and self.data_segment and self._has_relro():
+            self.pads_relro = True
+            self._move_to(align_up(self.dot.number, self.data_segment.page))
         size, self.dot, self.place = self.dot.number - address, outer_dot, description.place
 
         assigned = [item.name for item in description.body if isinstance(item, Assignment)]
-        is_kept = size > 0 or DOT in assigned or (self.options.relocatable and output.has_inputs)
+        is_kept = size > 0 or self._keeps_empty(output)
+        # GNU ld first takes the padding that SUBALIGN needs for contents.
+        is_kept |= bool(
+            subalign and description.address is None and align_up(region.current, output.align) % subalign
+        )
         load_address = address
         if output.is_allocated and not self.options.relocatable:
-            load_address, load_region = self._load_address(output, region, address, forced_align)
-            # A section with nothing in it, not even a symbol, leaves the location counter alone.
+            load_address, load_region = self._load_address(output, region, address, size, forced_align)
+            # A section with nothing in it, not even a symbol, takes no room in its region.
             if is_kept or any(name in self.values for name in assigned):
                 self._occupy(output, region, address, size)
-                self._occupy_image(output, region, load_region, load_address, size)
+                if load_region and load_region is not region and output.is_stored:
+                    load_region.claim(output, load_address, size)
+            elif description.address is not None and not description.overlay:
+                self._unused_address = address
+            if not (output.is_tbss or load_region) and (output.has_inputs or is_kept or assigned):
+                region.note_load_address(address, load_address, size)
         return Placement(address, load_address, size, align, is_kept, data, fills)
+
+    def _keeps_empty(self, output: OutputSection) -> bool:
+        body = output.description.body
+        if not output.has_inputs:
+            return any(map(_may_move_dot, body))
+        rules = (item for item in body if isinstance(item, InputRule))
+        return (
+            self.options.relocatable
+            or self.options.emit_relocs
+            or any(map(_may_move_dot, body))
+            or any(
+                rule.keep and len(self.plan.runs[run]) for rule, run in zip(rules, output.runs, strict=True)
+            )
+        )
 
     def _alignment(self, expression: Expression | None) -> int | None:
         if expression is None:
@@ -189,7 +273,13 @@ class ScriptPass(Evaluator):
     def _region_for(self, output: OutputSection) -> MemoryRegion:
         if output.description.region:
             return self._region(output.description.region)
-        if output.description.address is not None or not output.is_allocated:
+        if output.description.load_region and output.description.address is None:
+            return self._region(output.description.load_region)
+        body = output.description.body
+        has_contents = output.has_inputs or any(
+            isinstance(item, Data) or _may_move_dot(item) for item in body
+        )
+        if output.description.address is not None or not (output.is_allocated and has_contents):
             return self._memory
         return next((region for region in self.regions.values() if region.accepts(output)), self._memory)
 
@@ -220,6 +310,9 @@ class ScriptPass(Evaluator):
                 fills.append((offset, self._pattern(item)))
             else:
                 self._execute(item)
+                # Each move of the location counter starts the pattern afresh.
+                if fills and (moved := self.dot.number - self.dot.base) != offset:
+                    fills.append((moved, fills[-1][1]))
         return data, fills
 
     def _pattern(self, fill: Fill) -> bytes:
@@ -227,12 +320,14 @@ class ScriptPass(Evaluator):
         return fill.pattern or (self.number(fill.value) & 0xFFFFFFFF).to_bytes(4, "big")
 
     def _load_address(
-        self, output: OutputSection, region: MemoryRegion, address: int, forced_align: int
+        self, output: OutputSection, region: MemoryRegion, address: int, size: int, forced_align: int
     ) -> tuple[int, MemoryRegion | None]:
         """Also gives the region that the section is loaded in, if that is another."""
         description = output.description
         follows_last = description.address is None and description.region == self._last_region
-        inherited = self._last_load_region if follows_last and description.load_address is None else b""
+        follows_last &= description.load_address is None
+        continues_overlay = description.overlay not in (b"", output.name)
+        inherited = self._last_load_region if follows_last or continues_overlay else b""
         self._last_region, self._last_load_region = description.region, description.load_region or inherited
         load_region = self._region(self._last_load_region) if self._last_load_region else None
         if description.load_address is not None:
@@ -242,28 +337,35 @@ class ScriptPass(Evaluator):
         if load_region:
             padding = address - region.current if description.constraint == "ALIGN_WITH_INPUT" else 0
             return align_up(load_region.current + padding, forced_align) & MASK, load_region
-        return align_up(address + region.load_offset, output.align if region.load_offset else 1) & MASK, None
+        align = max(output.align, forced_align) if description.address is None else forced_align
+        load_address = region.load_address_for(address, size)
+        return (address if load_address == address else align_up(load_address, align) & MASK), None
 
     def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, size: int) -> None:
         if address + size > 1 << self.options.layouts.bits:
             self.defer_error(f"{os.fsdecode(output.name)} runs past the end of the address space")
+        self._unused_address = None
+        follows_tbss = self._end_of_tbss is not None
         self._end_of_tbss = address + size if output.is_tbss else None
+        if output.is_tbss and region is not self._memory and not follows_tbss:
+            region.claim(output, address, 0)
         if not output.is_tbss:
             region.claim(output, address, size)
+            if overlay := output.description.overlay:
+                # What follows an OVERLAY starts behind its largest section.
+                end = self._overlay_ends[overlay] = max(self._overlay_ends.get(overlay, 0), region.current)
+                self._memory.current = region.current = end
             self.dot = ScriptValue(region.current & MASK, IMAGE_RELATIVE)
 
-    def _occupy_image(
-        self,
-        output: OutputSection,
-        region: MemoryRegion,
-        load_region: MemoryRegion | None,
-        load_address: int,
-        size: int,
-    ) -> None:
-        if not output.is_tbss:
-            region.load_offset = load_address - (region.current - size)
-        if load_region and load_region is not region and output.is_stored:
-            load_region.claim(output, load_address, size)
+
+def _may_move_dot(statement: SectionStatement) -> bool:
+    """That keeps an empty section. As in GNU ld, `. = .` does, but not these ways to say "stay here"."""
+    if not isinstance(statement, Assignment) or statement.name != DOT:
+        return False
+    match statement.value:
+        case 0 | Operation("+", (b".", 0)) | Operation("ALIGN", (Operation("?", (_, _, 1)),)):
+            return False
+    return True
 
 
 def _section_value(kind: str, number: int, placed: Placement) -> ScriptValue:

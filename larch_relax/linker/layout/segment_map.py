@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -31,6 +33,10 @@ class AllocSection(NamedTuple):
         return self.address + self.size
 
     @property
+    def load_offset(self) -> int:
+        return (self.load_address - self.address) & MASK
+
+    @property
     def permissions(self) -> int:
         flags = self.output.flags
         return elf.PF_R | elf.PF_W * bool(flags & elf.SHF_WRITE) | elf.PF_X * bool(flags & elf.SHF_EXECINSTR)
@@ -42,6 +48,10 @@ class SegmentMap(NamedTuple):
     holds_headers: bool = False
     flags: int | None = None
     load_address: int | None = None
+
+    @property
+    def permissions(self) -> int:
+        return reduce(or_, (member.permissions for member in self.members), 0)
 
 
 def headers_size(run: ScriptPass, segment_count: int) -> int:
@@ -76,7 +86,30 @@ def map_by_phdrs(
                 raise error(output.description.place, f"PHDRS has no segment {os.fsdecode(name)}")
             if number in by_number and (not output.description.is_orphan or _suits(output, types.get(name))):
                 held[name].append(by_number[number])
-    return [_described_map(run, item, held[item.name]) for item in described]
+    return [part for item in described for part in _split(_described_map(run, item, held[item.name]))]
+
+
+def _split(mapped: SegmentMap) -> list[SegmentMap]:
+    """Gives more headers where one cannot describe all the sections."""
+    if mapped.type not in (elf.PT_LOAD, elf.PT_NOTE):
+        return [mapped]
+    parts = [mapped._replace(members=[])]
+    for member in (member for member in mapped.members if not member.output.is_tbss):
+        if parts[-1].members and not _can_describe(parts[-1], member):
+            parts.append(SegmentMap(mapped.type, [], flags=mapped.flags))
+        parts[-1].members.append(member)
+    return sorted(
+        parts, key=lambda part: (not part.holds_headers, [item.address for item in part.members[:1]])
+    )
+
+
+def _can_describe(mapped: SegmentMap, member: AllocSection) -> bool:
+    first, last = mapped.members[0], mapped.members[-1]
+    if mapped.type == elf.PT_NOTE:
+        # A reader takes the padding between notes from the segment's alignment.
+        return max(member.align, 4) == max(first.align, 4)
+    is_loaded_apart = member.load_offset != first.load_offset and member.output.is_stored
+    return member.address >= last.end and not (is_loaded_apart and mapped.load_address is None)
 
 
 def _suits(orphan: OutputSection, segment_type: int | None) -> bool:
@@ -103,35 +136,45 @@ def map_by_default(run: ScriptPass, members: list[AllocSection]) -> list[Segment
     loads: list[SegmentMap] = []
     in_memory = [member for member in members if not member.output.is_tbss]
     for member in sorted(in_memory, key=lambda member: member.load_address):
-        if not loads or _needs_new_segment(run, loads[-1].members[-1], member):
+        if not loads or _needs_new_segment(run, loads[-1], member):
             loads.append(SegmentMap(elf.PT_LOAD, []))
         loads[-1].members.append(member)
     interpreter = _holding(run, members, Synthetic.INTERP)
     leading = [SegmentMap(elf.PT_PHDR, []), SegmentMap(elf.PT_INTERP, interpreter)] if interpreter else []
-    others = [mapped for mapped in _other_maps(run, members) if mapped.members] + [
+    others = [mapped for mapped in _other_maps(run, members, loads) if mapped.members] + [
         SegmentMap(elf.PT_GNU_STACK, [])
     ]
     size = headers_size(run, len(leading) + len(loads) + len(others))
     if interpreter:
         loads.sort(key=lambda load: load.members[0].address)
     if loads and (interpreter or _should_load_headers(run, members, loads[0].members[0], size)):
+        first = loads[0].members[0]
+        if (
+            run.options.separate_code
+            and loads[0].permissions & elf.PF_X
+            and min(first.address, first.load_address) >= run.options.page_size > 1
+        ):
+            loads.insert(0, SegmentMap(elf.PT_LOAD, []))
         loads[0] = loads[0]._replace(holds_headers=True)
     return [*leading, *loads, *others]
 
 
-def _needs_new_segment(run: ScriptPass, last: AllocSection, member: AllocSection) -> bool:
-    page = run.options.page_size
-    moves_apart = (member.load_address - member.address - (last.load_address - last.address)) & MASK
-    if moves_apart or member.address < last.end:
+def _needs_new_segment(run: ScriptPass, load: SegmentMap, member: AllocSection) -> bool:
+    page, last = run.options.page_size, load.members[-1]
+    if member.load_offset != last.load_offset or member.address < last.end:
         return True
     if (last.end - 1) // page == member.address // page:
         return False
     gap_is_wide = member.address - last.end >= (page if run.options.paged else member.align)
+    # The loader protects RELRO as one range, so alignment must leave no hole in it.
+    gap_is_wide &= not (
+        last.address in run.relro and member.address - last.end < member.align and member.address in run.relro
+    )
     has_bytes_behind_zeros = member.output.is_stored and not last.output.is_stored
     return (
         gap_is_wide
         or has_bytes_behind_zeros
-        or (run.options.paged and last.permissions != member.permissions)
+        or (run.options.paged and load.permissions != member.permissions)
     )
 
 
@@ -140,19 +183,18 @@ def _holding(run: ScriptPass, members: list[AllocSection], section: Synthetic) -
     return [member for member in members if member.number == number]
 
 
-def _other_maps(run: ScriptPass, members: list[AllocSection]) -> Iterator[SegmentMap]:
+def _other_maps(
+    run: ScriptPass, members: list[AllocSection], loads: list[SegmentMap]
+) -> Iterator[SegmentMap]:
     for section, kind in _SEGMENTS_OF_SYNTHETIC.items():
         yield SegmentMap(kind, _holding(run, members, section))
     yield from (SegmentMap(elf.PT_NOTE, [member]) for member in members if member.output.type == elf.SHT_NOTE)
     yield SegmentMap(
         elf.PT_TLS, [member for member in members if member.output.is_thread_local], flags=elf.PF_R
     )
-    protected = [
-        member for member in members if (run.relro_start or 0) <= member.address < (run.relro_end or 0)
-    ]
-    yield SegmentMap(
-        elf.PT_GNU_RELRO, [item for item in protected if not item.output.is_tbss], flags=elf.PF_R
-    )
+    # Of several segments, only the last ends on the page boundary.
+    protected = [[item for item in load.members if item.address in run.relro] for load in loads]
+    yield SegmentMap(elf.PT_GNU_RELRO, next(filter(None, reversed(protected)), []), flags=elf.PF_R)
 
 
 def _should_load_headers(

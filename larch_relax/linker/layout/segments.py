@@ -1,7 +1,5 @@
 """Program headers, and the file offset of each loaded section."""
 
-import os
-from itertools import pairwise
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -16,7 +14,9 @@ from larch_relax.linker.layout.segment_map import (
     map_by_default,
     map_by_phdrs,
 )
-from larch_relax.linker.script.values import MASK
+from larch_relax.linker.script.values import MASK, align_up
+
+_NO_ROOM = Diagnostic("", "there is no room for the ELF headers before the first section")
 
 
 class Segments(NamedTuple):
@@ -35,12 +35,12 @@ def build_segments(run: ScriptPass) -> Segments:
     loads = {index: file.load(mapped) for index, mapped in enumerate(maps) if mapped.type == elf.PT_LOAD}
     for member in members:
         if member.number not in file.offsets:
-            file.add_unmapped(member, list(loads.values()))
+            file.add_unmapped(member, [load for load in loads.values() if load.type])
     if not described:
         # Loaders want them by address.
         loads = dict(zip(loads, sorted(loads.values(), key=lambda load: load.address), strict=True))
     table = [loads.get(index) or file.segment_of(mapped) for index, mapped in enumerate(maps)]
-    first_address = next((load.address for load in loads.values()), 0)
+    first_address = next((load.address for load in loads.values() if load.type), 0)
     base_address = first_address if file.headers_address is None else file.headers_address
     return Segments(table, file.offsets, base_address, file.errors)
 
@@ -54,13 +54,21 @@ class _File:
         self.offsets: dict[int, int] = {}
         self.headers_address: int | None = None
         self.errors: list[Diagnostic] = []
+        protected = [item for item in members if item.address in run.relro and not item.output.is_tbss]
+        self.last_protected = max(protected, key=lambda member: member.address, default=None)
+        self.ends_in_code, self.last_page = False, -1
 
     def load(self, mapped: SegmentMap) -> Segment:
         if not mapped.members:
-            return self.segment_of(mapped)
+            return self._load_without_sections(mapped)
         address, align, is_first = mapped.members[0].address, self._alignment(mapped), not self.offsets
+        is_code = bool(mapped.permissions & elf.PF_X)
+        page = self.options.page_size
+        starts_apart = not mapped.holds_headers and address // page != self.last_page
+        if self.options.separate_code and is_code != self.ends_in_code and starts_apart:
+            self.end = align_up(self.end, page)
+        self.ends_in_code, self.last_page = is_code, (mapped.members[-1].end - 1) // page
         offset = self.end + (address - self.end) % align
-        self._check_order(mapped.members)
         for member in mapped.members:
             self.offsets.setdefault(member.number, offset + max(member.address - address, 0))
         segment = self.segment_of(mapped)._replace(align=align)
@@ -68,9 +76,7 @@ class _File:
         if not mapped.holds_headers:
             return segment
         if not is_first or offset > address:
-            self.errors.append(
-                Diagnostic("", "there is no room for the ELF headers before the first section")
-            )
+            self.errors.append(_NO_ROOM)
         self.headers_address = (address - offset) & MASK
         return segment._replace(
             offset=0,
@@ -78,6 +84,28 @@ class _File:
             load_address=segment.load_address - offset * (mapped.load_address is None),
             file_size=segment.file_size + offset,
             memory_size=segment.memory_size + offset,
+        )
+
+    def _load_without_sections(self, mapped: SegmentMap) -> Segment:
+        segment, page = self.segment_of(mapped), self.options.page_size
+        if not mapped.holds_headers:
+            # A loader would try to map it at address 0.
+            return Segment(elf.PT_NULL, 0)
+        first = min(self.members, key=lambda member: member.address, default=None)
+        address, load_address = (first.address, first.load_address) if first else (self.header_bytes,) * 2
+        has_own_page = self.options.separate_code and address >= page
+        below = address - ((address & -page if has_own_page else address) - self.header_bytes & -page)
+        if below > address:
+            self.errors.append(_NO_ROOM)
+        self.headers_address = (address - below) & MASK
+        return segment._replace(
+            address=self.headers_address,
+            load_address=(load_address - below) & MASK
+            if mapped.load_address is None
+            else mapped.load_address,
+            file_size=self.header_bytes,
+            memory_size=self.header_bytes,
+            align=page,
         )
 
     def add_unmapped(self, member: AllocSection, loads: list[Segment]) -> None:
@@ -93,14 +121,12 @@ class _File:
     def segment_of(self, mapped: SegmentMap) -> Segment:
         if not mapped.members:
             return self._without_sections(mapped)
-        first, permissions = mapped.members[0], 0
-        for member in mapped.members:
-            permissions |= member.permissions
+        first = mapped.members[0]
         stored = [member for member in mapped.members if member.output.is_stored]
         in_memory = [item for item in mapped.members if mapped.type == elf.PT_TLS or not item.output.is_tbss]
         segment = Segment(
             type=mapped.type,
-            flags=permissions if mapped.flags is None else mapped.flags,
+            flags=mapped.permissions if mapped.flags is None else mapped.flags,
             offset=self.offsets[first.number],
             address=first.address,
             load_address=first.load_address if mapped.load_address is None else mapped.load_address,
@@ -109,12 +135,13 @@ class _File:
             align=max(member.align for member in mapped.members),
         )
         # The loader protects whole pages, and fails on one that is not mapped.
-        start, end = self.run.relro_start or 0, self.run.relro_end or 0
-        if (
-            mapped.type in (elf.PT_GNU_RELRO, elf.PT_LOAD)
-            and start < first.address + segment.memory_size < end
-        ):
-            segment = segment._replace(memory_size=end - first.address)
+        relro = self.run.relro
+        is_last = self.last_protected is not None and in_memory[-1:] == [self.last_protected]
+        if mapped.type == elf.PT_GNU_RELRO and is_last:
+            size = relro.stop - first.address
+            segment = segment._replace(memory_size=size, file_size=min(segment.file_size, size))
+        elif mapped.type == elf.PT_LOAD and is_last:
+            segment = segment._replace(memory_size=max(segment.memory_size, relro.stop - first.address))
         return segment._replace(align=1) if mapped.type == elf.PT_GNU_RELRO else segment
 
     def _alignment(self, mapped: SegmentMap) -> int:
@@ -123,12 +150,6 @@ class _File:
         if self.options.position_independent:
             return max(self.options.page_size, strictest)
         return self.options.page_size if self.options.paged else min(strictest, self.options.max_page_size)
-
-    def _check_order(self, members: list[AllocSection]) -> None:
-        for earlier, later in pairwise(members):
-            if later.address < earlier.address and not earlier.output.is_tbss:
-                message = f"{os.fsdecode(later.output.name)} lies below the section before it in its segment"
-                self.errors.append(Diagnostic(later.output.description.place, message))
 
     def _without_sections(self, mapped: SegmentMap) -> Segment:
         layouts = self.options.layouts

@@ -64,6 +64,8 @@ class Options:
     """Whether a compiler that LTO runs may print. Otherwise its output joins the warnings."""
 
     output: str | None = None
+    default_output: str | None = None
+    """For when neither -o nor a script names one."""
     output_format: str | None = None
     bits: int | None = None
     entry: bytes | None = None
@@ -74,6 +76,7 @@ class Options:
 
     relax = True
     gc_sections = False
+    start_stop_gc = False
     icf: str | None = None
     drop_padding = False
     define_common = False
@@ -94,6 +97,7 @@ class Options:
     paged = True
     writable_text = False
     relro = True
+    separate_code = False
     executable_stack: bool | None = None
     stack_size = 0
     orphan_handling = "place"
@@ -113,6 +117,7 @@ class Options:
     symbolic: str | None = None
     export_dynamic = False
     pack_relative_relocs = False
+    combine_relocs = True
     text_relocations = False
     copy_relocations = True
     allow_undefined: bool | None = None
@@ -125,6 +130,16 @@ class Options:
 
     fatal_warnings = False
     warn_common = False
+    warn_execstack: bool | None = None
+    """By default, only of an object that asks for it."""
+    error_execstack = False
+    warn_rwx_segments: bool | None = None
+    """By default, unless the script gives the segment's FLAGS."""
+    error_rwx_segments = False
+    warn_textrel = False
+    warn_search_mismatch = True
+    warn_mismatch = True
+    demangle = True
     map_file: str | None = None
     dependency_file: str | None = None
     print_gc_sections = False

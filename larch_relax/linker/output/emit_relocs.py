@@ -7,12 +7,17 @@ from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.output.buffer import OutputBuffer
-from larch_relax.linker.output.non_alloc import code_descriptions, follow_folding, non_alloc_tables
+from larch_relax.linker.output.non_alloc import (
+    code_descriptions,
+    follow_folding,
+    non_alloc_tables,
+    read_non_alloc_relocs,
+)
 from larch_relax.linker.output.rela import rela_sections, to_output_relocs
 from larch_relax.linker.output.symtab import ExtraSymbols, ListedGlobals, build_symtab
 from larch_relax.linker.passes.live_relocs import References
 from larch_relax.linker.relaxation import Relaxed
-from larch_relax.linker.relocs import Relocs, fold_section_offsets, read_relocs
+from larch_relax.linker.relocs import Relocs, fold_section_offsets
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import JIRL_LO12, TARGET, where
 
@@ -31,7 +36,7 @@ def emit_relocs(
     buffer: OutputBuffer,
 ) -> list[Section]:
     """Gives the relocation tables, and then the symbol table."""
-    non_alloc = read_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer.position)
+    non_alloc = read_non_alloc_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer)
     non_alloc = follow_folding(sections, non_alloc, code_descriptions(sections))
     relocs = join_tables(Relocs, [_alloc(references, relaxed), fold_section_offsets(sections, non_alloc)])
     count = int(encoder.indices.max(initial=0))

@@ -3,12 +3,13 @@
 They hold most of a link's relocations, so they go in batches that stay in the processor's cache.
 """
 
+from functools import cache
 from threading import Lock
 
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, Target, Use
-from larch_relax.columns import Column, Mask, column
+from larch_relax.columns import Column, Mask, column, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.errors import Diagnostic
@@ -20,6 +21,7 @@ from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.passes.check_relocs import check_undefined
 from larch_relax.linker.relocate import compute_fixups, overflow_errors
 from larch_relax.linker.relocs import Relocs, diagnose, fold_section_offsets, read_relocs, rela_tables
+from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import IS_DIFFERENCE
@@ -29,6 +31,19 @@ BATCH_SIZE = 1 << 16
 
 def non_alloc_tables(sections: InputSections, buffer: OutputBuffer) -> RelaRanges:
     return rela_tables(sections, (buffer.position != NOWHERE) & ~sections.flagged(elf.SHF_ALLOC))
+
+
+def read_non_alloc_relocs(
+    sections: InputSections, symbols: GlobalSymbols, tables: RelaRanges, buffer: OutputBuffer
+) -> Relocs:
+    """What leads into a dropped copy of debug data leads to the same offset in the copy that was kept."""
+    relocs = read_relocs(sections, symbols, tables, buffer.position)
+    if copies := sections.kept_copies:
+        kept = np.zeros(len(sections), np.int64)
+        kept[list(copies)] = list(copies.values())
+        rows = np.flatnonzero(kept[relocs.target] * (relocs.target > 0))
+        relocs.target[rows], relocs.symbol_type[rows] = kept[relocs.target[rows]], elf.STT_SECTION
+    return relocs
 
 
 def tombstones(sections: InputSections) -> Column:
@@ -58,11 +73,20 @@ def relocate_non_alloc(
     lock, dead, tombstone = Lock(), sections.dead, tombstones(sections)
     descriptions = code_descriptions(sections) if options.icf else None
 
+    @cache
+    def were_defined() -> Mask:
+        """Debug data may name a symbol whose section is excluded, just as it may name dead code."""
+        indices = column([index for file in sections.objects for _, _, index in file.globals])
+        return symbols.mask(symbols.of_entry[np.flatnonzero(indices != elf.SHN_UNDEF)])
+
     def relocate(batch: RelaRanges) -> list[Diagnostic]:
-        relocs = fold_section_offsets(sections, read_relocs(sections, symbols, batch, buffer.position))
+        relocs = fold_section_offsets(sections, read_non_alloc_relocs(sections, symbols, batch, buffer))
         relocs = relocs if descriptions is None else follow_folding(sections, relocs, descriptions)
         fixups = compute_fixups(layout, relocs, sections.layouts.bits)
-        diagnostics = check_undefined(options, sections, symbols, imports, relocs)
+        undefined = take(relocs, np.flatnonzero(relocs.target == UNDEF))
+        if len(undefined.symbol):
+            undefined = take(undefined, ~were_defined()[undefined.symbol])
+        diagnostics = check_undefined(options, sections, symbols, imports, undefined)
         for row, rows in fixups.by_type:
             if row.target in (*GOT_TARGETS, Target.PARTNER):
                 diagnostics += diagnose(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, column, find_sorted, join, mask_of, rows_of, spans
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
@@ -16,7 +17,7 @@ from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.relax.patching import read_words
-from larch_relax.relax.types import WIDTH
+from larch_relax.relax.types import WIDTH, is_one_of
 
 _LENGTH = struct.Struct("<I")
 
@@ -34,6 +35,8 @@ class EhRecords(NamedTuple):
     function_value: Column
     function_addend: Column
     """Where an FDE's code starts. The section is 0 if no relocation says so, and for other records."""
+    function_size: Column
+    """Before relaxation."""
 
     def containing(self, positions: Column) -> Column:
         return np.searchsorted(self.position, positions, "right") - 1
@@ -63,8 +66,22 @@ def split_eh_frames(sections: InputSections, contents: Contents, relocs: InputRe
     rows = np.flatnonzero(is_eh_frame.take(relocs.section))
     rows = rows[WIDTH[relocs.type[rows]] > 0]
     first = np.where(cie >= 0, find_sorted(relocs.position[rows], position + 8), -1)
-    start = (np.append(values[rows], 0)[first] for values in (relocs.target, relocs.value, relocs.addend))
-    return EhRecords(section, offset, position, size, cie, *start)
+    function, value, addend = (
+        np.append(values[rows], 0)[first] for values in (relocs.target, relocs.value, relocs.addend)
+    )
+    # The size of the code follows its start, in a field as wide.
+    size_field = position + 8 + np.append(WIDTH[relocs.type[rows]], 0)[first]
+    function_size = _values_at(contents, relocs, rows, np.where(first >= 0, size_field, position))
+    return EhRecords(section, offset, position, size, cie, function, value, addend, function_size)
+
+
+def _values_at(contents: Contents, relocs: InputRelocs, rows: Column, positions: Column) -> Column:
+    """Words that may be label differences, as the size of code that can shrink is."""
+    values = read_words(contents.data, positions)
+    found = find_sorted(positions, relocs.position[rows])
+    signs = np.where(is_one_of(relocs.type[rows], r.SUB32, r.SUB64), -1, 1)
+    np.add.at(values, found[found >= 0], (signs * (relocs.value[rows] + relocs.addend[rows]))[found >= 0])
+    return values
 
 
 def _walk(sections: InputSections, contents: Contents, ids: Column) -> tuple[Column, Column]:
@@ -94,7 +111,8 @@ def prune_eh_frames(
     for number, run in enumerate(runs):
         run_of[run], rank[run] = number, np.arange(len(run))
     placed = run_of[records.section] >= 0
-    kept = placed & (records.cie >= 0) & sections.live[records.function]
+    # The FDE of an empty function would hide that of the function behind it from the unwinder's search.
+    kept = placed & (records.cie >= 0) & sections.live[records.function] & (records.function_size != 0)
     used = np.flatnonzero(mask_of(len(kept), records.cie[kept]))
     used = used[np.argsort(rank[records.section[used]], kind="stable")]
 

@@ -21,6 +21,7 @@ from larch_relax.linker.script.syntax import (
     SectionPattern,
     Statement,
 )
+from larch_relax.linker.section_ids import Synthetic
 
 
 class MatchedSection(NamedTuple):
@@ -54,9 +55,12 @@ def match_sections(
     statements: list[Statement | MatchedSection | None] = list(script.statements)
     descriptions = [(n, item) for n, item in enumerate(statements) if isinstance(item, SectionDescription)]
     kept, discarded = [], []
-    for number, description in sorted(descriptions, key=lambda pair: not pair[1].inserted):
+    descriptions.sort(key=lambda pair: not pair[1].inserted)
+    claimant = _rule_for_dynamic_relocs(options, sections, [item for _, item in descriptions])
+    matcher.free[Synthetic.RELA_DYN] &= claimant is None
+    for number, description in descriptions:
         rules = [item for item in description.body if isinstance(item, InputRule)]
-        runs = [column(matcher.take(rule)) for rule in rules]
+        runs = [column([Synthetic.RELA_DYN] * (rule is claimant) + matcher.take(rule)) for rule in rules]
         statements[number] = None
         if description.name == DISCARD:
             discarded += runs
@@ -68,7 +72,54 @@ def match_sections(
         discarded.append(orphans[~sections.is_synthetic[orphans]])
     remaining = [item for item in statements if item is not None]
     live = sections.live & ~mask_of(len(sections), join(discarded))
-    return sections.updated(live=live), Matching(remaining, orphans, mask_of(len(sections), join(kept)))
+    matching = Matching(remaining, orphans, mask_of(len(sections), join(kept)))
+    return sections.updated(live=live).without_stranded_followers(), matching
+
+
+def output_section_names(options: Options, script: Script, sections: InputSections) -> set[bytes]:
+    """The names that are C identifiers are exact. Such a section may be discarded, or put in another."""
+    names = {item.name for item in script.statements if isinstance(item, SectionDescription)}
+    if not (options.has_layout_script or script.insertions):
+        # The default script takes none of them.
+        live = sections.without_stranded_followers().live
+        return names | {
+            name for name, ids in sections.by_name.items() if name[:1] != b"." and live[ids].any()
+        }
+    matched, matching = match_sections(options, script, sections)
+    return names | {
+        sections.names[index] for index in matching.orphans[matched.live[matching.orphans]].tolist()
+    }
+
+
+def _rule_for_dynamic_relocs(
+    options: Options, sections: InputSections, descriptions: list[SectionDescription]
+) -> InputRule | None:
+    """GNU ld names a table after each section that it relocates, such as .rela.data, and so do its scripts.
+
+    There is one table here. Unless the script keeps .rela.dyn by that name, the likeliest such rule takes it.
+    """
+    if not (options.is_dynamic and options.has_layout_script):
+        return None
+    globs = [
+        (pattern.glob, rule)
+        for description in descriptions
+        for rule in description.body
+        if isinstance(rule, InputRule) and description.name != DISCARD and rule.files.glob == b"*"
+        for pattern in rule.sections
+        if pattern.glob.startswith(b".rel")
+    ]
+    if exact := [rule for glob, rule in globs if matches(b".rela.dyn", glob)]:
+        return exact[0]
+    tables = np.flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
+    relocated = sections.in_same_file(tables, sections.info[tables])
+    relocated = relocated[(sections.flagged(elf.SHF_ALLOC) & sections.live)[relocated]]
+    writable = relocated[sections.flagged(elf.SHF_WRITE)[relocated]]
+    for ids in (writable, column([Synthetic.GOT]), relocated if options.text_relocations else writable):
+        names = {b".rela" + sections.names[index] for index in ids.tolist()}
+        for glob, rule in globs:
+            if any(matches(name, glob) for name in names):
+                return rule
+    return None
 
 
 class _Matcher:

@@ -68,18 +68,16 @@ def _init_priority(name: bytes) -> int:
 
 
 def in_link_order(sections: InputSections, runs: list[Column]) -> list[Column]:
-    """Sections with SHF_LINK_ORDER stand in the order of the sections that they describe."""
-    follows = sections.flagged(elf.SHF_LINK_ORDER)
-    if not follows.any():
+    """Sections with SHF_LINK_ORDER come last, in the order of the sections that they describe."""
+    followers = sections.followers
+    if not len(followers):
         return runs
     placed = join(runs)
     rank = np.full(len(sections), len(placed))
     rank[placed] = np.arange(len(placed))
-
-    def ordered(run: Column) -> Column:
-        return run[np.argsort(rank[sections.in_same_file(run, sections.link[run])], kind="stable")]
-
-    return [ordered(run) if len(run) > 1 and follows[run].all() else run for run in runs]
+    key = np.full(len(sections), -1)
+    key[followers] = rank[sections.in_same_file(followers, sections.link[followers])]
+    return [run[np.argsort(key[run], kind="stable")] if len(run) > 1 else run for run in runs]
 
 
 def rank_sections(

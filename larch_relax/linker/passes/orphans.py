@@ -13,6 +13,7 @@ from larch_relax.linker.passes.match import MatchedSection, Matching
 from larch_relax.linker.script.syntax import (
     DOT,
     Assignment,
+    Data,
     InputRule,
     SectionDescription,
     SectionPattern,
@@ -21,17 +22,18 @@ from larch_relax.linker.script.syntax import (
 
 _OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
 _ORPHAN_RULE = InputRule(SectionPattern(b"*"), ())
-_KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE | elf.SHF_GNU_RETAIN
+_KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE
 # An orphan follows the output section that is named after its kind, or else the last one of these kinds.
 _MAY_FOLLOW = {
     "note": ("note", "interp", "rodata", "text"),
-    "interp": ("note",),
+    "interp": ("note", "rodata", "text"),
     "text": ("text",),
     "rodata": ("rodata", "text"),
     "tdata": ("tdata", "data", "rodata", "text"),
     "tbss": ("tbss", "tdata", "data", "rodata", "text"),
     "data": ("data", "tbss", "tdata", "rodata", "text"),
     "bss": ("bss", "data", "tbss", "tdata", "rodata", "text"),
+    "writable code": (),
     "non-alloc": (),
 }
 _AT_THE_START = -1
@@ -54,7 +56,16 @@ def place_orphans(
     numbers = [
         families.setdefault(_family(options, sections, index), len(families)) for index in orphans.tolist()
     ]
-    placer = _OrphanPlacer(options, sections, statements)
+    # The sections of a dynamic link show what kind an output is, even when they turn out empty.
+    telling = live | sections.is_synthetic & options.is_dynamic
+    kinds = {
+        index: _kind_of(sections, members) if len(members) else "script data"
+        for index, item in enumerate(matching.statements)
+        if isinstance(item, MatchedSection)
+        if len(members := join(run[telling[run]] for run in item.runs))
+        or any(isinstance(part, Data) for part in item.description.body)
+    }
+    placer = _OrphanPlacer(options, sections, statements, kinds)
     for family, members in zip(families, split_by(column(numbers), orphans, len(families)), strict=True):
         placer.place(family, members)
     return placer.finished()
@@ -95,10 +106,10 @@ def _kind_of(sections: InputSections, members: Column) -> str:
         return "note"
     if types == {elf.SHT_NOBITS}:
         return "bss"
-    if flags & elf.SHF_EXECINSTR:
-        return "text"
     if flags & elf.SHF_WRITE:
         return "data"
+    if flags & elf.SHF_EXECINSTR:
+        return "text"
     return "interp" if sections.names[members[0]] == b".interp" else "rodata"
 
 
@@ -106,17 +117,18 @@ class _OrphanPlacer:
     """An anchor is the index of the statement that an orphan follows."""
 
     def __init__(
-        self, options: Options, sections: InputSections, statements: list[Statement | MatchedSection]
+        self,
+        options: Options,
+        sections: InputSections,
+        statements: list[Statement | MatchedSection],
+        kinds: dict[int, str],
     ) -> None:
         self.options, self.sections = options, sections
-        self.statements = statements
+        self.statements, self.kinds = statements, kinds
         self.by_name: dict[bytes, int] = {}
-        self.kinds: dict[int, str] = {}
         for index, item in enumerate(statements):
             if isinstance(item, MatchedSection):
                 self.by_name.setdefault(item.description.name, index)
-                if len(members := join(item.runs)):
-                    self.kinds[index] = _kind_of(sections, members)
         self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
         self.followers: dict[tuple[int, int], list[MatchedSection]] = {}
         """By anchor, and then by the rank of their kind."""
@@ -130,10 +142,23 @@ class _OrphanPlacer:
         kind = _kind_of(self.sections, members)
         # With an address of its own, it must not drag the sections behind it there.
         is_last = kind == "non-alloc" or os.fsdecode(name) in self.options.section_starts
+        # GNU ld makes a .bss at the very end for common symbols alone.
+        is_last |= self.options.has_layout_script and all(
+            self.sections.names[index] == b"COMMON" for index in members
+        )
         anchor = len(self.statements) if is_last else self._anchor(kind)
         description = SectionDescription(
             self.sections.place(members[0]), name, (_ORPHAN_RULE,), is_orphan=True
         )
+        is_writable_code = kind == "data" and (self.sections.flags[members] & elf.SHF_EXECINSTR).any()
+        if (
+            is_writable_code
+            and self.options.separate_code
+            and not self.options.has_layout_script
+            and not is_last
+        ):
+            kind, anchor = "writable code", self._anchor("bss")
+            description = description._replace(align=self.options.page_size)
         if neighbour := self._section_at(anchor):
             model = neighbour.description
             description = description._replace(region=model.region, load_region=model.load_region)
@@ -156,14 +181,33 @@ class _OrphanPlacer:
     def _anchor(self, kind: str) -> int:
         if kind not in ("note", "interp") and (namesake := f".{kind}".encode()) in self.by_name:
             return self.by_name[namesake]
+        if kind == "note" and not self.options.has_layout_script and not self.options.relocatable:
+            return self.by_name[b".note.gnu.build-id"]
         if kind == "tdata" and "tbss" in self.last_of_kind and "tdata" not in self.last_of_kind:
             earlier = (index for index in self.by_name.values() if index < self.last_of_kind["tbss"])
             return max(earlier, default=_AT_THE_START)
         for other in _MAY_FOLLOW[kind]:
+            if other == "rodata" and "data" in _MAY_FOLLOW[kind]:
+                return self._anchor_without_writable_inputs()
             if other in self.last_of_kind:
                 return self.last_of_kind[other]
         goes_first = kind in ("note", "interp", "text")
         return _AT_THE_START if goes_first else max(self.by_name.values(), default=_AT_THE_START)
+
+    def _anchor_without_writable_inputs(self) -> int:
+        """Where the script expects variables, so that they do not make the code writable."""
+        named = [self.by_name[name] for name in (b".data", b".bss") if name in self.by_name]
+        in_segments = [
+            index
+            for index, item in enumerate(self.statements)
+            if isinstance(item, MatchedSection) and item.description.segments
+        ]
+        allocated = [index for index, kind in self.kinds.items() if kind != "non-alloc"]
+        return (
+            named[0]
+            if named
+            else max(in_segments + allocated or self.by_name.values(), default=_AT_THE_START)
+        )
 
     def _slot_behind(self, anchor: int) -> int:
         """After the symbols that mark the anchor's end, but before a move of `.` for the next section."""

@@ -60,6 +60,8 @@ class OutputSections(NamedTuple):
     runs: list[Column]
     output_of: Column
     """For each section, or -1."""
+    code_size: int
+    """Before relaxation."""
 
     @property
     def names(self) -> set[bytes]:
@@ -102,7 +104,8 @@ def create_output_sections(
     _align_thread_local_block(outputs, summaries)
     numbers = iter(range(len(outputs)))
     plain = [item if isinstance(item, Assignment | Evaluation) else next(numbers) for item in statements]
-    return OutputSections(plain, outputs, runs, output_of)
+    code_size = int(sections.size[members[sections.flagged(elf.SHF_EXECINSTR)[members]]].sum())
+    return OutputSections(plain, outputs, runs, output_of, code_size)
 
 
 def _summarise(
@@ -150,8 +153,9 @@ def _flags(options: Options, description: SectionDescription, inputs: _InputSumm
     if options.relocatable:
         flags |= inputs.any_flags & _FLAGS_FOR_THE_FINAL_LINK
     if not inputs.total and not description.name.startswith((b".debug", b".stab", b".comment")):
-        flags = elf.SHF_ALLOC if has_data else elf.SHF_ALLOC | elf.SHF_WRITE
-    if options.writable_text and flags & elf.SHF_EXECINSTR:
+        is_constant = has_data or description.name.startswith((b".rodata", b".text"))
+        flags = elf.SHF_ALLOC if is_constant else elf.SHF_ALLOC | elf.SHF_WRITE
+    if options.writable_text and description.name == b".text":
         flags |= elf.SHF_WRITE
     if description.kind in _NOT_LOADED:
         flags &= ~elf.SHF_ALLOC

@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP_BYTES
-from larch_relax.columns import Column, Runs, join, join_tables, number_distinct, rows_of, split_by
+from larch_relax.columns import Column, Mask, Runs, join, join_tables, number_distinct, rows_of, split_by
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import FileHeader, Section, write_elf
 from larch_relax.files import Buffer
@@ -14,12 +14,13 @@ from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.layout.symbol_values import SymbolEncoder, global_symbols
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer
-from larch_relax.linker.output.non_alloc import non_alloc_tables
+from larch_relax.linker.output.non_alloc import non_alloc_tables, read_non_alloc_relocs
 from larch_relax.linker.output.rela import OutputRelocs, rela_sections, to_output_relocs
 from larch_relax.linker.output.section_headers import describe_sections
 from larch_relax.linker.output.symtab import ExtraSymbols, ListedGlobals, Symtab, build_symtab
 from larch_relax.linker.relocatable.realign import Realignment, make_labels
-from larch_relax.linker.relocs import Relocs, read_relocs
+from larch_relax.linker.relocs import Relocs
+from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 
@@ -36,7 +37,7 @@ def write_object(
     lead = realignment.lead
     for position, length in rows_of(buffer.position, lead, where=(lead > 0) & (buffer.position > 0)):
         buffer.view[position - length : position] = NOP_BYTES * (length // 4)
-    non_alloc = read_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer.position)
+    non_alloc = read_non_alloc_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer)
     relocs, groups = join_tables(Relocs, [alloc_relocs, non_alloc]), _Groups(sections, symbols, layout)
     encoder = SymbolEncoder(options, symbols, layout, first_index=1 + len(groups))
     first_rela, labels = (
@@ -44,7 +45,7 @@ def write_object(
         make_labels(sections, relocs, realignment),
     )
 
-    is_listed = symbols.referenced | symbols.defined | symbols.is_root
+    is_listed = _listed_globals(options, sections, symbols, alloc_relocs, relocs, groups.signatures)
     listed = ListedGlobals(global_symbols(symbols), is_listed, made_local=symbols.mask([]))
     label_names = [b".Lplace%d" % number for number in range(len(labels.symbols.section))]
     extras = ExtraSymbols(
@@ -68,6 +69,23 @@ def write_object(
             Section(b".note.GNU-stack", elf.SHT_PROGBITS, flags=elf.SHF_EXECINSTR * options.executable_stack)
         )
     return write_elf(sections.layouts, header, described)
+
+
+def _listed_globals(
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    alloc_relocs: Relocs,
+    relocs: Relocs,
+    signatures: Column,
+) -> Mask:
+    """A symbol of a dropped section would be undefined, and debug data that names it would fail the link."""
+    is_common = symbols.section == COMMON
+    is_dropped = sections.dead[symbols.section] & ~is_common
+    is_listed: Mask = (symbols.referenced | symbols.defined) & ~is_dropped
+    if options.gc_sections and symbols.is_root.any():
+        is_listed &= symbols.defined & ~is_common | symbols.mask(symbols.rows(relocs.symbol))
+    return is_listed | symbols.is_root | symbols.mask(symbols.rows(join([alloc_relocs.symbol, signatures])))
 
 
 def _new_aligns(layout: Layout, lead: Column) -> OutputRelocs:

@@ -64,18 +64,26 @@ _RELOCATED_CONSTANTS = """\
     KEEP(*(SORT_BY_INIT_PRIORITY(.fini_array.*) SORT_BY_INIT_PRIORITY(.dtors.*)))
     KEEP(*(.fini_array EXCLUDE_FILE(*crtbegin.o *crtbeginS.o *crtbeginT.o *crtend.o *crtendS.o) .dtors))
   }
-  .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) }
+  .data.rel.ro : { *(.data.rel.ro .data.rel.ro.* .gnu.linkonce.d.rel.ro.*) }
   .dynamic : { *(.dynamic) }
   .got : { *(.got) }
 """
 _RELRO_END = "  . = DATA_SEGMENT_RELRO_END(0, .);\n"
+# Memory is padded to the page's end. What follows keeps its offset in a page, so the file is not.
+_PADDED_RELRO_END = f"""\
+  .relro_padding (NOLOAD) : {{ }}
+{_RELRO_END}  . += -SIZEOF(.relro_padding) & (CONSTANT(MAXPAGESIZE) - 1);
+"""
+_PAGE_BOUNDARY = "  . = ALIGN(CONSTANT(MAXPAGESIZE));\n"
 _FUNCTION_SLOTS = "  .got.plt : { *(.got.plt) *(.igot.plt) }\n"
 _VARIABLES = """\
-  .data : { *(.data .data.* .sdata .sdata.* .gnu.linkonce.d.*) }
+  .data : { *(.data .data.* .gnu.linkonce.d.*) }
+  .sdata : { *(.sdata .sdata.* .gnu.linkonce.s.*) }
   PROVIDE(_edata = .); PROVIDE(edata = .);
   . = ALIGN(ALIGNOF(NEXT_SECTION));
   PROVIDE(__bss_start = .);
-  .bss : { *(.dynbss) *(.bss .bss.* .sbss .sbss.* .gnu.linkonce.b.*) *(COMMON) }
+  .sbss : { *(.sbss .sbss.* .gnu.linkonce.sb.*) }
+  .bss : { *(.dynbss) *(.bss .bss.* .gnu.linkonce.b.*) *(COMMON) }
   . = ALIGN(8);
   PROVIDE(_end = .); PROVIDE(end = .);
 """
@@ -84,6 +92,7 @@ _VARIABLES = """\
 def default_script(options: Options, bits: int, script_format: str | None = None) -> str:
     base = 0 if options.position_independent else _BASES[bits]
     is_flat = not (options.output_format or script_format or "elf").startswith("elf")
+    apart = _PAGE_BOUNDARY if options.separate_code and options.paged and not is_flat else ""
     if ".text" in options.section_starts or is_flat:
         start = options.section_starts.get(
             ".text", base if options.image_base is None else options.image_base
@@ -93,6 +102,7 @@ def default_script(options: Options, bits: int, script_format: str | None = None
             _TEXT,
             _STUBS,
             _END_OF_CODE,
+            apart,
             _CONSTANTS,
             _UNWIND_TABLES,
             _LOADER_TABLES,
@@ -100,9 +110,11 @@ def default_script(options: Options, bits: int, script_format: str | None = None
     else:
         behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
         next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if options.paged else ""
-        read_only = [f"  . = {behind_headers};\n", _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS, next_page]
-        read_only += [_STUBS, _TEXT, _END_OF_CODE]
-    slots = [_FUNCTION_SLOTS, _RELRO_END] if options.bind_now else [_RELRO_END, _FUNCTION_SLOTS]
+        read_only = [f"  . = {behind_headers};\n", _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS]
+        read_only += [apart or next_page, _STUBS, _TEXT, _END_OF_CODE, apart]
+    # In a dynamic loader, old kernels zero-fill only the last segment.
+    relro_end = _RELRO_END if (options.soname or "").startswith("ld-") else _PADDED_RELRO_END
+    slots = [_FUNCTION_SLOTS, relro_end] if options.bind_now else [relro_end, _FUNCTION_SLOTS]
     # A ROM has no pages, so a flat image leaves no room for them.
     writable = (
         [_RELOCATED_CONSTANTS, _FUNCTION_SLOTS] if is_flat else [_DATA_SEGMENT, _RELOCATED_CONSTANTS, *slots]

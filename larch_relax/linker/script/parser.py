@@ -127,6 +127,10 @@ class ScriptParser:
     def search_dir(self, scanner: Scanner) -> None:
         self.script.search_paths.append(os.fsdecode(scanner.argument("a folder")))
 
+    def output(self, scanner: Scanner) -> None:
+        name = os.fsdecode(scanner.argument("a file name"))
+        self.script.output = self.script.output or name
+
     def output_format(self, scanner: Scanner) -> None:
         # Of three names, the last is for little-endian output.
         name = os.fsdecode([b"", *scanner.arguments("a format")][-1])
@@ -187,6 +191,7 @@ _COMMANDS: dict[str, Callable[[ScriptParser, Scanner], None]] = {
     "INPUT": ScriptParser.input,
     "INSERT": ScriptParser.insert,
     "MEMORY": ScriptParser.memory,
+    "OUTPUT": ScriptParser.output,
     "OUTPUT_ARCH": ScriptParser.output_arch,
     "OUTPUT_FORMAT": ScriptParser.output_format,
     "PHDRS": ScriptParser.phdrs,

@@ -13,11 +13,9 @@ from larch_relax.linker.script.expressions import (
 )
 from larch_relax.linker.script.scanner import GLOB, Scanner
 from larch_relax.linker.script.syntax import (
-    DOT,
     Assignment,
     Data,
     Evaluation,
-    Expression,
     Fill,
     InputRule,
     Operation,
@@ -32,6 +30,7 @@ Include = Callable[[Scanner], Scanner]
 
 _ASSIGNMENT = re.compile(rb'(?:"[^"]*"|[\w.$\x80-\xff]+)\s*(?:/\*.*?\*/\s*)?([-+*/&|^]|<<|>>|)=(?!=)')
 _SECTION_KIND = re.compile(rb"\(\s*(?:\)|(?:NOLOAD|DSECT|COPY|INFO|OVERLAY|READONLY|TYPE)\b)")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[0-7]{1,2}|.)", re.DOTALL)
 _DATA_SIZES = {"BYTE": 1, "SHORT": 2, "LONG": 4, "QUAD": 8, "SQUAD": 8}
 _SORTS = {
     "SORT": "name",
@@ -181,7 +180,9 @@ def _body(block: Scanner, include: Include) -> tuple[SectionStatement, ...]:
             body.append(_fill(scanner))
             scanner.expect(b")")
         elif scanner.accept_word("ASCIZ"):
-            body += [Data(place, 1, byte) for byte in scanner.take("a string") + b"\0"]
+            body += [
+                Data(place, 1, byte) for byte in _ESCAPE.sub(_unescape, scanner.take("a string")) + b"\0"
+            ]
         elif scanner.accept_word("KEEP"):
             scanner.expect(b"(")
             body.append(_input_rule(scanner)._replace(keep=True))
@@ -190,6 +191,13 @@ def _body(block: Scanner, include: Include) -> tuple[SectionStatement, ...]:
             rule = _input_rule(scanner)
             body += [rule] if rule.files.glob != b"CONSTRUCTORS" else []
     return tuple(body)
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    text = escape[1]
+    if text[:1] in b"01234567":
+        return bytes([int(text, 8)])
+    return {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(text, text)
 
 
 def _input_rule(scanner: Scanner) -> InputRule:
@@ -232,15 +240,15 @@ def _overlay(scanner: Scanner, include: Include) -> list[Statement]:
     start = Operation("ADDR", subject=members[0].name)
     statements: list[Statement] = []
     for member in members:
-        shared: dict[str, Any] = trailer | {"segments": member.segments or trailer["segments"]}
-        statements.append(member._replace(**heading, **shared, overlaid=True))
+        own: dict[str, Any] = {
+            "segments": member.segments or trailer["segments"],
+            "fill": member.fill or trailer.get("fill"),
+        }
+        statements.append(member._replace(**heading | trailer | own, overlay=members[0].name))
         load_start = Operation("LOADADDR", subject=member.name)
         load_stop = Operation("+", (load_start, Operation("SIZEOF", subject=member.name)))
         suffix = re.sub(rb"\W", b"", member.name)
         statements.append(Assignment(place, b"__load_start_" + suffix, load_start, provide=True))
         statements.append(Assignment(place, b"__load_stop_" + suffix, load_stop, provide=True))
         heading |= {"address": start} | ({} if "load_region" in trailer else {"load_address": load_stop})
-    for member in members:
-        end: Expression = Operation("+", (start, Operation("SIZEOF", subject=member.name)))
-        statements.append(Assignment(place, DOT, Operation("MAX", (DOT, end))))
     return statements

@@ -7,6 +7,8 @@ from larch_relax.linker.options.model import Input
 
 DISCARD = b"/DISCARD/"
 DOT = b"."
+RELRO_PADDING = b".relro_padding"
+"""An output section of this name reaches to the end of the page, if RELRO has contents."""
 
 
 class Operation(NamedTuple):
@@ -83,7 +85,8 @@ class SectionDescription(NamedTuple):
     load_region: bytes = b""
     segments: tuple[bytes, ...] = ()
     fill: Fill | None = None
-    overlaid: bool = False
+    overlay: bytes = b""
+    """The first section of the OVERLAY that it is in."""
     is_orphan: bool = False
     inserted: bool = False
     """What INSERT adds takes its sections before the script that it is added to."""
@@ -144,6 +147,7 @@ class Script:
         self.versions: list[Version] = []
         self.dynamic_lists: list[Version] = []
         self.entry: bytes | None = None
+        self.output: str | None = None
         self.output_format: str | None = None
         self.externs: list[bytes] = []
         self.search_paths: list[str] = []

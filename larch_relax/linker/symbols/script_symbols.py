@@ -1,6 +1,7 @@
 """The symbols that scripts define, and those that the linker provides as if a script did."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.shared import Library
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
-from larch_relax.linker.script.syntax import Assignment, Operation, Script, SectionDescription
+from larch_relax.linker.script.syntax import Assignment, Operation, Script
 from larch_relax.linker.section_ids import NO_FILE, NewSection, Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
 
@@ -21,7 +22,7 @@ _SECTION = NewSection(b"*assigned*", elf.SHT_NULL, flags=0)
 
 
 def provide_linker_symbols(
-    options: Options, script: Script, sections: InputSections, symbols: GlobalSymbols
+    options: Options, script: Script, symbols: GlobalSymbols, output_names: Callable[[], set[bytes]]
 ) -> Script:
     """Gives the script with a PROVIDE for each of them that something mentions."""
     if options.relocatable:
@@ -31,10 +32,9 @@ def provide_linker_symbols(
         for name, value in _standard_symbols(options).items()
         if name in symbols.ids
     ]
-    outputs = {item.name for item in script.statements if isinstance(item, SectionDescription)}
     for symbol in np.flatnonzero(~symbols.defined).tolist():
         match = START_STOP_SYMBOL.fullmatch(symbols.names[symbol])
-        if match and (match[2] in sections.by_name or match[2] in outputs):
+        if match and match[2] in output_names():
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
             visibility = int(symbols.visibility[symbol]) or elf.STV_PROTECTED
             added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))

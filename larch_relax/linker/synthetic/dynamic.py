@@ -11,7 +11,6 @@ from larch_relax.arch.abi import abi_name
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import is_any, join_tables
 from larch_relax.elf import constants as elf
-from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -29,7 +28,7 @@ _LOOKUP_TABLES = (Synthetic.HASH, Synthetic.GNU_HASH, Synthetic.VERSYM, Syntheti
 
 
 def interp_section(options: Options, e_flags: int) -> SyntheticSections:
-    if options.no_interpreter or (options.shared and not options.interpreter):
+    if options.no_interpreter or options.shared:
         return {}
     bits = options.layouts.bits
     default = f"/lib{bits}/ld-linux-loongarch-{abi_name(bits, e_flags)}.so.1"
@@ -47,10 +46,11 @@ def dynamic_sections(
     dynstr: StringTable,
 ) -> SyntheticSections:
     """`tables` are the other synthetic sections, and `output_names` the output sections that have inputs."""
+    tables = {section: table for section, table in tables.items() if sections.live[section]}
     entries = [
         *_name_entries(options, imports, dynstr),
         *_initialiser_entries(options, symbols, output_names),
-        *_table_entries(sections.layouts, tables, relocs[Synthetic.RELA_DYN]),
+        *_table_entries(options, tables, relocs[Synthetic.RELA_DYN]),
         *_flag_entries(options, sections, join_tables(DynamicRelocs, list(relocs.values()))),
         *([] if options.shared else [("DEBUG", 0)]),
         ("NULL", 0),
@@ -100,29 +100,30 @@ def _initialiser_entries(
             yield from ((tag, extent_of(name, "address")), (f"{tag}SZ", extent_of(name, "size")))
 
 
-def _table_entries(layouts: Layouts, tables: SyntheticSections, relocs: DynamicRelocs) -> Iterator[Entry]:
+def _table_entries(options: Options, tables: SyntheticSections, relocs: DynamicRelocs) -> Iterator[Entry]:
     def address(section: Synthetic) -> Callable[[Layout], int]:
         return lambda layout: layout.start_of(section)
 
     def size(section: Synthetic) -> Callable[[Layout], int]:
         return lambda layout: int(layout.addresses.size[section])
 
+    layouts = options.layouts
+    filled = {section for section, table in tables.items() if table.size}
     yield from ((section.name, address(section)) for section in _LOOKUP_TABLES if section in tables)
     for section in (Synthetic.VERDEF, Synthetic.VERNEED):
         if section in tables:
             yield f"{section.name}NUM", tables[section].info
     yield from (("STRTAB", address(Synthetic.DYNSTR)), ("STRSZ", size(Synthetic.DYNSTR)))
     yield from (("SYMTAB", address(Synthetic.DYNSYM)), ("SYMENT", layouts.symbol.size))
-    if tables[Synthetic.RELA_DYN].size:
+    if Synthetic.RELA_DYN in filled:
         yield from (("RELA", address(Synthetic.RELA_DYN)), ("RELASZ", size(Synthetic.RELA_DYN)))
-        yield from (
-            ("RELAENT", layouts.rela.size),
-            ("RELACOUNT", int((relocs.type == r.RELATIVE.number).sum())),
-        )
-    if tables[Synthetic.RELA_PLT].size:
+        yield "RELAENT", layouts.rela.size
+        if options.combine_relocs:
+            yield "RELACOUNT", int((relocs.type == r.RELATIVE.number).sum())
+    if Synthetic.RELA_PLT in filled:
         yield from (("PLTGOT", address(Synthetic.GOT_PLT)), ("PLTRELSZ", size(Synthetic.RELA_PLT)))
         yield from (("PLTREL", ENUM_D_TAG_COMMON["DT_RELA"]), ("JMPREL", address(Synthetic.RELA_PLT)))
-    if tables[Synthetic.RELR].size:
+    if Synthetic.RELR in filled:
         yield from (("RELR", address(Synthetic.RELR)), ("RELRSZ", size(Synthetic.RELR)))
         yield "RELRENT", layouts.word_size
 

@@ -20,7 +20,9 @@ def eh_frame_hdr_section(options: Options, eh_frame: EhFrame) -> SyntheticSectio
     def write(layout: Layout) -> bytes:
         addresses, start = layout.addresses, layout.start_of(Synthetic.EH_FRAME_HDR)
         functions = addresses.of(fdes.function, fdes.function_value) + fdes.function_addend - start
-        order = np.argsort(functions, kind="stable")
+        # Relaxation empties a function of nothing but padding. Of equal entries, a search finds the last.
+        ends = addresses.of(fdes.function, fdes.function_value + fdes.function_addend + fdes.function_size)
+        order = np.lexsort((ends, functions))
         entries = np.stack([functions, addresses.of(fdes.section, fdes.offset) - start], axis=1)[order]
         first_record = addresses.start[eh_frame.records.section[eh_frame.kept]].min()
         words = np.concatenate([[first_record - start - 4, len(functions)], entries.ravel()])

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, mask_of, take
+from larch_relax.columns import Column, mask_of, take
+from larch_relax.linker.layout.addresses import AbsoluteSections
 from larch_relax.linker.passes.scan_relocs import Needs
 from larch_relax.linker.relocs import LiveRelocs, RedirectedRelocs, TargetStatus
 from larch_relax.linker.section_ids import Synthetic
@@ -21,7 +22,7 @@ class Redirection(NamedTuple):
 
 
 def redirect_relocs(
-    relocs: LiveRelocs, needs: Needs, copies: CopyRelocs, plt: Plt, absolute_sections: Mask
+    relocs: LiveRelocs, needs: Needs, copies: CopyRelocs, plt: Plt, absolute_sections: AbsoluteSections
 ) -> Redirection:
     uses, target, value = needs.uses, relocs.target.copy(), relocs.value.copy()
     section = np.where(needs.canonical_plt, Synthetic.PLT, copies.section)
@@ -45,5 +46,7 @@ def redirect_relocs(
         mask_of(len(target), left.rows[left.is_direct]),
     )
     irelative = mask_of(len(target), uses.rows[uses.is_irelative])
-    status = TargetStatus(absolute_sections[target] & ~preemptible, preemptible, unreachable, irelative)
+    status = TargetStatus(
+        absolute_sections.of(target, relocs.type) & ~preemptible, preemptible, unreachable, irelative
+    )
     return Redirection(RedirectedRelocs(relocs._replace(target=target, value=value)), status, section, offset)

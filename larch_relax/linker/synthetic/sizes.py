@@ -3,18 +3,10 @@
 import numpy as np
 
 from larch_relax.columns import Mask
-from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.packing import SectionSizes
 from larch_relax.linker.passes.merge import Merged
-from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSections
-
-_USED_BY_CODE = (
-    *(Synthetic.GOT, Synthetic.PLT, Synthetic.GOT_PLT, Synthetic.IPLT, Synthetic.IGOT_PLT),
-    *(Synthetic.COPYREL_RELRO, Synthetic.COPYREL),
-)
-"""A script may discard the others, as a kernel's does."""
 
 
 def size_sections(
@@ -26,10 +18,5 @@ def size_sections(
         size[section], align[section] = planned.size, max(align[section], planned.align)
     for leader, contents in merged.contents.items():
         size[leader], align[leader] = len(contents), merged.align[leader]
-    for section in _USED_BY_CODE:
-        if size[section] and not sections.live[section]:
-            raise error(
-                "", f"the script discards {sections.names[section].decode()}, which the program needs"
-            )
     to_place = sections.live & (merged.leader == np.arange(len(size))) & ((size > 0) | ~sections.is_synthetic)
     return SectionSizes(size, align, lead=np.zeros_like(size)), to_place

@@ -1,0 +1,50 @@
+"""Where DATA_SEGMENT_ALIGN starts the writable data. That depends on what follows it, so it takes trials.
+
+RELRO must end on a page boundary. GNU ld gets there by moving the segment up, which pads the file. A script
+with a .relro_padding section, as the default one has, pads memory instead.
+"""
+
+from collections.abc import Callable
+
+from larch_relax.linker.layout.expressions import DataSegment
+from larch_relax.linker.layout.script_pass import ScriptPass
+from larch_relax.linker.script.values import align_up
+
+
+def settle_data_segment(run_script: Callable[[int | None], ScriptPass]) -> ScriptPass:
+    """`run_script` takes the segment's start, or None for the next page at the same offset.
+
+    It also places the input sections, so the pass that is given back is always the last that ran.
+    """
+    trial = run_script(None)
+    if (segment := trial.data_segment) is None or not trial.options.paged or trial.pads_relro:
+        return trial
+    next_page = align_up(segment.previous_end, segment.page)
+    if trial.relro:
+        lowest = run_script(next_page)
+        moved = run_script(_highest_start(lowest))
+        # An ALIGN among the sections may have taken the end past the boundary.
+        return moved if moved.relro.stop <= lowest.relro.stop else run_script(next_page)
+    if _saves_a_page(segment):
+        return run_script(next_page + align_up(segment.previous_end, segment.common_page) % segment.page)
+    return trial
+
+
+def _highest_start(run: ScriptPass) -> int:
+    """Packs the protected sections against the end of RELRO."""
+    assert run.data_segment
+    start = run.relro.stop - run.data_segment.protected_behind_end
+    for number in reversed(run.relro_outputs):
+        output, placed = run.plan.outputs[number], run.placements[number]
+        if output.is_allocated and placed.is_kept:
+            start = (start - placed.size * (not output.is_tbss)) & -placed.align
+    return max(start, run.data_segment.start)
+
+
+def _saves_a_page(segment: DataSegment) -> bool:
+    """Whether the parts in its first and last pages would fit in one."""
+    if segment.end is None:
+        return False
+    page = segment.common_page
+    first, last = -segment.start % page, segment.end % page
+    return bool(first and last) and segment.start // page != segment.end // page and first + last <= page

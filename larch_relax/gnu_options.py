@@ -48,6 +48,7 @@ class OptionTable(Generic[State]):
     `-li` a library. Only a whole name before `=`, as in `-orphan-handling=warn`, is long.
 
     `one_dash` says which long names are shown with one dash. With `clusters`, `-ab` means `-a -b`.
+    `is_short` picks words that are short options although they start a long one, such as GNU as's `-al`.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class OptionTable(Generic[State]):
         short_first: str = "ol",
         one_dash: Callable[[str], bool] = lambda name: False,
         clusters: bool = False,
+        is_short: Callable[[str], object] = lambda word: False,
     ) -> None:
         self.options = list(options)
         self._by_name = {name: option for option in self.options for name in option.names.split()}
@@ -66,6 +68,7 @@ class OptionTable(Generic[State]):
         self._short_first = short_first
         self._one_dash = one_dash
         self._clusters = clusters
+        self._is_short = is_short
 
     def parse(
         self, state: State, arguments: Iterable[Operand], add_operand: Callable[[Operand], object]
@@ -87,7 +90,9 @@ class OptionTable(Generic[State]):
         two_dashes = word.startswith("--")
         typed, equals, value = word[1 + two_dashes :].partition("=")
         is_short = not two_dashes and self._is_known(word[1])
-        if is_short and (len(typed) == 1 or word[1] in self._short_first):
+        if self._is_short(word):
+            name = None
+        elif is_short and (len(typed) == 1 or word[1] in self._short_first):
             name = typed if equals and typed in self._long_names else None
         else:
             name = self._complete(word, typed)

@@ -4,7 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Mapping, Sequence
 
-from larch_relax.assembler.options import Options
+from larch_relax.assembler.options import Listing, Options, listing_parts
 from larch_relax.assembler.pipeline import Assembly, assemble_files
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.errors import Diagnostic, error
@@ -43,12 +43,15 @@ def assemble(
     multibyte: str = "allow",
     cie_version: int = 1,
     build_notes: bool = False,
+    listing: str = "hls",
+    on_listing: Callable[[bytes], object] | None = None,
     on_message: Callable[[Diagnostic], object] | None = None,
 ) -> bytes:
     """Gives the object for assembly text as `bytes`, or for the file at a path.
 
     Raises LarchError with every fault that the run found. `on_message` gets each warning and `.print`;
-    without it, they go through Python's `warnings`.
+    without it, they go through Python's `warnings`. `on_listing` gets a listing, whose parts `listing`
+    names with the letters of `-a`.
     """
     options = Options(
         relax=relax,
@@ -79,6 +82,7 @@ def assemble(
         multibyte=multibyte,
         cie_version=cie_version,
         build_notes=build_notes,
+        listing=None if on_listing is None else Listing(listing_parts(listing)),
     )
     assembly = run([source], options, [])
     for message in assembly.messages:
@@ -88,6 +92,8 @@ def assemble(
             warnings.warn(str(message), stacklevel=2)
         else:
             on_message(message)
+    if on_listing is not None:
+        on_listing(assembly.listing)
     return b"".join(assembly.chunks)
 
 

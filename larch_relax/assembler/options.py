@@ -17,6 +17,22 @@ COMPRESSIONS = ("none", "zlib", "zstd")
 SIZE_CHECKS = ("error", "warning")
 MULTIBYTE_HANDLINGS = ("allow", "warn", "warn-sym-only")
 CIE_VERSIONS = (1, 3, 4)
+LISTING_LETTERS = "cdghlmns"
+
+
+class Listing(NamedTuple):
+    """`parts` are the letters of `-a`. The sizes are those of `--listing-*`, in words of four bytes."""
+
+    parts: str = "hls"
+    first_words: int = 1
+    further_words: int = 1
+    continued_lines: int = 4
+    source_width: int | None = None
+
+
+def listing_parts(letters: str) -> str:
+    """Letters that only say how to list get the usual parts."""
+    return letters if set(letters) & set("hls") else letters + "hls"
 
 
 class Options(NamedTuple):
@@ -50,6 +66,7 @@ class Options(NamedTuple):
     multibyte: str = "allow"
     cie_version: int = 1
     build_notes: bool = False
+    listing: Listing | None = None
 
     @property
     def bits(self) -> int:
@@ -71,6 +88,10 @@ class Options(NamedTuple):
             ("size check", self.size_check, SIZE_CHECKS),
             ("handling of multibyte characters", self.multibyte, MULTIBYTE_HANDLINGS),
             ("CIE version", self.cie_version, CIE_VERSIONS),
+            *(
+                ("part of a listing", part, tuple(LISTING_LETTERS))
+                for part in (self.listing or Listing()).parts
+            ),
         ):
             if value is not None and value not in allowed:
                 raise error("", f"the {what} must be one of {', '.join(map(str, allowed))}; not {value}")

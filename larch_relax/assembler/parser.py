@@ -15,6 +15,7 @@ from larch_relax.assembler.dwarf.loc import LineRows
 from larch_relax.assembler.evaluator import Evaluator
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.instructions import Form, InstructionParser
+from larch_relax.assembler.listing.trace import Trace
 from larch_relax.assembler.macros import Macros
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.problems import Problem, quoted
@@ -59,6 +60,7 @@ class Parser:
             **self.procedures.directives(),
             **self.rows.directives(),
         }
+        self.trace = None if options.listing is None else Trace(unit)
         self._forms: dict[str, Form] = {}
         self._remembered: dict[str, Statement] = {}
 
@@ -73,6 +75,8 @@ class Parser:
                 self.unit.part.drop_unwritten_fixups()
 
     def finish(self) -> None:
+        if self.trace is not None:
+            self.trace.end()
         self.conditions.finish()
         self.expressions.check_assumptions()
         self.procedures.finish()
@@ -90,10 +94,12 @@ class Parser:
             line = frame.lines[frame.index]
             frame.index += 1
             cut = line.find("#")
+            code = line if cut < 0 else line[:cut]
+            if self.trace is not None:
+                self.trace.begin(code)
             if cut == 0:
                 reader.read_hash_line(line)
                 continue
-            code = line if cut < 0 else line[:cut]
             # Compilers' labels, a third of their lines, never come twice.
             statement = None if code.startswith(".L") else self._remembered.get(code)
             if statement is None:
@@ -122,6 +128,8 @@ class Parser:
         if not self.reader.frame.all_plain and not is_plain(code):
             frame, location = self.reader.frame, self.reader.frame.location()
             text = self.reader.first_statement(line)
+            if self.trace is not None:
+                self.trace.steps[-1].text = text
             is_one_statement = self.reader.frame is frame and frame.location() == location
             is_whole = is_one_statement and (text == code or line == code)
         scanner = self.scanner

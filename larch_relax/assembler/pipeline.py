@@ -12,7 +12,8 @@ from larch_relax.assembler.parser import Parser
 from larch_relax.assembler.problems import Problem
 from larch_relax.assembler.reader import Reader
 from larch_relax.assembler.relocate import Relocator
-from larch_relax.assembler.sources import NOWHERE, Report, SourceFile, Sources
+from larch_relax.assembler.report import Report
+from larch_relax.assembler.sources import NOWHERE, SourceFile, Sources
 from larch_relax.assembler.symtab import SymbolWriter, name_sections
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf
@@ -25,6 +26,7 @@ class Assembly:
         self.chunks = chunks
         self.messages = messages
         """Warnings, and with the severity "print", the text of each `.print`."""
+        self.listing = b""
 
 
 def assemble_files(files: list[SourceFile], options: Options, included: list[str]) -> Assembly:
@@ -50,7 +52,12 @@ def assemble_files(files: list[SourceFile], options: Options, included: list[str
         section.contents = data.getvalue()
     chunks = ObjectWriter(unit, evaluator, symbols, options).write()
     report.stop_on_errors()
-    return Assembly(chunks, report.diagnostics())
+    assembly = Assembly(chunks, report.diagnostics())
+    if parser.trace is not None and options.listing is not None:
+        from larch_relax.assembler.listing.pages import write_listing
+
+        assembly.listing = write_listing(parser.trace, options.listing, evaluator, parser.rows.files)
+    return assembly
 
 
 def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: Options) -> Parser:

@@ -6,11 +6,11 @@ from typing import Final
 from mypy_extensions import i64
 
 from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProblem, Problem
+from larch_relax.assembler.report import Message, Report
 from larch_relax.assembler.scanner import BACKSLASH, QUOTE, Scanner, is_digit, string_end
-from larch_relax.assembler.sources import NOWHERE, Message, Report, SourceFile, lines_of
+from larch_relax.assembler.sources import LINE_MARKER, NOWHERE, SourceFile, lines_of
 from larch_relax.interrupts import allow_interrupt
 
-_LINE_MARKER: Final = r'#\s*(?:line\s+)?([0-9]{1,10})\s+"((?:[^"\\]|\\.)*)"'
 _PREPROCESSOR_LINE: Final = r'#(include\s*["<]|(define|ifdef|ifndef)\s+\w|if\s)'
 _INVISIBLE_SPACES: Final = "\xa0\u200b\u202f\ufeff"
 _COST_OF_FRAME: Final = 8
@@ -236,7 +236,7 @@ class Reader:
         if len(line) < 5 or not isinstance(frame, FileFrame):
             return
         if is_digit(ord(line[2])) or line.startswith("#line"):
-            marker = re.match(_LINE_MARKER, line)
+            marker = re.match(LINE_MARKER, line)
             if marker:
                 name = re.sub(r"\\(.)", r"\1", marker[2])
                 frame.file.add_marker(frame.location() - frame.file.base, name, int(marker[1]))

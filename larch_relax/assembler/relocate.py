@@ -11,7 +11,7 @@ from larch_relax.assembler.evaluator import Evaluator, in_one_section, may_chang
 from larch_relax.assembler.layout import branch_distance
 from larch_relax.assembler.model import Fixup, FixupKind, Section, Symbol, Value
 from larch_relax.assembler.problems import Problem
-from larch_relax.assembler.sources import Report
+from larch_relax.assembler.report import Report
 from larch_relax.assembler.symtab import SymbolWriter
 from larch_relax.elf import constants as elf
 

@@ -1,4 +1,4 @@
-"""The files that an assembly reads, and the messages about places in them.
+"""The files that an assembly reads.
 
 A *location* is one integer, since every fixup holds one: the file's index, then the line's number.
 """
@@ -6,22 +6,24 @@ A *location* is one integer, since every fixup holds one: the file's index, then
 import codecs
 import io
 import os
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import BinaryIO, Final
 
 from larch_relax.assembler.encoding import decode
 from larch_relax.assembler.options import Options
-from larch_relax.assembler.problems import MAX_ERRORS, FatalProblem, Problem, quoted
+from larch_relax.assembler.problems import FatalProblem, quoted
 from larch_relax.elf.constants import MAGIC
-from larch_relax.errors import Diagnostic, LarchError, error, printable
+from larch_relax.errors import LarchError, error
 from larch_relax.files import open_input
 
 LINE_BITS: Final = 36
 NOWHERE: Final = 0
 _CHUNK: Final = 1 << 16
 _MAX_LINE: Final = 1 << 28
-_SHOWN: Final = 160
+LINE_MARKER: Final = r'#\s*(?:line\s+)?([0-9]{1,10})\s+"((?:[^"\\]|\\.)*)"'
+_RENUMBERS: Final = r'(?m)^[ \t]*(#[ \t]*(line\s|[0-9]+\s+")|\.line(file)?\s)'
 
 
 def lines_of(chunk: str) -> list[str]:
@@ -89,17 +91,18 @@ class SourceFile:
         name, first = self.markers[count - 1]
         return name, first + line - self.marker_lines[count - 1] - 1
 
+    def lines(self) -> list[str]:
+        return lines_of("".join(self.chunks()).replace("\r\n", "\n").replace("\r", "\n"))
+
     def as_written(self, name: str) -> list[str]:
         """The lines of a file that a marker names, if the preprocessor read it for this text."""
         if self.original is None:
             return []
         if name not in self._written:
-            file = (
-                self.original
-                if name == self.name
-                else SourceFile(name, None if os.path.isfile(name) else b"")
-            )
-            self._written[name] = lines_of("".join(file.chunks()).replace("\r\n", "\n").replace("\r", "\n"))
+            lines = self.original.lines() if name == self.name else lines_on_disk(name)
+            # Behind a #line, a marker's number is not that of any line in the file.
+            is_renumbered = re.search(_RENUMBERS, "\n".join(lines))
+            self._written[name] = [] if is_renumbered else lines
         return self._written[name]
 
     def texts(self, wanted: set[int]) -> dict[int, str]:
@@ -111,6 +114,23 @@ class SourceFile:
             found.update({at: lines[at - first] for at in wanted if first <= at < first + len(lines)})
             first += len(lines)
         return found
+
+
+def lines_on_disk(path: str) -> list[str]:
+    """For showing a file that a source names. One that is missing, or is no text, has no lines."""
+    try:
+        return SourceFile(path).lines() if os.path.isfile(path) else []
+    except LarchError:
+        return []
+
+
+def without_spaces(line: str) -> str:
+    return "".join(line.split())
+
+
+def is_rewritten(written: str, preprocessed: str) -> bool:
+    """Whether the preprocessor did more to a line than take out spaces and a comment at either end."""
+    return without_spaces(preprocessed) not in without_spaces(written)
 
 
 class Sources:
@@ -149,104 +169,3 @@ class Sources:
     def origin(self, location: int) -> tuple[str, int]:
         file = self.file_at(location)
         return file.origin(location - file.base)
-
-
-class Message:
-    def __init__(self, severity: str, text: str, location: int) -> None:
-        self.severity = severity
-        self.text = text
-        self.location = location
-        self.statement = ""
-        self.column = -1
-        self.calls: list[tuple[str, int]] = []
-        """The macros that were running, innermost first, each with the place of its call."""
-
-
-class Report:
-    """Collects errors and warnings, and fetches the source lines that they show only at the end."""
-
-    def __init__(self, sources: Sources, fatal_warnings: bool) -> None:
-        self.sources = sources
-        self.fatal_warnings = fatal_warnings
-        self.messages: list[Message] = []
-        self.errors = 0
-        self._seen: set[tuple[str, int]] = set()
-
-    def add(self, message: Message) -> None:
-        if message.severity == "warning":
-            if (message.text, message.location) in self._seen or len(self._seen) == MAX_ERRORS:
-                return
-            self._seen.add((message.text, message.location))
-            if self.fatal_warnings:
-                message.severity = "error"
-        self.messages.append(message)
-        self.errors += message.severity == "error"
-        if self.errors == MAX_ERRORS:
-            self.messages.append(Message("error", f"stopping after {MAX_ERRORS} errors", NOWHERE))
-            self.stop_on_errors()
-
-    def error(self, location: int, problem: Problem) -> None:
-        self.add(Message("error", problem.message, location))
-
-    def warn(self, location: int, text: str) -> None:
-        self.add(Message("warning", text, location))
-
-    def stop_on_errors(self) -> None:
-        if self.errors:
-            raise LarchError([found for found in self.diagnostics() if found.severity != "print"])
-
-    def diagnostics(self) -> list[Diagnostic]:
-        wanted = {message.location for message in self.messages if message.severity != "print"} - {NOWHERE}
-        lines: dict[int, str] = {}
-        for file in {self.sources.file_at(location) for location in wanted}:
-            lines.update(file.texts(wanted))
-        return [self._render(message, lines.get(message.location, "")) for message in self.messages]
-
-    def _render(self, message: Message, line: str) -> Diagnostic:
-        if message.location == NOWHERE:
-            return Diagnostic(self.sources.files[0].name, message.text, (), message.severity)
-        start = line.find(message.statement)
-        if start < 0:
-            line, start = message.statement, 0
-        column = start + message.column if message.column >= 0 else len(line) - len(line.lstrip())
-        details = _excerpt(line, column)
-        name, number = self.sources.origin(message.location)
-        for written in self.sources.file_at(message.location).as_written(name)[number - 1 : number]:
-            expansion = _excerpt(line, column, start) if _squeezed(line) not in _squeezed(written) else []
-            column = _column_as_written(written, line, column)
-            details = _excerpt(written, column)
-            details += (
-                [f"{name}:{number}: note: the preprocessor made this of it", *expansion] if expansion else []
-            )
-        details += [
-            f"{self._place(at)}: note: in the macro {quoted(name)}, called here" for name, at in message.calls
-        ]
-        place = f"{self._place(message.location)}:{column + 1}"
-        return Diagnostic(place, message.text, tuple(details), message.severity)
-
-    def _place(self, location: int) -> str:
-        name, line = self.sources.origin(location)
-        return f"{name}:{line}"
-
-
-def _squeezed(line: str) -> str:
-    return "".join(line.split())
-
-
-def _column_as_written(written: str, expanded: str, column: int) -> int:
-    """The same place if the two lines agree before it or behind it, and else where they start to differ."""
-    columns = [index for index, character in enumerate(written) if not character.isspace()]
-    text, before, behind = _squeezed(written), _squeezed(expanded[:column]), _squeezed(expanded[column:])
-    count = next((at for at, character in enumerate(before) if text[at : at + 1] != character), len(before))
-    if before + behind in text:
-        count = text.index(before + behind) + len(before)
-    elif count < len(before) and behind and text.count(behind) == 1:
-        count = text.index(behind)
-    return columns[count] if count < len(columns) else len(written.rstrip())
-
-
-def _excerpt(line: str, column: int, statement: int = 0) -> list[str]:
-    """The line, or the part of a long one around the column, and a caret."""
-    start = max(statement, column - _SHOWN // 2) if len(line) > _SHOWN else 0
-    before = printable(line[start:column].expandtabs())
-    return [line[start : start + _SHOWN].rstrip().expandtabs(), " " * len(before) + "^"]

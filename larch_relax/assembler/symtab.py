@@ -9,7 +9,7 @@ from larch_relax.assembler.evaluator import Evaluator, in_one_section, may_chang
 from larch_relax.assembler.model import ZERO, Formula, Section, Symbol, Traits, Value
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.records import Table
-from larch_relax.assembler.sources import Message
+from larch_relax.assembler.report import Message
 from larch_relax.assembler.symbols import Version, describe
 from larch_relax.assembler.unit import Unit
 from larch_relax.elf import constants as elf

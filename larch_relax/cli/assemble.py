@@ -5,6 +5,7 @@ import os
 import click
 
 from larch_relax import __version__, response_files
+from larch_relax.assembler.report import MACRO_NOTE
 from larch_relax.cli import assemble_options
 from larch_relax.cli.assemble_jobs import Job, run_jobs
 from larch_relax.cli.assemble_options import Request
@@ -53,8 +54,8 @@ def _jobs(request: Request) -> list[Job]:
     if not request.show_warnings:
         options = options._replace(fatal_warnings=False)
     if request.only_preprocess:
-        if request.out_dir is not None:
-            raise click.UsageError("-E cannot go with --out-dir")
+        if request.out_dir is not None or options.listing:
+            raise click.UsageError("-E cannot go with --out-dir or -a")
         output = "-" if request.output is None else request.output
         return [Job(request.sources or ["-"], output, options, request.dependency_file, request.text_form)]
     if request.text_form != "marked":
@@ -65,7 +66,14 @@ def _jobs(request: Request) -> list[Job]:
         )
     if request.out_dir is None:
         output = "a.out" if request.output is None else request.output
-        return [Job(request.sources or ["-"], output, options, request.dependency_file)]
+        if options.listing and output == request.listing_file == "-":
+            raise click.UsageError(
+                "the object and the listing cannot both go to standard output; use -a=FILE"
+            )
+        job = Job(request.sources or ["-"], output, options, request.dependency_file)
+        return [job._replace(listing_file=request.listing_file)]
+    if request.listing_file != "-":
+        raise click.UsageError("with --out-dir, listings go to standard output, so -a cannot name a file")
     if request.output or request.dependency_file or not request.sources or "-" in request.sources:
         raise click.UsageError("--out-dir needs named sources, and cannot go with -o or --MD")
     outputs = assemble_options.object_names(request.sources, request.out_dir)
@@ -81,9 +89,7 @@ def _report(messages: list[Diagnostic], request: Request) -> None:
         if message.severity == "print":
             click.echo(printable(message.message))
         elif message.severity == "error" or request.show_warnings:
-            details = [
-                line for line in message.details if request.show_notes or ": note: in the macro" not in line
-            ]
+            details = [line for line in message.details if request.show_notes or MACRO_NOTE not in line]
             click.echo(message._replace(details=tuple(details)), err=True)
     if request.show_statistics:
         click.echo(f"larch-relax assemble: total time in assembly: {sum(os.times()[:4]):.6f}", err=True)

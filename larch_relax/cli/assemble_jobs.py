@@ -37,6 +37,7 @@ class Job(NamedTuple):
     dependency_file: str | None = None
     text_form: str | None = None
     """If given, the output is the preprocessor's text, in this form."""
+    listing_file: str = "-"
 
 
 class Result(NamedTuple):
@@ -45,6 +46,7 @@ class Result(NamedTuple):
     """The object, unless there was an error."""
     messages: list[Diagnostic]
     files_read: list[str]
+    listing: bytes = b""
 
 
 def run_jobs(jobs: list[Job], processes: int) -> list[Diagnostic]:
@@ -78,9 +80,8 @@ def _assemble(job: Job) -> Result:
     files_read = [path for path in job.sources if path != "-"]
     try:
         refuse_overwrite(job.output)
-        kept = PREPROCESSED if job.text_form else _SOURCE_SUFFIXES
-        if job.output.endswith(kept) and (start := peek(job.output, 16)) and b"\0" not in start:
-            raise error(job.output, "the output would overwrite a source file")
+        _refuse_source(job.output, PREPROCESSED if job.text_form else _SOURCE_SUFFIXES)
+        _refuse_source(job.listing_file, PREPROCESSED)
         sources = [
             SourceFile("<stdin>", sys.stdin.buffer.read()) if path == "-" else path for path in job.sources
         ]
@@ -91,14 +92,24 @@ def _assemble(job: Job) -> Result:
                 assembly = api.run(sources, job.options, files_read)
     except LarchError as failure:
         return Result(job, None, failure.diagnostics, files_read)
-    return Result(job, assembly.chunks, assembly.messages, files_read)
+    return Result(job, assembly.chunks, assembly.messages, files_read, assembly.listing)
+
+
+def _refuse_source(output: str, suffixes: tuple[str, ...]) -> None:
+    """Text can be written to a `.s` file, but an object is not, and nothing is written to a `.S` file."""
+    if output.endswith(suffixes) and (start := peek(output, 16)) and b"\0" not in start:
+        raise error(output, "the output would overwrite a source file")
 
 
 def _write(result: Result) -> list[Diagnostic]:
     job = result.job
     if result.chunks is None:
         return result.messages
-    outputs = [] if job.output == "-" else [Output(job.output, result.chunks)]
+    outputs = [Output(job.output, result.chunks)]
+    if job.options.listing:
+        outputs.append(Output(job.listing_file, [result.listing]))
+    printed = [output for output in outputs if output.path == "-"]
+    outputs = [output for output in outputs if output.path != "-"]
     if job.dependency_file:
         # As with a compiler's -E, text on standard output is a step towards an object.
         is_piped_text = job.text_form and job.output == "-"
@@ -109,8 +120,8 @@ def _write(result: Result) -> list[Diagnostic]:
         write_files(outputs)
     except LarchError as failure:
         return result.messages + failure.diagnostics
-    if job.output == "-":
-        click.echo(b"".join(result.chunks), nl=False)
+    for output in printed:
+        click.echo(b"".join(output.chunks), nl=False)
     return result.messages
 
 

@@ -1,6 +1,7 @@
 """GNU as's command line, as one table that also prints the help."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,12 @@ from larch_relax.assembler.options import (
     ALIGN_ENCODINGS,
     CIE_VERSIONS,
     COMPRESSIONS,
+    LISTING_LETTERS,
     MULTIBYTE_HANDLINGS,
     SIZE_CHECKS,
+    Listing,
     Options,
+    listing_parts,
 )
 from larch_relax.errors import printable
 from larch_relax.gnu_options import Option, OptionError, OptionTable
@@ -43,6 +47,9 @@ class Request:
         self.dependency_file: str | None = None
         self.only_preprocess = False
         self.text_form = "marked"
+        self.listing_letters: str | None = None
+        self.listing_file = "-"
+        self.listing_sizes: dict[str, int] = {}
         self.show_warnings = True
         self.show_notes = True
         self.show_statistics = False
@@ -56,7 +63,11 @@ class Request:
         }
 
     def options(self) -> Options:
-        return Options(**{"abi": self.default_abi, **self.settings})
+        options = Options(**{"abi": self.default_abi, **self.settings})
+        if self.listing_letters is None:
+            return options
+        sizes = {"further_words": self.listing_sizes.get("first_words", 1), **self.listing_sizes}
+        return options._replace(listing=Listing(listing_parts(self.listing_letters), **sizes))
 
 
 Action = Callable[[Request, str], object]
@@ -107,10 +118,26 @@ def _map_prefix(request: Request, mapping: str) -> None:
     request.settings["debug_prefix_map"][old] = new
 
 
+def _count(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or len(text) > 4 or int(text) < least:
+        raise ValueError(f"expected a number from {least} to 9999")
+    return int(text)
+
+
 def _set_jobs(request: Request, count: str) -> None:
-    if not count.isdecimal() or len(count) > 4:
-        raise ValueError("expected a number")
-    request.jobs = int(count)
+    request.jobs = _count(count)
+
+
+def _list(request: Request, value: str) -> None:
+    letters, equals, file = value.partition("=")
+    if letters.strip(LISTING_LETTERS) or (equals and not file):
+        raise ValueError(f"expected some of the letters {LISTING_LETTERS}, and then =FILE or nothing")
+    request.listing_letters = (request.listing_letters or "") + letters
+    request.listing_file = file or request.listing_file
+
+
+def _listing_size(name: str, least: int) -> Action:
+    return lambda request, value: request.listing_sizes.update({name: _count(value, least)})
 
 
 def _for_preprocessor(flag: str) -> Action:
@@ -244,6 +271,20 @@ OPTIONS: tuple[Option[Request], ...] = (
         _choose("multibyte", _same(*MULTIBYTE_HANDLINGS)),
         "For characters outside ASCII: allow (default), warn or warn-sym-only",
     ),
+    Option(
+        "a",
+        "[cdghlmns][=FILE]",
+        _list,
+        "List the source with its bytes (l), a compiler's source (h), symbols (s), macro expansions (m) and "
+        "the target (g); leave out false conditions (c), debug data (d) and page headings (n)",
+    ),
+    Option("al", "[FILE]", lambda request, file: _list(request, f"l={file}" if file else "l")),
+    Option("listing-lhs-width", "N", _listing_size("first_words", 1), "Words of bytes beside a listed line"),
+    Option("listing-lhs-width2", "N", _listing_size("further_words", 1), "And on the lines that continue it"),
+    Option(
+        "listing-cont-lines", "N", _listing_size("continued_lines", 0), "How many of those a directive gets"
+    ),
+    Option("listing-rhs-width", "N", _listing_size("source_width", 1), "Characters of source to list"),
     Option("MD", "FILE", _store("dependency_file"), "Write a make rule that names the files read"),
     Option("fatal-warnings", "", _set("fatal_warnings", True), "Treat warnings as errors"),
     Option("no-fatal-warnings", "", _set("fatal_warnings", False)),
@@ -263,10 +304,8 @@ OPTIONS: tuple[Option[Request], ...] = (
     # What builds pass to a compiler along with a .S file.
     Option("c nostdinc nostdlib ffreestanding fno-builtin fno-pie", "", _nothing),
     Option("traditional-format no-pad-sections reduce-memory-overheads nocpp f J K w X Qy Qn", "", _nothing),
-    Option("listing-lhs-width listing-lhs-width2 listing-rhs-width listing-cont-lines", "N", _nothing),
 )
 REFUSED = {
-    "a al": "there are no listings; use `larch-relax dump -d`",
     "M mri": "the MRI syntax is for other processors",
     "Z": "an object is never written from a source with errors",
     "gstabs gstabs+": "stabs is obsolete, so use -g",
@@ -283,6 +322,7 @@ TABLE = OptionTable(
         or (name.startswith(("m", "Q")) and name not in ("mri", "multibyte-handling"))
     ),
     clusters=True,
+    is_short=lambda word: re.match(f"-a[{LISTING_LETTERS}]*(=|$)", word),
 )
 
 

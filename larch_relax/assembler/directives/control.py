@@ -23,8 +23,9 @@ _WITHOUT_EFFECT: Final = (
     ".cg_profile",
     # For the stabs format.
     *(".func", ".endfunc"),
-    # For listings.
+    # A listing reads these from the source.
     *(".list", ".nolist", ".title", ".sbttl", ".psize", ".eject"),
+    # For the listings of other assemblers.
     *(
         ".lflags",
         ".llen",

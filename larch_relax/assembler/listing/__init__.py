@@ -1,0 +1,1 @@
+"""The listing of `-a`: each line of source beside the bytes that it made."""

@@ -3,10 +3,10 @@
 import os
 from contextvars import ContextVar
 
+from larch_relax.elf.demangle import demangle
+
 DEMANGLES = ContextVar("demangles", default=True)
 """Whether the messages of the current link spell C++ names out."""
-
-from larch_relax.elf.demangle import demangle
 
 
 def display_name(name: bytes) -> str:

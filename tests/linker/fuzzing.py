@@ -56,6 +56,7 @@ MODES = [
 MODES += [
     ["--emit-relocs", "--no-relax"],
     ["--oformat=binary"],
+    ["--icf=safe", "--drop-padding", "--print-icf-sections"],
     ["-M", "--report", "-"],
     ["-r", "--gc-sections"],
 ]

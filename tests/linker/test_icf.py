@@ -239,7 +239,7 @@ def test_local_symbols_and_debug_data_of_a_folded_function():
         return np.frombuffer(program.section(f".debug_{name}").data(), "<u8").tolist()
 
     assert program.address("g") == program.address("f")
-    assert [words("line"), words("info"), words("ranges")] == [[program.address("f"), 8], [0, 8], [1, 8]]
+    assert [words("line"), words("info"), words("ranges")] == [[program.address("f"), 8], [0, 0], [1, 8 + 4]]
 
 
 @pytest.mark.parametrize(("listed", "expected"), [("", True), (".addrsig_sym g", False)])
@@ -251,6 +251,12 @@ def test_addrsig_speaks_for_its_own_file(listed, expected):
     user = with_table(".data\n.dword g")
     assert folds(function("f"), function("g"), user, options="--icf=safe") == expected
     assert not folds(function("f"), function("g"), user, use="la.got $a0, g", options="--icf=safe")
+
+
+def test_dropped_code_has_no_length_in_debug_data():
+    debug = ".section .debug_info\n.dword g, .Lend - g"
+    source = main("") + function("g", "la.pcrel $a0, _start\nret\n.Lend:") + debug
+    assert link(source, options="--gc-sections").section(".debug_info").data() == bytes(16)
 
 
 def test_partial_link_and_unknown_mode_are_refused():

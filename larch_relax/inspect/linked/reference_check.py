@@ -9,6 +9,7 @@ from larch_relax.columns import is_any, mask_of, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.distances import measure_distances, name_distance
 from larch_relax.inspect.linked.evaluate import WrongEffect
+from larch_relax.inspect.linked.folded import maybe_folded
 from larch_relax.inspect.linked.locate.placement import Placement
 from larch_relax.inspect.linked.references import Form, Reached, References
 from larch_relax.inspect.linked.results import Verdict
@@ -139,6 +140,10 @@ class ReferenceChecker:
         self.verdicts[indices[stored]] = Verdict.TARGET_UNKNOWN
         self.verdicts[indices[stored & known & (found == wanted)]] = Verdict.RIGHT
         is_wrong = stored & known & is_live & (found != wanted)
+        # Debug data may describe folded code as it does discarded code.
+        if (is_empty := is_wrong & (found == 0) & ~self.objects.is_alloc(rows)).any():
+            homes = self.objects.symbols.section[self.objects.relocations.symbol[rows]]
+            is_wrong &= ~(is_empty & maybe_folded(self.targets)[np.maximum(homes, 0)])
         for index, row, right, wrong in rows_of(indices, rows, wanted, found, where=is_wrong):
             message = f"should be {hex_address(right)}, but is {hex_address(wrong)}"
             self._fault(index, f"{name_distance(self.objects, row)} {message}", kind="wrong-distance")

@@ -52,14 +52,24 @@ def tombstones(sections: InputSections) -> Column:
 
 
 def follow_folding(sections: InputSections, relocs: Relocs, describes_code: Mask) -> Relocs:
-    """Leads what names folded code to the copy that is kept, except for addresses in `describes_code`."""
-    stays_dead = describes_code.take(relocs.section) & ~IS_DIFFERENCE.take(relocs.type)
+    """Leads what names folded code to the copy that is kept, except in `describes_code`."""
+    stays_dead = describes_code.take(relocs.section)
     return relocs._replace(target=np.where(stays_dead, relocs.target, sections.after_folding(relocs.target)))
 
 
 def code_descriptions(sections: InputSections) -> Mask:
     """Debug data in which one address must not belong to two functions. Line tables serve breakpoints."""
     return sections.named_like(b".debug_") & ~sections.named(b".debug_line")
+
+
+def _distances_in_dead_code(relocs: Relocs, dead: Mask, tombstone: Column) -> Column:
+    """Both halves of each. With its old length, dead code would seem to cover the first addresses."""
+    rows = np.flatnonzero(dead.take(relocs.target))
+    rows = rows[IS_DIFFERENCE[relocs.type[rows]] & (tombstone[relocs.section[rows]] == 0)]
+    neighbours = np.clip(rows + column([-1, 0, 1])[:, None], 0, len(relocs.type) - 1)
+    is_half = (relocs.position[neighbours] == relocs.position[rows]) & IS_DIFFERENCE[relocs.type[neighbours]]
+    halves: Column = neighbours[is_half]
+    return halves
 
 
 def relocate_non_alloc(
@@ -95,6 +105,7 @@ def relocate_non_alloc(
             elif row.use is Use.REPLACE:
                 to_dead = rows[dead[relocs.target[rows]]]
                 fixups.values[to_dead] = tombstone[relocs.section[to_dead]]
+        fixups.values[_distances_in_dead_code(relocs, dead, tombstone)] = 0
         diagnostics += overflow_errors(sections, symbols, fixups)
         # The two halves of a label difference may be in different batches.
         with lock:

@@ -135,12 +135,20 @@ class Expressions:
         while scanner.char != END and scanner.char != COMMA and not in_name(scanner.char):
             position = scanner.position
             spelling = scanner.text[position : position + (1 if in_name(scanner.following()) else 2)]
+            end = position + len(spelling)
             if len(spelling) == 2 and spelling not in self._grammar.operators:
-                spelling = spelling[0]
+                # GNU as drops the spaces between signs, so that `< <` is `<<`.
+                scanner.move_to(position + 1)
+                spelling, end = spelling[0], position + 1
+                if scanner.char != END and not in_name(scanner.char):
+                    pair = spelling + chr(scanner.char)
+                    if pair in self._grammar.operators:
+                        spelling, end = pair, scanner.position + 1
+                scanner.move_to(position)
             level, operator = self._grammar.operators.get(spelling, _NO_OPERATOR)
             if level <= floor:
                 break
-            scanner.move_to(position + len(spelling))
+            scanner.move_to(end)
             self._descend()
             right = self._binary(self._operand(), level)
             self._depth -= 1

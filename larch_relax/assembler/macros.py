@@ -120,9 +120,10 @@ class Macros:
         self.scanner.finish()
         self.reader.include(self.reader.report.sources.find(name, self.reader.frame.location()))
 
-    def define(self) -> None:
+    def define(self, label: str = "") -> None:
+        """A label in front of `.macro` is the macro's name."""
         try:
-            name = self.scanner.name().lower()
+            name = (label or self.scanner.name()).lower()
             self.scanner.more()
             signature = self._signature()
             if name in self.by_name:

@@ -153,6 +153,10 @@ class Parser:
                 raise scanner.expected("an instruction, a directive or a label")
             word = scanner.name()
             if scanner.accept(ord(":")):
+                if scanner.char == ord(".") and self._accepts_macro():
+                    self._remembered.clear()
+                    self.macros.define(word)
+                    return None
                 self.expressions.used_symbols = True
                 self.symbols.label(word)
                 if self.rows.marks_labels:
@@ -167,6 +171,13 @@ class Parser:
                 return None
             else:
                 return self._dispatch(word)
+
+    def _accepts_macro(self) -> bool:
+        start = self.scanner.position
+        if self.scanner.word().lower() == ".macro":
+            return True
+        self.scanner.move_to(start)
+        return False
 
     def _dispatch(self, word: str) -> Statement | None:
         if self.macros.by_name:

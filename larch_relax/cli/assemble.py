@@ -51,8 +51,6 @@ def _jobs(request: Request) -> list[Job]:
         options.validate()
     except LarchError as failure:
         raise click.UsageError(failure.diagnostics[0].message) from None
-    if not request.show_warnings:
-        options = options._replace(fatal_warnings=False)
     if request.only_preprocess:
         if request.out_dir is not None or options.listing:
             raise click.UsageError("-E cannot go with --out-dir or -a")

@@ -148,6 +148,15 @@ def _dwarf(version: int) -> Action:
     return lambda request, _: request.settings.update(debug=True, dwarf_version=version)
 
 
+def _warnings(shown: bool, fatal: bool) -> Action:
+    """Of -W, --warn and --fatal-warnings, the last one holds."""
+
+    def action(request: Request, value: str) -> None:
+        request.show_warnings, request.settings["fatal_warnings"] = shown, fatal
+
+    return action
+
+
 def _global_with_abs(request: Request, value: str) -> None:
     """-mla-global-with-pcrel outranks it, in either order."""
     request.settings.setdefault("la_global", "abs")
@@ -286,10 +295,10 @@ OPTIONS: tuple[Option[Request], ...] = (
     ),
     Option("listing-rhs-width", "N", _listing_size("source_width", 1), "Characters of source to list"),
     Option("MD", "FILE", _store("dependency_file"), "Write a make rule that names the files read"),
-    Option("fatal-warnings", "", _set("fatal_warnings", True), "Treat warnings as errors"),
+    Option("fatal-warnings", "", _warnings(True, True), "Treat warnings as errors"),
     Option("no-fatal-warnings", "", _set("fatal_warnings", False)),
-    Option("W no-warn", "", _store("show_warnings", False), "Show no warnings"),
-    Option("warn", "", _store("show_warnings", True)),
+    Option("W no-warn", "", _warnings(False, False), "Show no warnings"),
+    Option("warn", "", _warnings(True, False)),
     Option("no-info", "", _store("show_notes", False), "Do not say which macros a message comes from"),
     Option("info", "", _store("show_notes", True)),
     Option("statistics", "", _store("show_statistics", True), "Print the time taken"),

@@ -79,6 +79,7 @@ _start:
     nop; .cfi_register 7, 8; .cfi_val_offset 9, -8; .cfi_val_offset 10, 8
     .space 100; .cfi_def_cfa_offset -8
     .space 300; .cfi_escape 0x0e, 64
+    nop; .cfi_escape 0x0e, later, 0x07, 11; later = 48
     .p2align 4; .cfi_def_cfa 3, -16
     .pushsection .text.other; .cfi_startproc simple; .cfi_def_cfa 4, 0
     .cfi_personality 0, routine; .cfi_lsda 0xff; .cfi_val_encoded_addr 5, 0, table
@@ -104,6 +105,17 @@ def test_a_label_in_the_unwind_table():
     at = elf.address("here")
     assert elf.data(".eh_frame")[at : at + 7] == bytes.fromhex("0701 160206f11b")
     assert elf.relocations(".eh_frame")[-1] == (at + 7, "32_PCREL", "x", 0)
+
+
+def test_pointers_of_two_bytes():
+    elf = ours(".cfi_startproc; .cfi_personality 2, 0x1234; .cfi_lsda 0x1a, x; .cfi_endproc")
+    assert bytes.fromhex("05 02 3412 1a 1b") in elf.data(".eh_frame")
+    assert [entry.type for entry in elf.relocations(".eh_frame")] == ["32_PCREL", "ADD16", "SUB16"]
+
+
+def test_an_escape_follows_a_distance_that_shrinks():
+    elf = ours(f".cfi_startproc; a: .cfi_escape 0x2e, b - a; {PAIR}; b: .cfi_endproc")
+    assert [entry[1:3] for entry in elf.relocations(".eh_frame")[-2:]] == [("ADD8", "b"), ("SUB8", "a")]
 
 
 LINES = f"""

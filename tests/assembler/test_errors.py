@@ -150,6 +150,7 @@ a: .size a, b                           => in the size of 'a'
 .struct 0; .cfi_startproc               => cannot be in a .struct
 .cfi_startproc; .cfi_offset 1, 4        => a multiple of 8
 .cfi_startproc; .cfi_restore_state      => no .cfi_remember_state
+.section .a, #alloc                     => # starts a comment
 .cfi_startproc; .cfi_lsda 1, x          => the encoding 0x1
 .cfi_startproc; .cfi_return_column 256  => must be 0..255
 .cfi_startproc; a: .cfi_label a; .cfi_endproc => already defined

@@ -53,6 +53,11 @@ def test_means_what_it_does_in_gnu_as(tmp_path, name):
     assert images[0] == images[1]
 
 
+def test_a_label_names_a_macro(tmp_path):
+    source = "pair: .macro a, b\n.byte \\a, \\b\n.endm\npair 1, 2"
+    assert ours(source).data() == gnu(tmp_path, source).data() == b"\1\2"
+
+
 VERSIONS = """.globl a, b, c, d; a: b: c: d: nop; .symver a, a@V1; .symver a, a@@V2; .symver a, a@V1
     .symver b, b@@@V2; .symver c, c@V1, remove; .symver u, u@V3; .symver v, v@@@V3
     .data; .dword a, b, c, u, v"""

@@ -55,6 +55,7 @@ def facts(elf):
         ),
         ("--alternate", ".macro m a; .byte a; .endm; m %1+2"),
         ("--sectname-subst", '.section a, "ax"; .section %S.b, "+"; .pushsection %S.c'),
+        ("-R", "nop; .section .data; .word 1; .pushsection .data, 1; .word 2; .popsection; .text; ret"),
         ("-R", ".data; a: .word 1; .text; nop; .data 1; b: .word 2; .section .data.c; .byte 3"),
         ("--strip-local-absolute", "a = 1; .globl b; b = 2; .word a"),
         ("--elf-stt-common=yes", ".comm a, 4; .lcomm b, 4; .tls_common c, 4"),

@@ -188,7 +188,9 @@ def test_warnings_and_prints(folder):
     (folder / "a.s").write_text('.warning "careful"\n.print "hello"')
     result = invoke("a.s")
     assert (result.stdout, result.stderr.splitlines()[0]) == ("hello\n", "a.s:1:1: warning: careful")
-    assert invoke("a.s -W --fatal-warnings").stderr == ""
+    assert invoke("a.s --fatal-warnings -W").stderr == ""
+    assert "warning: careful" in invoke("a.s --fatal-warnings --warn").stderr
+    assert "error: careful" in invoke("a.s -W --fatal-warnings", 1).stderr
     assert "error: careful" in invoke("a.s --fatal-warnings", 1).stderr
 
 

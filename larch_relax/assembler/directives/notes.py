@@ -74,9 +74,11 @@ class Notes:
                 _write_build_note(out, section)
 
     def _output(self, name: str, type: int, alignment: int) -> Output:
+        is_new = (name, "") not in self.unit.sections
         section = self.unit.section(name)
         out = Output(section, self.unit.word_size, self.unit.location())
-        section.type, section.alignment = type, max(section.alignment, alignment)
+        section.type = type if is_new else section.type
+        section.alignment = max(section.alignment, alignment)
         return out
 
 

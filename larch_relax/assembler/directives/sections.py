@@ -106,8 +106,6 @@ class Sections:
         }
 
     def _entering(self, name: str) -> Handler:
-        if name == ".data" and self.unit.options.data_in_text:
-            return lambda: self.enter(self.unit.section(".text"), _DATA_IN_TEXT)
         return lambda: self.enter(self.unit.section(name))
 
     def section(self) -> None:
@@ -116,8 +114,13 @@ class Sections:
     def switch(self, part: Part) -> None:
         self.previous, self.unit.part = self.unit.part, part
 
-    def enter(self, section: Section, first: int = 0) -> None:
-        self.switch(section.part(first + (self._subsection() if self.scanner.char != END else 0)))
+    def enter(self, section: Section) -> None:
+        self.switch(self._part(section, self._subsection() if self.scanner.char != END else 0))
+
+    def _part(self, section: Section, subsection: int) -> Part:
+        if self.unit.options.data_in_text and section is self.unit.section(".data"):
+            return self.unit.section(".text").part(_DATA_IN_TEXT + subsection)
+        return section.part(subsection)
 
     def push(self) -> None:
         part = self._named_part(True)
@@ -175,10 +178,12 @@ class Sections:
             more = scanner.more()
         if more:
             self._read_attributes(request)
-        return self._section(request).part(subsection)
+        return self._part(self._section(request), subsection)
 
     def _read_attributes(self, request: _Request) -> None:
         scanner = self.scanner
+        if scanner.char == END:
+            raise Problem('expected flags such as "aw"; # starts a comment, so #alloc and its kin are none')
         letters = decode(scanner.string())
         self._read_flags(request, letters)
         if "d" in re.findall(_FLAG, letters) and not request.flags & elf.SHF_ALLOC:
@@ -304,7 +309,8 @@ def _parse_number(text: str) -> int:
 
 def _parse_flags(letters: str) -> int:
     flags = 0
-    for letter in re.findall(_FLAG, letters):
+    # "am" and "ams" are the old spellings of "aM" and "aMS".
+    for letter in re.findall(_FLAG, letters.replace("ams", "aMS").replace("am", "aM")):
         if is_digit(ord(letter[0])):
             flags |= _parse_number(letter)
             continue

@@ -14,7 +14,7 @@ from larch_relax.assembler.unit import Unit
 
 _OMITTED: Final = 0xFF
 PC_RELATIVE: Final = 0x10
-_POINTER_SIZES: Final = {0x0: 0, 0x3: 4, 0x4: 8, 0xB: 4, 0xC: 8}
+_POINTER_SIZES: Final = {0x0: 0, 0x2: 2, 0x3: 4, 0x4: 8, 0xA: 2, 0xB: 4, 0xC: 8}
 """By the low bits of a pointer's encoding; 0 is the machine's word."""
 _SECTIONS: Final = (".eh_frame", ".debug_frame")
 
@@ -35,8 +35,8 @@ class Procedure:
         self.location = location
         self.positions: list[int] = []
         self.instructions: list[bytes] = []
-        self.appended: dict[int, Pointer | Symbol] = {}
-        """By index, what follows some instructions: an address, or a label in the table itself."""
+        self.appended: dict[int, Pointer | Symbol | Value] = {}
+        """By index, what follows some instructions: an address, a label, or a byte that is not known yet."""
         self.personality: Pointer | None = None
         self.lsda: Pointer | None = None
         self.is_signal_frame = False
@@ -164,7 +164,9 @@ class Procedures:
         if encoding == _OMITTED:
             return None
         if encoding & 0x70 not in (0, PC_RELATIVE) or encoding & 0xF not in _POINTER_SIZES:
-            raise Problem(f"the encoding {encoding:#x} is not an absolute or pc-relative one of 4 or 8 bytes")
+            raise Problem(
+                f"the encoding {encoding:#x} is not an absolute or pc-relative one of 2, 4 or 8 bytes"
+            )
         self.scanner.comma()
         return Pointer(encoding, self.expressions.value(), self.unit.word_size)
 
@@ -249,7 +251,7 @@ class Procedures:
             raise Problem(".cfi_restore_state has no .cfi_remember_state before it")
         return Step(self, bytes([codes.DW_CFA_restore_state]), remembered.pop())
 
-    def _append(self, instruction: bytes, item: Pointer | Symbol) -> None:
+    def _append(self, instruction: bytes, item: Pointer | Symbol | Value) -> None:
         procedure = self.current()
         procedure.appended[len(procedure.instructions)] = item
         Step(self, instruction).run(self.unit)
@@ -270,9 +272,14 @@ class Procedures:
         self._append(bytes([codes.DW_CFA_val_expression]) + register + expression, pointer)
 
     def escape(self) -> Step:
-        values: list[int] = []
-        while not values or self.scanner.more():
-            value = self.expressions.constant()
-            check_fit(value, 1)
-            values.append(value & 0xFF)
-        return Step(self, bytes(values))
+        known: list[int] = []
+        while True:
+            value = self.expressions.settled(self.expressions.value())
+            if value.is_constant():
+                check_fit(value.addend, 1)
+                known.append(value.addend & 0xFF)
+            else:
+                self._append(bytes(known), value)
+                known.clear()
+            if not self.scanner.more():
+                return Step(self, bytes(known))

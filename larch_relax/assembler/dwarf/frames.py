@@ -139,19 +139,27 @@ class _FrameWriter:
             out.fixup(kinds.DIFFERENCE[size], difference)
         out.integer(distance if difference is None else 0, size)
 
-    def _write_appended(self, item: Pointer | Symbol) -> None:
+    def _write_appended(self, item: Pointer | Symbol | Value) -> None:
         if isinstance(item, Pointer):
             self._write_pointer(item)
+        elif isinstance(item, Value):
+            self.out.value(item, 1)
         elif self.for_exceptions:
             if item.is_defined():
                 raise Problem(f"{describe(item)} is already defined").at(self.out.location)
             item.place(self.out.part, len(self.out.data))
 
     def _write_pointer(self, pointer: Pointer) -> None:
-        size = pointer.size
-        kind = kinds.PC_RELATIVE[size] if pointer.encoding & PC_RELATIVE else kinds.DATA[size]
-        self.out.fixup(kind, pointer.value)
-        self.out.integer(0, size)
+        out, size, value = self.out, pointer.size, pointer.value
+        if not pointer.encoding & PC_RELATIVE:
+            out.value(value, size)
+        elif size in kinds.PC_RELATIVE:
+            out.fixup(kinds.PC_RELATIVE[size], value)
+            out.integer(0, size)
+        elif value.minus is None:
+            out.value(Value(value.plus, out.here(), value.addend), size)
+        else:
+            raise Problem("a pc-relative pointer cannot be a difference").at(out.location)
 
     def _pad(self, boundary: int) -> None:
         self.out.integer(codes.DW_CFA_nop, -self.out.part.end() % boundary)

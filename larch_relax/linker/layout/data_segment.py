@@ -25,6 +25,8 @@ def settle_data_segment(run_script: Callable[[int | None], ScriptPass]) -> Scrip
         moved = run_script(_highest_start(lowest))
         # An ALIGN among the sections may have taken the end past the boundary.
         return moved if moved.relro.stop <= lowest.relro.stop else run_script(next_page)
+    if trial.options.relro and segment.protected_behind_end is None:
+        return run_script(next_page)
     if _saves_a_page(segment):
         return run_script(next_page + align_up(segment.previous_end, segment.common_page) % segment.page)
     return trial
@@ -33,7 +35,7 @@ def settle_data_segment(run_script: Callable[[int | None], ScriptPass]) -> Scrip
 def _highest_start(run: ScriptPass) -> int:
     """Packs the protected sections against the end of RELRO."""
     assert run.data_segment
-    start = run.relro.stop - run.data_segment.protected_behind_end
+    start = run.relro.stop - (run.data_segment.protected_behind_end or 0)
     for number in reversed(run.relro_outputs):
         output, placed = run.plan.outputs[number], run.placements[number]
         if output.is_allocated and placed.is_kept:

@@ -33,8 +33,8 @@ class DataSegment(NamedTuple):
     page: int
     common_page: int
     start: int
-    protected_behind_end: int = 0
-    """The bytes behind DATA_SEGMENT_RELRO_END that are still RELRO."""
+    protected_behind_end: int | None = None
+    """The bytes behind DATA_SEGMENT_RELRO_END that are still RELRO, if the script calls it."""
     end: int | None = None
 
 

@@ -147,9 +147,9 @@ class ScriptPass(Evaluator):
         return self.dot._replace(number=self.data_segment.start)
 
     def end_relro(self, offset: int, end: ScriptValue) -> ScriptValue:
+        self.data_segment = self.data_segment and self.data_segment._replace(protected_behind_end=offset)
         if not (self.data_segment and self._has_relro()):
             return end
-        self.data_segment = self.data_segment._replace(protected_behind_end=offset)
         self.relro = range(self.data_segment.start, align_up(end.number + offset, self.data_segment.page))
         self.relro_outputs = range(self.relro_outputs.start, len(self.placements))
         return end._replace(number=(self.relro.stop - offset) & MASK)

@@ -110,7 +110,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     check_elf_classes(given, inputs)
     layouts, bits = inputs.layouts, inputs.layouts.bits
     sections = run(InputSections, inputs.objects, layouts)
-    sections = run(eliminate_comdats, sections)
+    sections = run(eliminate_comdats, sections, inputs.preempted_groups)
     sections = run(filter_sections, given, sections)
     sections = run(inflate_sections, sections)
     sections = run(align_code, sections)

@@ -13,6 +13,7 @@ import pytest
 import larch_relax
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from tests.drivers.toolchains import GCC, SOURCES, Toolchain, elf, execute, exported, needed, readelf
+from tests.resident.sites import Site
 from tests.tools import LARCH_RELAX, TRIPLE, larch, need, run
 
 MODES = {"gcc": ("gcc", "-flto"), "clang": ("clang", "-flto"), "thin": ("clang", "-flto=thin")}
@@ -218,6 +219,27 @@ def test_comdat_that_bytecode_shares_with_an_object(lto, order):
     main = inline + "int other(); int main() { next(); other(); return next() - 3; }"
     objects = compiled(lto, "main.cc", main), plain(lto, "o.cc", inline + "int other() { return next(); }")
     execute(lto.program(*objects[::order], "-lstdc++"))
+
+
+def test_comdat_that_lost_to_bytecode_is_dropped(full):
+    """Only the object's copy calls `missing`. GCC generates the other outside any group."""
+    inline = "int missing(); __attribute__((noinline)) inline int get() {{ return {}; }} "
+    main = compiled(
+        full, "main.cc", inline.format(0) + "int other(); int main() { return get() + other(); }", "-O0"
+    )
+    other = plain(full, "other.cc", inline.format("missing()") + "int other() { return get(); }")
+    execute(full.program(main, other))
+
+
+def test_resident_worker_serves_one_link_after_another(gnu, tmp_path_factory):
+    lto = Toolchain((*gnu.driver, "-flto"), gnu.folder)
+    objects = compiled(lto, "main.c", MAIN), compiled(lto, "twice.c", TWICE)
+    with Site(tmp_path_factory.mktemp("site")) as site:
+        site.warm_up()
+        for output in ("first", "second"):
+            assert site.is_served(*lto.driver, f"-B{site.ld.parent}", *objects, "-o", output, cwd=gnu.folder)
+    assert (gnu.folder / "first").read_bytes() == (gnu.folder / "second").read_bytes()
+    execute(gnu.folder / "second")
 
 
 def test_thread_local_variables_that_machine_code_shares(full):

@@ -1,17 +1,24 @@
 """Section groups. Of the COMDAT groups or .gnu.linkonce sections with one name, the first is kept."""
 
+from collections.abc import Collection
 from itertools import count
 
 import numpy as np
 
 from larch_relax.columns import Column, Runs, column, mask_of, rows_of, running_total, take
 from larch_relax.elf import constants as elf
+from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names, read_entries
 
 
-def eliminate_comdats(sections: InputSections) -> InputSections:
-    """Fills in `group`, and takes the duplicates out of `live`."""
+def eliminate_comdats(
+    sections: InputSections, preempted: Collection[tuple[ObjectFile, int]] = ()
+) -> InputSections:
+    """Fills in `group`, and takes the duplicates out of `live`.
+
+    `preempted` are the groups, by file and section index, that lost to LTO bytecode.
+    """
     groups = np.flatnonzero(sections.type == elf.SHT_GROUP)
     sizes = sections.size[groups]
     sections.refuse(groups[(sizes % 4 != 0) | (sizes == 0)], "it is not a list of sections")
@@ -25,7 +32,11 @@ def eliminate_comdats(sections: InputSections) -> InputSections:
     comdats = groups[words[starts] & elf.GRP_COMDAT != 0]
     first_seen: dict[bytes, int] = {}
     firsts = column(list(map(first_seen.setdefault, group_signatures(sections, comdats), count())))
-    is_duplicate = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])[group]
+    is_lost = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])
+    if preempted:
+        first_ids = dict(zip(sections.objects, sections.first_of_file.tolist(), strict=False))
+        is_lost[[first_ids[file] + index for file, index in preempted]] = True
+    is_duplicate = is_lost[group]
     for name in sections.name_index.matching(b".gnu.linkonce.*"):
         is_duplicate[sections.by_name[name][1:]] = True
     winner = np.arange(len(sections))

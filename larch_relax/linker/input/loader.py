@@ -51,6 +51,8 @@ class Inputs(NamedTuple):
     wraps: dict[bytes, bytes]
     search: FileSearch
     warnings: tuple[Diagnostic, ...] = ()
+    preempted_groups: tuple[tuple[ObjectFile, int], ...] = ()
+    """COMDAT groups that lost to bytecode, whose generated code need not be in a group."""
 
     def names_outside_objects(self) -> list[bytes]:
         """Names from scripts, and aliases of libraries' variables. Each needs a symbol all the same."""

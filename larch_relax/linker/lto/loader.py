@@ -107,7 +107,9 @@ class _BytecodeLoader(Loader):
         # As in GNU ld, a unit's code goes where its first file was, which is between crtbegin and crtend.
         code = {unit.files[0]: files for unit, files in zip(resolved.units, by_unit, strict=True)}
         parts = (code.get(file, []) if isinstance(file, BytecodeFile) else [file] for file in inputs.objects)
-        return inputs._replace(objects=list(itertools.chain.from_iterable(parts)))
+        return inputs._replace(
+            objects=list(itertools.chain.from_iterable(parts)), preempted_groups=resolved.preempted_groups
+        )
 
     def _with_late_inputs(self, inputs: Inputs) -> Inputs:
         """A member that was extracted after the command line was read joins the others of its archive."""

@@ -17,6 +17,7 @@ from larch_relax.linker.input.comdat import eliminate_comdats, group_signatures
 from larch_relax.linker.input.configure import complete_options
 from larch_relax.linker.input.dependencies import load_dependencies
 from larch_relax.linker.input.loader import Inputs
+from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.input.symbols import GlobalEntries, read_global_entries
@@ -35,6 +36,8 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions, assign_versions
 
 _NO_UNIT = -1
+Groups = tuple[tuple[ObjectFile, int], ...]
+"""Section groups, by file and section index."""
 
 
 class Resolution(IntEnum):
@@ -66,6 +69,7 @@ class Resolutions(NamedTuple):
     """The definitions that the compiler may remove or make local."""
     hidden: set[bytes]
     """Those hidden by a reference in bytecode, or by --exclude-libs. Generated code does not say so."""
+    preempted_groups: Groups
 
 
 class _Binding(NamedTuple):
@@ -75,12 +79,15 @@ class _Binding(NamedTuple):
     exported: Mask
     versions: Versions
     loaded: dict[bytes, SharedFile]
+    preempted_groups: Groups
 
 
 def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolutions:
     """`keep` are names that generated code is known to need."""
     bytecode = {n: file for n, file in enumerate(inputs.objects) if isinstance(file, BytecodeFile)}
-    options, symbols, imported, exported, versions, loaded = _run_symbol_passes(given, inputs, bytecode)
+    options, symbols, imported, exported, versions, loaded, groups = _run_symbol_passes(
+        given, inputs, bytecode
+    )
     entries, rows, winner = symbols.entries, symbols.of_entry, symbols.winner
     unit_of_file = _assign_units(options, bytecode, inputs.wraps, symbols)
     unit = unit_of_file[entries.file]
@@ -126,15 +133,15 @@ def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolu
 
     droppable = names_in_bytecode(prevails & ~is_needed[rows] & ~is_apart)
     hidden = names_in_bytecode(_hidden_indirectly(options, bytecode, symbols, versions)[rows])
-    return Resolutions(list(units.values()), droppable, hidden)
+    return Resolutions(list(units.values()), droppable, hidden, groups)
 
 
 def _run_symbol_passes(given: Options, inputs: Inputs, bytecode: dict[int, BytecodeFile]) -> _Binding:
     """Those passes of `pipeline.py` that decide who defines a name, and who can see it."""
     check_elf_classes(given, inputs)
-    sections = eliminate_comdats(InputSections(inputs.objects, inputs.layouts))
+    sections = InputSections(inputs.objects, inputs.layouts)
     options = complete_options(given, inputs, sections)
-    sections, entries = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
+    sections, entries, groups = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
     entries = unify_versioned_names(options, inputs.script, entries)
     symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
     # Only one of two duplicates would be compiled. Other checks wait, since a plugin gives no exact types.
@@ -146,7 +153,7 @@ def _run_symbol_passes(given: Options, inputs: Inputs, bytecode: dict[int, Bytec
     loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
     symbols, versions = assign_versions(options, inputs.script, inputs.objects, symbols)
     exported = compute_exports(options, symbols, versions, inputs.libraries, loaded).exported
-    return _Binding(options, symbols, imports.imported, exported, versions, loaded)
+    return _Binding(options, symbols, imports.imported, exported, versions, loaded, groups)
 
 
 def _hidden_indirectly(
@@ -163,20 +170,21 @@ def _hidden_indirectly(
 
 def _eliminate_shared_comdats(
     sections: InputSections, bytecode: dict[int, BytecodeFile], wraps: dict[bytes, bytes]
-) -> tuple[InputSections, GlobalEntries]:
+) -> tuple[InputSections, GlobalEntries, Groups]:
     """A COMDAT key belongs to the first file that has it, as a section group or in bytecode."""
     groups = np.flatnonzero(sections.type == elf.SHT_GROUP)
     signatures = group_signatures(sections, groups)
     claims = list(zip(sections.file[groups].tolist(), signatures, strict=True))
     claims += [(n, symbol.comdat_key) for n, file in bytecode.items() for symbol in file.plugin_symbols]
     first = {key: file for file, key in sorted(claims, reverse=True) if key}
-    lost = mask_of(len(sections), groups[column([first.get(key) in bytecode for key in signatures]) != 0])
-    sections = sections.updated(live=sections.live & ~lost[sections.group])
+    lost = groups[column([first.get(key) in bytecode for key in signatures]) != 0]
+    preempted = tuple((sections.objects[sections.file[g]], sections.index_in_file(g)) for g in lost.tolist())
+    sections = eliminate_comdats(sections, preempted)
     entries = read_global_entries(sections, wraps)
     is_dropped = [first.get(key, file) != file for file, key in claims[len(groups) :]]
     section = entries.section.copy()
     section[np.flatnonzero(np.isin(entries.file, list(bytecode)))[np.array(is_dropped, bool)]] = UNDEF
-    return sections, entries._replace(section=section)
+    return sections, entries._replace(section=section), preempted
 
 
 def _where(

@@ -44,7 +44,7 @@ class Preprocessor:
 
     def run(self, name: str, text: str, prelude: list[str]) -> str:
         """`prelude` holds the directives that the command line stands for. Raises LarchError."""
-        self._macros.update(builtin_macros(self._stack, lambda: self._line))
+        self._macros.update(builtin_macros(self._stack, lambda: self._expander.line))
         self._handlers = {
             "define": self._define,
             "undef": self._undefine,
@@ -85,7 +85,7 @@ class Preprocessor:
                 allow_interrupt()
             if file.is_skipping and "#" not in text:
                 continue
-            self._line = file.line()
+            self._line = self._expander.line = file.line()
             self._budget.start_line()
             try:
                 if not self._is_carried_out(file, text) and not file.is_skipping:
@@ -97,6 +97,10 @@ class Preprocessor:
                     raise LarchError(self.messages) from None
 
     def _leave(self, file: OpenFile) -> None:
+        for line in file.lines.doubtful_joints:
+            self._line = line
+            text = "this line ends in a backslash, which joins the next but may be half of a character"
+            self._report("warning", text, "", "The file is not UTF-8; save it as that.")
         if file.lines.open_comment:
             self._line = file.lines.open_comment + file.renumbering
             self._report("error", "this comment has no closing */")
@@ -143,7 +147,8 @@ class Preprocessor:
             is_text = not self._is_carried_out(file, text) and not file.is_skipping
             self._line = call_line
             if is_text:
-                return self._lexer.tokens(" " + text)
+                tokens = self._lexer.tokens(" " + text)
+                return [Token(token.kind, token.text, token.spaced, file.line()) for token in tokens]
         if file is not self._stack[-1]:
             self._stack.pop()
             raise FatalFault("an #include cannot be among the arguments of a macro")

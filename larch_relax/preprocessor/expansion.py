@@ -42,6 +42,8 @@ class Expander:
         self.macros = macros
         self.lexer = lexer
         self.budget = budget
+        self.line = 0
+        """What `__LINE__` stands for."""
         self._active: set[str] = set()
         self._depth = 0
 
@@ -86,6 +88,7 @@ class Expander:
 
     def _enter(self, call: Call, name: Token, pending: list[Token]) -> None:
         macro = call.macro
+        self.line = name.line or self.line
         if macro.compute is None:
             tokens = self._substitute(macro.body(self.lexer), call)
         else:
@@ -161,7 +164,9 @@ class Expander:
             self._depth += 1
             if self._depth > MAX_CALL_DEPTH:
                 raise FatalFault(f"macro calls nest over {MAX_CALL_DEPTH} deep in each other's arguments")
+            line = self.line
             tokens = call.expanded[index] = self.expand(call.arguments[index])
+            self.line = line
             self._depth -= 1
         return tokens
 

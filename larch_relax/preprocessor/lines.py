@@ -18,6 +18,8 @@ class Lines:
         self.last_numbers: list[int] = []
         self.open_comment = 0
         """The line of a comment that the file ends in."""
+        self.doubtful_joints: list[int] = []
+        """Lines whose last backslash may be half of a character in GBK, Big5 or Shift JIS."""
         self.size = len(text)
         self._physical = (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split(
             "\n"
@@ -48,6 +50,8 @@ class Lines:
             if not trimmed.endswith("\\"):
                 return "".join(pieces) + line if pieces else line
             pieces.append(trimmed[:-1])
+            if len(trimmed) > 1 and 0xDC80 <= ord(trimmed[-2]) <= 0xDCFF:
+                self.doubtful_joints.append(self._taken)
             if is_start:
                 self._joints.append((self._joints[-1] if self._joints else 0) + len(pieces[-1]))
         return "".join(pieces)

@@ -54,11 +54,13 @@ _FUSES_WITH: Final = {
 class Token:
     """Never changes, so that equal ones can be shared."""
 
-    def __init__(self, kind: i64, text: str, spaced: bool) -> None:
+    def __init__(self, kind: i64, text: str, spaced: bool, line: int = 0) -> None:
         self.kind = kind
         self.text = text
         self.spaced = spaced
         """White space stands before it."""
+        self.line = line
+        """Set in the later lines of a macro's call, for the sake of `__LINE__`."""
 
 
 CLOSE: Final = Token(CLOSING, "", False)

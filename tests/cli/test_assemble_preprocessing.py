@@ -135,6 +135,11 @@ def test_files_as_editors_save_them(tmp_path, ending):
     assert "x.h: error: the file is UTF-16" in invoke("b.S", 1).stderr
 
 
+def test_a_character_that_ends_in_a_backslash(tmp_path):
+    (tmp_path / "b.S").write_text("nop\nnop // 功\nnop\n", "big5")
+    assert invoke("b.S").stderr.startswith("b.S:2: warning: this line ends in a backslash")
+
+
 def test_a_test_in_the_style_of_the_la32r_suites(tmp_path):
     (tmp_path / "b.S").write_text(
         "#define t0 $r12\n#define UPPER(n) (n >> 12) & 0x80000 ? (n >> 12) - 0x100000 : (n >> 12)\n"

@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,7 +47,11 @@ class Outcome(NamedTuple):
 def command(linker: str, log: str | None, arguments: tuple[str, ...]) -> None:
     """Run a linker, and verify its output. Written into shims, so its options must stay."""
     link = _Link(shlex.split(linker), arguments)
-    outcome = link.run()
+    try:
+        with _handling_signals(_unwind):
+            outcome = link.run()
+    except _Signalled as ending:
+        outcome = Outcome(-ending.args[0])
     has_findings = bool(outcome.check and outcome.check.findings)
     if log is not None and (outcome.check or outcome.reason):
         _append(log, link.record(outcome))
@@ -56,9 +60,7 @@ def command(linker: str, log: str | None, arguments: tuple[str, ...]) -> None:
     elif outcome.is_trouble:
         click.echo(printable(f"{link.output}: note: not verified: {outcome.reason}"), err=True)
     if outcome.status < 0:
-        with suppress(OSError):
-            signal.signal(-outcome.status, signal.SIG_DFL)
-        os.kill(os.getpid(), -outcome.status)
+        _end_by_signal(-outcome.status)
     raise click.exceptions.Exit(outcome.status or int(has_findings and log is None))
 
 
@@ -196,30 +198,49 @@ def _expand_regular_files(arguments: Sequence[str]) -> list[str]:
     return words
 
 
+class _Signalled(BaseException):
+    """Unwinds the shim, so that its linker is stopped and its temporary folder removed."""
+
+
+def _unwind(number: int, frame: object) -> None:
+    raise _Signalled(number)
+
+
+@contextmanager
+def _handling_signals(handler: Callable[[int, object], object]) -> Iterator[None]:
+    numbers = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
 @contextmanager
 def _running(words: list[str], *, quiet: bool = False) -> Iterator[subprocess.Popen[bytes]]:
-    """The linker gets our descriptors, for make's job server, and the signals that would end us."""
+    """The linker gets our descriptors, for make's job server, and the signals that end us."""
     streams = subprocess.DEVNULL if quiet else None
+    early: list[int] = []
     try:
-        process = subprocess.Popen(words, close_fds=False, stdin=streams, stdout=streams, stderr=streams)
+        # Until there is a process to pass it to, a signal waits.
+        with _handling_signals(lambda number, frame: early.append(number)):
+            process = subprocess.Popen(words, close_fds=False, stdin=streams, stdout=streams, stderr=streams)
     except OSError as cause:
         raise error(words[0], f"cannot run the linker: {cause.strerror}") from None
-
-    def pass_on(number: int, frame: object) -> None:
-        process.send_signal(number)
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-
-    numbers = [
-        number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN
-    ]
-    handlers = {number: signal.signal(number, pass_on) for number in numbers}
     try:
-        with process:
-            yield process
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        if early:
+            raise _Signalled(early[0])
+        yield process
+    except _Signalled as ending:
+        process.send_signal(ending.args[0])
+        raise
+
+
+def _end_by_signal(number: int) -> None:
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
 
 
 def _identity(path: str) -> tuple[int, int, int] | None:

@@ -128,6 +128,23 @@ def test_what_a_script_asks_for_is_only_a_warning(folder):
     )
 
 
+@pytest.mark.parametrize(
+    "linker, options",
+    [("mold", ["-static", "-s"]), (f"{TRIPLE}-ld", ["-static-pie", "-Wl,--hash-style=both"])],
+)
+def test_static_programs_with_empty_tables(folder, linker, options):
+    shim(linker)
+    save(folder / "m.c", b"int main(void) { return 0; }")
+    assert run(*GCC, "-Bbin", "-g", "-fno-use-linker-plugin", *options, "m.c").stderr == ""
+
+
+def test_a_member_that_a_versioned_definition_keeps_out(folder):
+    save(folder / "f.o", text(".globl f; .data; f: .dword 0; .size f, 8"))
+    save(folder / "v.o", text(".globl f, g; .symver f, f@@@V; .data; f: g: .dword 0, 0; .size f, 16"))
+    run(f"{TRIPLE}-ar", "rcs", "libf.a", "f.o")
+    assert run(shim(f"{TRIPLE}-ld"), "a.o", "v.o", "libf.a").stderr == ""
+
+
 def test_stripping_changes_neither_the_output_nor_the_map(folder):
     arguments = ["a.o", "f.o", "-s", "-Map=map", "-o", "out"]
     run(f"{TRIPLE}-ld", *arguments)

@@ -12,7 +12,7 @@ from larch_relax.arch.fields import Number, sign_extend
 from larch_relax.columns import Column, Mask, find_sorted, join, row_count, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
-from larch_relax.elf.tables import Relocations, as_text
+from larch_relax.elf.tables import ABSOLUTE, Relocations, as_text
 from larch_relax.errors import error
 from larch_relax.inspect.linked.values import UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects.findings import Finding
@@ -70,7 +70,9 @@ class Image:
         self.symbols = file.symbols if len(file.symbols) > 1 else file.dynamic_symbols
         if unstripped and _layout(unstripped) == _layout(file):
             section = unstripped.symbols.section
-            self.symbols = replace(unstripped.symbols, section=section * (section < row_count(file.sections)))
+            # A linker may put its own symbols in a section that `-s` removes.
+            section = np.where(section < row_count(file.sections), section, ABSOLUTE)
+            self.symbols = replace(unstripped.symbols, section=section)
         self.is_stored = file.sections.stored
         self.word_size = file.layouts.word_size
         self.is_pic = file.header.type == elf.ET_DYN

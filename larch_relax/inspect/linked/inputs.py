@@ -98,9 +98,10 @@ class LinkInputs:
         offsets, index = list(archive.member_offsets()), archive.symbol_index()
         self.unread_members += len(offsets)
         if index and index[0] and not whole_archive:
-            self._definer_counts.update(index[0])
-            for name, offset in zip(*index, strict=True):
-                self._definers[name.partition(b"@")[0]].append((self._count, offset))
+            names = list(_without_versions(index[0]))
+            self._definer_counts.update(names)
+            for name, offset in zip(names, index[1], strict=True):
+                self._definers[name].append((self._count, offset))
         else:
             self._lacks_an_index |= bool(offsets) and not whole_archive
             for offset in offsets:
@@ -131,7 +132,7 @@ class LinkInputs:
             self._strong_names[file] = symbols.names(is_strong)
         else:
             self._defined_by_objects.update(defined)
-            self._definer_counts.update(defined + symbols.names(symbols.section == COMMON))
+            self._definer_counts.update(_without_versions(defined + symbols.names(symbols.section == COMMON)))
         self._pending += _without_versions(symbols.names((symbols.binding == elf.STB_GLOBAL) & ~is_defined))
 
 

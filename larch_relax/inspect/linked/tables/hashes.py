@@ -11,6 +11,7 @@ from larch_relax.inspect.linked.image import Image
 from larch_relax.objects.findings import Finding
 
 KIND = "bad-hash"
+_GNU_HEADER_SIZE = 16
 
 
 class _Damaged(Exception):
@@ -45,11 +46,14 @@ def canonical_plt_entries(image: Image) -> Mask:
 
     GNU ld gives a value to others too, and keeps those out of `.gnu.hash`.
     """
-    symbols, header = (
+    symbols, table = (
         image.file.dynamic_symbols,
         image.file.stored_bytes(image.file.find_section(elf.SHT_GNU_HASH)),
     )
-    first_hashed = int.from_bytes(header[4:8], "little")
+    first_hashed = int.from_bytes(table[4:8], "little")
+    if len(table) == _GNU_HEADER_SIZE + image.word_size + 4:
+        # One word of the Bloom filter and one bucket, but no chains.
+        first_hashed = len(symbols)
     is_canonical: Mask = (
         (symbols.section == 0) & (symbols.value != 0) & (np.arange(len(symbols)) >= first_hashed)
     )
@@ -61,7 +65,7 @@ def hash_findings(image: Image) -> Iterator[Finding]:
     is_exported = (symbols.binding != elf.STB_LOCAL) & ((symbols.section != 0) | canonical_plt_entries(image))
     names = symbols.names()
     for kind, look_up in ((elf.SHT_HASH, _found_by_sysv), (elf.SHT_GNU_HASH, _found_by_gnu)):
-        if index := image.file.find_section(kind):
+        if (index := image.file.find_section(kind)) and is_exported.any():
             data = image.file.stored_bytes(index)
             words = np.frombuffer(data, "<u4", len(data) // 4).astype(np.int64)
             try:

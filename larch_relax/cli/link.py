@@ -8,6 +8,7 @@ import click
 from larch_relax import __version__
 from larch_relax.cli.passthrough import PassThrough
 from larch_relax.cli.process import pool_array_memory
+from larch_relax.errors import printable
 from larch_relax.linker.options.model import InputFile, Options
 from larch_relax.linker.options.parser import TABLE, UsageError, help_text, parse_arguments
 from larch_relax.response_files import expand
@@ -22,7 +23,8 @@ def link(arguments: tuple[str, ...]) -> None:
     try:
         options = parse_arguments(expand(arguments))
         _answer_questions(options)
-        if options.show_help or options.version_only or (options.show_version and not options.inputs):
+        is_answered = (options.show_version or options.print_output_format) and not options.inputs
+        if options.show_help or options.version_only or options.print_sysroot or is_answered:
             return
         if not options.inputs:
             raise UsageError("no input files")
@@ -38,7 +40,7 @@ def link(arguments: tuple[str, ...]) -> None:
     for warning in result.warnings:
         click.echo(warning, err=True)
     result.save()
-    click.echo(result.listing, nl=False)
+    click.echo(result.listing, nl=False, err=options.output == "-")
 
 
 def _is_large(options: Options) -> bool:
@@ -53,6 +55,10 @@ def _answer_questions(options: Options) -> None:
         click.echo(help_text())
     if options.show_version:
         click.echo(_VERSION_LINE)
+    if options.print_sysroot and options.sysroot:
+        click.echo(printable(options.sysroot))
+    if options.print_output_format:
+        click.echo(options.output_format or f"elf{options.bits or 64}-loongarch")
     if options.version_only:
         click.echo(f"This is larch-relax {__version__}, which takes the options of that version of GNU ld.")
     if options.verbose and not options.version_only:

@@ -1,6 +1,6 @@
 """Writing ELF headers, and whole relocatable objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -89,13 +89,32 @@ def write_elf(
         _file_header(layouts, header, len(segments), table_offset, len(sections) + 1),
         segment_table,
     ]
-    for offset, section in sorted(zip(offsets, sections, strict=True), key=lambda pair: pair[0]):
-        if section.data:
-            chunks += [bytes(offset - position), section.data]
-            position = offset + len(section.data)
-    chunks += [bytes(table_offset - position), _null_section(layouts, len(sections) + 1)]
+    chunks += _contents(sections, offsets, position)
+    chunks += [bytes(table_offset - sum(map(len, chunks))), _null_section(layouts, len(sections) + 1)]
     chunks += [_section_header(layouts, *row) for row in zip(sections, name_offsets, offsets, strict=True)]
     return chunks
+
+
+def write_segments_only(
+    layouts: Layouts,
+    header: FileHeader,
+    sections: Sequence[Section],
+    offsets: Sequence[int],
+    segments: Sequence[Segment],
+) -> list[Buffer]:
+    """As `write_elf`, without section headers and without the sections that have no offset."""
+    headers = _file_header(layouts, header, len(segments), table_offset=0, count=0)
+    headers += b"".join(_program_header(layouts, segment) for segment in segments)
+    chunks = [headers, *_contents(sections[: len(offsets)], offsets, len(headers))]
+    end = max((segment.offset + segment.file_size for segment in segments), default=0)
+    return [*chunks, bytes(max(end - sum(map(len, chunks)), 0))]
+
+
+def _contents(sections: Sequence[Section], offsets: Sequence[int], position: int) -> Iterator[Buffer]:
+    for offset, section in sorted(zip(offsets, sections, strict=True), key=lambda pair: pair[0]):
+        if section.data:
+            yield from (bytes(offset - position), section.data)
+            position = offset + len(section.data)
 
 
 def _file_header(
@@ -114,9 +133,9 @@ def _file_header(
         e_ehsize=layouts.header.size,
         e_phentsize=layouts.segment.size if segment_count else 0,
         e_phnum=segment_count,
-        e_shentsize=layouts.section.size,
+        e_shentsize=layouts.section.size if count else 0,
         e_shnum=count if count < elf.SHN_LORESERVE else 0,
-        e_shstrndx=count - 1 if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
+        e_shstrndx=max(count - 1, 0) if count <= elf.SHN_LORESERVE else elf.SHN_XINDEX,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from larch_relax.errors import Diagnostic, error, raise_any
+from larch_relax.errors import Diagnostic, LarchError, error, printable, raise_any
 from larch_relax.files import Output, Source, StrPath, make_rule, recording, write_files
 from larch_relax.linker import pipeline
 from larch_relax.linker.input.files import InputFiles
@@ -23,7 +23,11 @@ class LinkResult:
     def __init__(self, options: Options) -> None:
         self._files, self._timer = InputFiles(), PassTimer()
         DEMANGLES.set(options.demangle)
-        self._link = pipeline.link(options, self._files, self._timer)
+        try:
+            self._link = pipeline.link(options, self._files, self._timer)
+        except LarchError as failure:
+            failure.diagnostics = _shown(options, failure.diagnostics)
+            raise
         self._options = self._link.options
         if options.fatal_warnings:
             raise_any(each._replace(severity="error") for each in self.warnings if each.severity == "warning")
@@ -35,7 +39,7 @@ class LinkResult:
 
     @property
     def warnings(self) -> list[Diagnostic]:
-        return self._link.warnings
+        return _shown(self._options, self._link.warnings)
 
     @cached_property
     def report(self) -> "Report":
@@ -52,7 +56,9 @@ class LinkResult:
         from larch_relax.linker.report.map import link_map
 
         link = self._link
-        return link_map(link.options, link.sections, link.symbols, link.layout, link.relaxation)
+        return link_map(
+            link.options, link.inputs.load_order, link.sections, link.symbols, link.layout, link.relaxation
+        )
 
     @property
     def listing(self) -> str:
@@ -60,7 +66,10 @@ class LinkResult:
         from larch_relax.linker.report.listings import listings
 
         options, link = self._options, self._link
-        texts = [self.link_map] if options.map_file == "-" else []
+        texts = [
+            f"attempt to open {printable(path)} succeeded\n" for path in self._files.opened if options.verbose
+        ]
+        texts += [self.link_map] if options.map_file == "-" else []
         texts += listings(
             options, link.inputs.libraries, link.sections, link.symbols, link.collected, link.layout
         )
@@ -81,10 +90,16 @@ class LinkResult:
                 yield Output(path, [text.encode()])
         if options.dependency_file:
             yield Output(
-                options.dependency_file, [make_rule(options.output or "a.out", list(self._files.opened))]
+                options.dependency_file,
+                [make_rule(options.output or "a.out", [*options.files_read, *self._files.opened])],
             )
         if options.output is not None:
-            yield Output(options.output, self._link.chunks, not (options.flat_format or options.relocatable))
+            path = "/dev/stdout" if options.output == "-" else options.output
+            yield Output(path, self._link.chunks, not (options.flat_format or options.relocatable))
+
+
+def _shown(options: Options, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    return [each for each in diagnostics if options.show_warnings or each.severity != "warning"]
 
 
 @recording()

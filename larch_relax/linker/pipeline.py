@@ -58,7 +58,7 @@ from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.stats import PassTimer
 from larch_relax.linker.symbols.checks import check_symbols
 from larch_relax.linker.symbols.commons import allocate_commons, resolve_commons_with_libraries
-from larch_relax.linker.symbols.exports import check_shlib_undefined, compute_exports
+from larch_relax.linker.symbols.exports import check_shlib_undefined, compute_exports, visible_symbols
 from larch_relax.linker.symbols.imports import resolve_imports
 from larch_relax.linker.symbols.resolve import resolve_symbols
 from larch_relax.linker.symbols.script_symbols import define_script_symbols, provide_linker_symbols
@@ -111,10 +111,11 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     layouts, bits = inputs.layouts, inputs.layouts.bits
     sections = run(InputSections, inputs.objects, layouts)
     sections = run(eliminate_comdats, sections, inputs.preempted_groups)
-    sections = run(filter_sections, given, sections)
+    options = run(complete_options, given, inputs, sections)
+    sections = run(filter_sections, options, sections)
     sections = run(inflate_sections, sections)
     sections = run(align_code, sections)
-    options, header = complete_options(given, inputs, sections), merge_abi(given, sections, inputs.libraries)
+    header = run(merge_abi, given, sections, inputs.libraries)
 
     # Symbols. lto/resolutions.py runs some of these too, over bytecode.
     entries = run(read_global_entries, sections, inputs.wraps)
@@ -128,8 +129,9 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     symbols, imports = run(resolve_imports, symbols, inputs.libraries)
     loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
     symbols, versions = run(assign_versions, options, script, inputs.objects, symbols)
-    exported, preemptible = run(compute_exports, options, symbols, versions, inputs.libraries, loaded)
-    diagnostics = [*inputs.warnings, *run(check_symbols, options, sections, symbols, imports)]
+    exported, preemptible = run(compute_exports, options, symbols, versions, imports, loaded)
+    diagnostics = [*given.warnings, *inputs.warnings]
+    diagnostics += run(check_symbols, options, sections, symbols, imports)
     diagnostics += run(check_inputs, given, inputs, sections, symbols)
 
     # Which sections are live.
@@ -144,7 +146,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     if options.gc_sections:
         from larch_relax.linker.passes.gc import gc_roots, gc_sections
 
-        roots = run(gc_roots, options, sections, symbols, matching.kept, exported)
+        wanted = visible_symbols(symbols, versions) if options.gc_keep_exported else exported
+        roots = run(gc_roots, options, sections, symbols, matching.kept, wanted)
         sections = run(gc_sections, options, script, sections, symbols, input_relocs, eh_records, roots,
                        matching.kept)
     collected = before_gc & ~sections.live
@@ -179,7 +182,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     # Relocations, and what they need whatever is relaxed.
     references = run(gather_references, sections, symbols, contents, input_relocs, is_live)
     diagnostics += versions.diagnostics + run(check_shlib_undefined, options, symbols, loaded, exported)
-    diagnostics += run(check_undefined, options, sections, symbols, imports, references.relocs)
+    diagnostics += run(check_undefined, options, sections, symbols, imports, loaded, references.relocs)
     diagnostics += run(check_symbol_kinds, sections, symbols, imports.imported, references)
     diagnostics += run(check_discarded, sections, symbols, references.relocs)
     warnings = warnings_or_raise(diagnostics)
@@ -198,7 +201,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     hints = alignment_hints(options, sections, references, draft.runs)
     merged = run(merge_sections, sections, draft.runs, hints)
     input_code = run(describe_code, contents, references, redirection)
-    fixed_sections = copies.sections | plt.sections | note_sections(options)
+    fixed_sections = copies.sections | plt.sections | note_sections(options, draft)
     fixed_sections |= eh_frame_hdr_section(options, eh_frame)
 
     # Relaxation and layout. They run once, unless a retreat or .relr.dyn calls for another try.

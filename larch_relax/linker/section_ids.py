@@ -40,6 +40,7 @@ class Synthetic(IntEnum):
     GOT_PLT = auto()
     IGOT_PLT = auto()
     COPYREL = auto()
+    COMMENT = auto()
 
 
 class NewSection(NamedTuple):
@@ -84,4 +85,5 @@ def standard_sections(layouts: Layouts) -> list[NewSection]:
         NewSection(b".got.plt", flags=data, align=word, entry_size=word),
         NewSection(b".igot.plt", flags=data, align=word, entry_size=word),
         NewSection(b".dynbss", elf.SHT_NOBITS, data),
+        NewSection(b".comment", flags=elf.SHF_MERGE | elf.SHF_STRINGS, entry_size=1),
     ]

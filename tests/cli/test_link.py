@@ -42,7 +42,7 @@ def test_spellings(entry, folder):
         ([], "no input files"),
         (["--gc-sectoins"], "did you mean '--gc-sections'?"),
         (["--gdb-index"], "not supported"),
-        (["-z", "fast"], "unknown keyword"),
+        (["-z", "memory-seal"], "not supported"),
         (["-z", "max-page-size=3"], "power of two"),
         (["--relax=yes"], "takes no value"),
         (["-o"], "needs a value"),
@@ -194,7 +194,7 @@ def test_package_metadata(folder):
     assert (note["n_name"], json.loads(note["n_descdata"].rstrip(b"\0"))) == ("FDO", {"a": 1, "b": 2, "c": 3})
 
 
-@pytest.mark.parametrize(("word", "answer"), [("--gc", "plain,--gc-sections"), ("a.", "file,a.")])
+@pytest.mark.parametrize(("word", "answer"), [("--gc-s", "plain,--gc-sections"), ("a.", "file,a.")])
 def test_shell_completion(word, answer):
     settings = {
         "_LARCH_RELAX_COMPLETE": "bash_complete",

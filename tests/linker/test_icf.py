@@ -224,7 +224,7 @@ def test_keep_unique_and_the_listing():
         "  removing identical section <input 4>:(.text.h)",
     ]
     assert ["missing" in warning.message for warning in program.result.warnings] == [True]
-    assert "(.text.h), folded into <input 2>:(.text.f)" in program.result.link_map
+    assert "<input 4>, folded into <input 2>:(.text.f)" in program.result.link_map
 
 
 def test_local_symbols_and_debug_data_of_a_folded_function():

@@ -315,7 +315,7 @@ def test_symbols_map_and_report_name_islands(tmp_path):
         4,
     )
     assert ".mid" in output.result.listing
-    assert "<linker>:(.islands)" in output.result.link_map
+    assert "\n .islands " in output.result.link_map
     assert f"{symbol['st_value']:x}" in next(
         line for line in output.result.link_map.splitlines() if "far+0x4.island" in line
     )

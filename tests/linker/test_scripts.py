@@ -167,9 +167,10 @@ def test_flat_image_of_far_sections_is_refused():
 def test_map_shows_sections_symbols_and_deleted_bytes():
     text = link(START + "la.pcrel $a0, _start", options="-Ttext=0x1000 --defsym=k=5").result.link_map
     rows = [line.split() for line in text.splitlines()]
-    assert ["1000", "1000", "4", "4", "4", ".text"] in rows
-    assert ["1000", "_start"] in rows
-    assert ["5", "k"] in rows
+    start = f"{0x1000:#018x}"
+    at = rows.index([".text", start, "0x4", "<input", "1>"])
+    assert rows[at + 1 : at + 3] == [["0x8", "(size", "before", "relaxing)"], [start, "_start"]]
+    assert [f"{5:#018x}", "k", "=", "0x5"] in rows
 
 
 def test_code_placed_by_hand_starts_with_text_and_keeps_its_stubs_near():

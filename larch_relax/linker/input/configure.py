@@ -1,5 +1,6 @@
 """Completing the options with what only the inputs can say."""
 
+import os
 from copy import copy
 
 from larch_relax.elf import constants as elf
@@ -16,7 +17,18 @@ def complete_options(given: Options, inputs: Inputs, sections: InputSections) ->
     options.output_format = given.output_format or script.output_format
     options.entry = given.entry or script.entry
     options.is_dynamic = given.position_independent or bool(inputs.libraries)
+    options.run_paths = given.run_paths or list(filter(None, [os.environ.get("LD_RUN_PATH")]))
+    options.map_file = given.map_file and _map_path(given.map_file, options.output or "a.out")
+    if not given.section_headers:
+        options.strip_all = options.strip_debug = True
     options.has_layout_script = script.replaces_default
     if given.executable_stack is None and (notes := sections.by_name.get(b".note.GNU-stack")):
         options.executable_stack = bool((sections.flags[notes] & elf.SHF_EXECINSTR).any())
     return options
+
+
+def _map_path(given: str, output: str) -> str:
+    before, percent, after = given.partition("%")
+    if percent:
+        return before + output + (after or ".map")
+    return os.path.join(given, os.path.basename(output) + ".map") if os.path.isdir(given) else given

@@ -19,14 +19,14 @@ def load_dependencies(
     pending, seen = list(loaded.values()), set(loaded)
     for file in pending:
         for name in file.dependencies:
-            if name not in seen and (found := given.get(name) or _find(search, name, file)):
+            if name not in seen and (found := given.get(name) or find_dependency(search, name, file)):
                 loaded[name] = found
                 pending.append(found)
             seen.add(name)
     return loaded
 
 
-def _find(search: FileSearch, name: bytes, user: SharedFile) -> SharedFile | None:
+def find_dependency(search: FileSearch, name: bytes, user: SharedFile) -> SharedFile | None:
     own_paths = [os.fsdecode(paths) for paths in user.run_paths]
     for path in search.dependency_candidates(os.fsdecode(name), user.name, own_paths):
         data = search.files.open(path)

@@ -6,6 +6,7 @@ from larch_relax.columns import Mask
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.section_ids import Synthetic
 
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line", b".gnu.debuglto_")
 _NOT_FOR_PROGRAMS = (
@@ -19,11 +20,16 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
     if options.strip_debug:
         live &= ~sections.named_like(*_DEBUG_PREFIXES) | sections.flagged(elf.SHF_ALLOC)
     if options.relocatable:
+        if options.dissolve_groups:
+            sections = sections.updated(group=0 * sections.group, flags=sections.flags & ~elf.SHF_GROUP)
         live &= ~_incomplete_bytecode(sections)
         return sections.updated(live=live & ~sections.is_synthetic & ~sections.named(b".note.GNU-stack"))
     own_notes = {b".note.gnu.build-id": options.build_id, b".note.package": options.package_metadata}
     live &= sections.is_synthetic | ~sections.named(*filter(own_notes.get, own_notes))
     live &= ~sections.flagged(elf.SHF_EXCLUDE) & ~sections.named_like(*_NOT_FOR_PROGRAMS)
+    if options.read_only_dynamic:
+        sections = sections.updated(flags=sections.flags.copy())
+        sections.flags[Synthetic.DYNAMIC] &= ~elf.SHF_WRITE
     # A library passes its warnings about symbols on to the links that use it.
     live &= ~(sections.named(b".gnu.warning") if options.shared else sections.named_like(b".gnu.warning"))
     advice = "the old .zdebug compression is not supported; rebuild with -gz=zlib"

@@ -10,8 +10,10 @@ from larch_relax.elf.header import LLVM_BITCODE, read_header
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import Diagnostic, LarchError, error, raise_any
 from larch_relax.files import FileData
+from larch_relax.linker.globs import NameIndex, matches
 from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
+from larch_relax.linker.input.dependencies import find_dependency
 from larch_relax.linker.input.extraction import Extractor, NameStates
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
@@ -50,6 +52,8 @@ class Inputs(NamedTuple):
     """The symbols that options and scripts refer to."""
     wraps: dict[bytes, bytes]
     search: FileSearch
+    load_order: list[str]
+    """The files and groups as they were read, in the words of the map."""
     warnings: tuple[Diagnostic, ...] = ()
     preempted_groups: tuple[tuple[ObjectFile, int], ...] = ()
     """COMDAT groups that lost to bytecode, whose generated code need not be in a group."""
@@ -81,6 +85,9 @@ class Loader:
         self.libraries: dict[bytes, Library] = {}
         self.archives: dict[str, Extractor] = {}
         self.searched: list[Extractor] = []
+        self.load_order: list[str] = []
+        self.passing_on: list[SharedFile] = []
+        """The libraries under --copy-dt-needed-entries."""
         self.problems: list[Diagnostic] = []
         self.linked_once: set[str] = set()
         self.script_depth = self.script_count = 0
@@ -97,6 +104,8 @@ class Loader:
     def load(self) -> Inputs:
         options, script = self.options, self.script
         self.add_all(options.inputs)
+        if options.default_script and not any(isinstance(item, ScriptFile) for item in options.inputs):
+            self.add_all([ScriptFile(options.default_script, InputMode())])
         self.finish()
         if not script.replaces_default and not options.relocatable:
             _add_default_layout(script, options, self.layouts)
@@ -104,7 +113,16 @@ class Loader:
         script.versions += self.read_versions(options.version_scripts)
         script.dynamic_lists += self.read_versions(options.dynamic_lists)
         libraries = list(self.libraries.values())
-        return Inputs(self.objects, libraries, script, self.layouts, self.roots, self.wraps, self.search)
+        return Inputs(
+            self.objects,
+            libraries,
+            script,
+            self.layouts,
+            self.roots,
+            self.wraps,
+            self.search,
+            self.load_order,
+        )
 
     def read_versions(self, paths: list[str]) -> list[Version]:
         return [
@@ -124,18 +142,37 @@ class Loader:
         raise_any(dict.fromkeys(self.problems))
         if not (self.options.shared or self.options.relocatable or self.options.entry or self.script.entry):
             self.names.reference([b"_start"])
+        self._add_dependencies()
+        self._add_roots(self._matching_undefined_globs())
         # Unlike GNU ld, search every archive again for what is still undefined, as lld would.
         self.names.settle_commons()
         self._search_repeatedly(list(self.archives.values()))
         if not self.objects and not self.options.shared:
             raise error("", "nothing to link: no object was given, and no archive member is needed")
 
+    def _add_dependencies(self) -> None:
+        for user in self.passing_on:
+            for name in user.dependencies:
+                if name not in self.libraries and (file := find_dependency(self.search, name, user)):
+                    mode = InputMode(as_needed=True, with_dependencies=True)
+                    self._add_library(file, InputFile(os.fsdecode(name), mode, is_library=True))
+
+    def _matching_undefined_globs(self) -> list[bytes]:
+        if not self.options.undefined_globs:
+            return []
+        offered = (name for archive in self.archives.values() for name in archive.file.positions)
+        defined = (name for file in self.objects for name in file.global_names if name in self.names.defined)
+        index = NameIndex([*offered, *defined])
+        return [name for glob in self.options.undefined_globs for name in index.matching(glob)]
+
     def _add(self, item: Input) -> None:
         if isinstance(item, InputFile):
             self._add_file(item)
         elif isinstance(item, InputGroup):
             first = len(self.searched)
+            self.load_order.append("START GROUP")
             (self._add_lib if item.is_lib else self.add_all)(item.files)
+            self.load_order.append("END GROUP")
             self._search_group(self.searched[first:])
         elif isinstance(item, ScriptFile):
             self.script.replaces_default |= self._add_script(
@@ -181,6 +218,9 @@ class Loader:
         if file.name in self.linked_once and file.name in self.files.opened:
             return
         path, data = self._open(file)
+        if file.mode.remaps and path == os.devnull:
+            return
+        self.load_order.append(f"LOAD {path}")
         if file.mode.raw_binary:
             data = wrap_binary(path, data[:], self.layouts)
         if path in self.archives and is_archive(data):
@@ -204,12 +244,13 @@ class Loader:
         if file.contents is not None:
             return file.name, file.contents
         if not (file.is_library or file.named_by):
-            path = self.search.in_sysroot(file.name)
+            path = _remapped(self.search.in_sysroot(file.name), file.mode)
             return path, self.files.open(path)
         skipped, bits = list[str](), self.layouts.bits if self.objects else self.options.bits
         for path in self.search.candidates(file):
             if not (file.is_library and self.search.is_for_another_machine(path, bits)):
                 self.search.skipped += skipped
+                path = _remapped(path, file.mode)
                 return path, self.files.open(path)
             skipped.append(path)
         raise self.search.not_found(file, skipped)
@@ -231,6 +272,8 @@ class Loader:
                 file.name, f"a shared library cannot be part of a {'static' if static else '-r'} link"
             )
         soname = file.soname or os.fsencode(os.path.basename(file.name) if named.is_library else file.name)
+        if named.mode.with_dependencies and file not in self.passing_on:
+            self.passing_on.append(file)
         if earlier := self.libraries.get(soname):
             self.libraries[soname] = earlier._replace(as_needed=earlier.as_needed and as_needed)
             return
@@ -282,6 +325,10 @@ class Loader:
     def _add_roots(self, names: list[bytes]) -> None:
         self.roots += names
         self.names.reference(names)
+
+
+def _remapped(path: str, mode: InputMode) -> str:
+    return next((other for glob, other in mode.remaps if matches(os.fsencode(path), os.fsencode(glob))), path)
 
 
 def _is_script(path: str, data: FileData) -> bool:

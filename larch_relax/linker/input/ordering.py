@@ -1,11 +1,10 @@
 """Reading --symbol-ordering-file and --section-ordering-file."""
 
-import codecs
-import re
 from typing import NamedTuple
 
 from larch_relax.errors import error
 from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.options.lists import lines_of, plain_text
 from larch_relax.linker.options.model import InputMode, Options
 from larch_relax.linker.script.parser import ScriptParser
 from larch_relax.linker.script.syntax import InputRule, Script, SectionDescription
@@ -24,20 +23,12 @@ def read_orderings(options: Options, files: InputFiles) -> Orderings:
     path = options.section_ordering_file
     globs = _lines(files, path)
     if path and any(b"{" in line for line in globs):
-        return Orderings(symbols, [], _descriptions(path, _text(files, path)))
+        return Orderings(symbols, [], _descriptions(path, plain_text(path, files.open(path))))
     return Orderings(symbols, globs, [])
 
 
-def _text(files: InputFiles, path: str) -> bytes:
-    text = files.open(path)[:].removeprefix(codecs.BOM_UTF8)
-    if b"\0" in text:
-        raise error(path, "an ordering file must be plain text, but this is UTF-16 or binary")
-    return text
-
-
 def _lines(files: InputFiles, path: str | None) -> list[bytes]:
-    lines = _text(files, path).splitlines() if path else []
-    return [name for line in lines if (name := re.sub(rb"(^|\s)#.*", b"", line).strip())]
+    return lines_of(path, files.open(path)) if path else []
 
 
 def _descriptions(path: str, text: bytes) -> list[SectionDescription]:

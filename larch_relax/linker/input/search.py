@@ -90,7 +90,7 @@ class FileSearch:
             yield name
 
     def _in_folders(self, *names: str) -> Iterator[str]:
-        folders = self.options.library_paths
+        folders = [*self.options.library_paths, *self.options.default_paths]
         if self.options.default_search_paths:
             folders = [*folders, *self.script_paths, *_SYSTEM_FOLDERS]
         return (os.path.join(self.in_sysroot(folder), name) for folder in folders for name in names)

@@ -155,5 +155,5 @@ class Evaluator(ABC):
 
     def _segment_start(self, segment: bytes, default: ScriptValue) -> ScriptValue:
         start = self.options.section_starts.get("." + os.fsdecode(segment))
-        start = self.options.image_base if segment == b"text-segment" else start
+        start = self.options.segment_starts.get(os.fsdecode(segment), start)
         return ScriptValue(default.number if start is None else start, IMAGE_RELATIVE)

@@ -152,7 +152,7 @@ def _run_symbol_passes(given: Options, inputs: Inputs, bytecode: dict[int, Bytec
     # Generated code may yet make an --as-needed library needed.
     loaded = load_dependencies(options, inputs.search, inputs.libraries, list(range(len(inputs.libraries))))
     symbols, versions = assign_versions(options, inputs.script, inputs.objects, symbols)
-    exported = compute_exports(options, symbols, versions, inputs.libraries, loaded).exported
+    exported = compute_exports(options, symbols, versions, imports, loaded).exported
     return _Binding(options, symbols, imports.imported, exported, versions, loaded, groups)
 
 

@@ -3,13 +3,23 @@
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
+from larch_relax.elf import constants as elf
 from larch_relax.images.options import FORMATS as IMAGE_FORMATS
+from larch_relax.linker.options.lists import read_lines
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode, Options, SymbolsFile
 
 MAX_PAGE_SIZE = 1 << 30
 MAX_GROUP_NESTING = 32
+MAX_SPARE_TAGS = 1 << 16
 OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", *IMAGE_FORMATS)
+_VISIBILITIES = {
+    "default": elf.STV_DEFAULT,
+    "internal": elf.STV_INTERNAL,
+    "hidden": elf.STV_HIDDEN,
+    "protected": elf.STV_PROTECTED,
+}
 
 
 class Parse:
@@ -41,7 +51,7 @@ def append(name: str, convert: Callable[[str], object] = str) -> Action:
     return lambda parse, value: getattr(parse.options, name).append(convert(value))
 
 
-def set_mode(**changes: bool) -> Action:
+def set_mode(**changes: Any) -> Action:
     return lambda parse, _: setattr(parse, "mode", parse.mode._replace(**changes))
 
 
@@ -83,7 +93,7 @@ def page_size(text: str) -> int:
 def build_id(style: str) -> str | None:
     if re.fullmatch("0[xX]([0-9a-fA-F]{2}[-:]?)+", style):
         return "0x" + re.sub("[-:]", "", style[2:])
-    return one_of("sha1", "md5", "fast", "tree", "uuid", "none", default="sha1")(style)
+    return one_of("sha1", "sha256", "md5", "fast", "tree", "uuid", "none", default="sha1")(style)
 
 
 def emulation(name: str) -> int:
@@ -92,6 +102,10 @@ def emulation(name: str) -> int:
 
 def start_of(section: str) -> Action:
     return lambda parse, value: parse.options.section_starts.update({section: address(value)})
+
+
+def segment_start(segment: str) -> Action:
+    return lambda parse, value: parse.options.segment_starts.update({segment: address(value)})
 
 
 def section_start(parse: Parse, value: str) -> None:
@@ -103,6 +117,64 @@ def section_start(parse: Parse, value: str) -> None:
 
 def add_library(parse: Parse, name: str) -> None:
     parse.add_input(InputFile(name, parse.mode, is_library=True))
+
+
+def default_paths(parse: Parse, paths: str) -> None:
+    parse.options.default_paths = paths.removeprefix("P,").split(":")
+
+
+def library_kind(parse: Parse, kind: str) -> None:
+    set_mode(static=one_of("archive", "shared", "default")(kind) == "archive")(parse, kind)
+
+
+def remap_inputs(parse: Parse, text: str) -> None:
+    match = re.fullmatch(r"([^=\s]+)[=\s]+(.+)", text)
+    if not match:
+        raise ValueError(f"expected GLOB=FILE, not `{text}`")
+    parse.mode = parse.mode._replace(remaps=(*parse.mode.remaps, (match[1], match[2])))
+
+
+def remap_inputs_file(parse: Parse, path: str) -> None:
+    for line in read_lines(path, parse.options.files_read):
+        remap_inputs(parse, os.fsdecode(line))
+
+
+def retain_symbols(parse: Parse, path: str) -> None:
+    names = frozenset(name for line in read_lines(path, parse.options.files_read) for name in line.split())
+    assign(retained_symbols=names, strip_all=False)(parse, path)
+
+
+def unique_sections(parse: Parse, glob: str) -> None:
+    (append("unique_sections", os.fsencode) if glob else assign(unique_orphans=True))(parse, glob)
+
+
+def dynamic_list(parse: Parse, path: str) -> None:
+    parse.options.dynamic_lists.append(path)
+    parse.options.binds_unlisted = True
+
+
+def list_cxx(*globs: str) -> Action:
+    def action(parse: Parse, _: str) -> None:
+        parse.options.exported_cxx_patterns += globs
+        parse.options.binds_unlisted = True
+
+    return action
+
+
+def bind_in_group(parse: Parse, _: str) -> None:
+    parse.options.dynamic_flags.append("GROUP")
+    unresolved_symbols(parse, "report-all")
+
+
+def visibility(name: str) -> int:
+    one_of(*_VISIBILITIES)(name)
+    return _VISIBILITIES[name]
+
+
+def tag_count(text: str) -> int:
+    if (count := number(text)) > MAX_SPARE_TAGS:
+        raise ValueError(f"expected at most {MAX_SPARE_TAGS}")
+    return count
 
 
 def plugin_option(parse: Parse, text: str) -> None:

@@ -1,8 +1,11 @@
 """What a link was asked to do."""
 
+import os
 from typing import NamedTuple
 
+from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts, layouts_for
+from larch_relax.errors import Diagnostic
 from larch_relax.images.options import DEFAULT_MAX_GAP
 
 
@@ -13,6 +16,9 @@ class InputMode(NamedTuple):
     whole_archive: bool = False
     as_needed: bool = False
     raw_binary: bool = False
+    with_dependencies: bool = False
+    remaps: tuple[tuple[str, str], ...] = ()
+    """Each a glob, and the file to read in place of those that match."""
 
 
 class InputFile(NamedTuple):
@@ -76,21 +82,30 @@ class Options:
 
     relax = True
     gc_sections = False
+    gc_keep_exported = False
     start_stop_gc = False
+    start_stop_visibility = elf.STV_PROTECTED
     icf: str | None = None
     drop_padding = False
     define_common = False
+    inhibit_common = False
+    common_type: int | None = None
+    dissolve_groups = False
     multiple_definitions = False
     emit_relocs = False
     strip_all = False
     strip_debug = False
     discard: str | None = None
+    retained_symbols: frozenset[bytes] | None = None
+    unique_locals = False
+    section_headers = True
+    names_linker = True
     compress_debug: str | None = None
     eh_frame_hdr = False
     build_id: str | None = None
     package_metadata: bytes | None = None
 
-    image_base: int | None = None
+    default_script: str | None = None
     max_page_size = 0x10000
     max_gap = DEFAULT_MAX_GAP
     common_page_size = 0x4000
@@ -98,6 +113,8 @@ class Options:
     writable_text = False
     relro = True
     separate_code = False
+    separate_segments = False
+    unique_orphans = False
     executable_stack: bool | None = None
     stack_size = 0
     orphan_handling = "place"
@@ -116,6 +133,14 @@ class Options:
     bind_now = False
     symbolic: str | None = None
     export_dynamic = False
+    binds_unlisted = False
+    """Whether a library binds its references to the symbols that no dynamic list names."""
+    lists_data = False
+    default_symver = False
+    dynamic_undefined_weak: bool | None = None
+    read_only_dynamic = False
+    unique_library = False
+    spare_dynamic_tags = 0
     pack_relative_relocs = False
     combine_relocs = True
     text_relocations = False
@@ -128,7 +153,9 @@ class Options:
     fini = b"_fini"
     default_search_paths = True
 
+    show_warnings = True
     fatal_warnings = False
+    warn_duplicates = False
     warn_common = False
     warn_execstack: bool | None = None
     """By default, only of an object that asks for it."""
@@ -141,10 +168,14 @@ class Options:
     warn_mismatch = True
     demangle = True
     map_file: str | None = None
+    map_discarded = True
+    map_locals = False
     dependency_file: str | None = None
     print_gc_sections = False
     print_icf_sections = False
     print_memory_usage = False
+    print_output_format = False
+    print_sysroot = False
     trace = False
     stats = False
     cross_references = False
@@ -157,14 +188,20 @@ class Options:
         self.inputs: list[Input] = []
         self.plugins: list[Plugin] = []
         self.library_paths: list[str] = []
+        self.default_paths: list[str] = []
         self.undefined: list[bytes] = []
+        self.undefined_globs: list[bytes] = []
+        self.ignored_undefined: list[bytes] = []
         self.required: list[bytes] = []
         self.wrapped: list[bytes] = []
         self.keep_unique: list[bytes] = []
         self.section_starts: dict[str, int] = {}
+        self.segment_starts: dict[str, int] = {}
+        self.unique_sections: list[bytes] = []
         self.version_scripts: list[str] = []
         self.dynamic_lists: list[str] = []
         self.exported_patterns: list[str] = []
+        self.exported_cxx_patterns: list[str] = []
         self.excluded_libraries: list[str] = []
         self.run_paths: list[str] = []
         self.link_paths: list[str] = []
@@ -175,6 +212,10 @@ class Options:
         self.dynamic_flags: list[str] = []
         self.traced_symbols: list[str] = []
         self.reports: list[str] = []
+        self.files_read: list[str] = []
+        """By the parser, for options that name a list."""
+        self.warnings: list[Diagnostic] = []
+        """About the command line itself."""
 
     @property
     def layouts(self) -> Layouts:
@@ -191,6 +232,11 @@ class Options:
     @property
     def entry_symbol(self) -> bytes:
         return self.entry or b"_start"
+
+    @property
+    def base_version(self) -> bytes:
+        """The name that the output has in its table of versions."""
+        return os.fsencode(self.soname or os.path.basename(self.output or "a.out"))
 
     @property
     def flat_format(self) -> str | None:

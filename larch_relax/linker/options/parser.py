@@ -6,13 +6,17 @@ from itertools import count
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.gnu_options import OptionError, OptionTable
 from larch_relax.linker.options.actions import Parse
+from larch_relax.linker.options.keywords import KEYWORDS
 from larch_relax.linker.options.model import InputFile, Options
-from larch_relax.linker.options.table import KEYWORDS, OPTIONS, REFUSED
+from larch_relax.linker.options.table import OPTIONS
+from larch_relax.linker.options.unsupported import REFUSED
 
 TABLE = OptionTable(
     (option for rows in OPTIONS.values() for option in rows),
     refused=REFUSED,
-    one_dash=lambda name: name[0].isupper() or name in ("static", "shared", "pie", "dn", "dy", "dc", "dp"),
+    one_dash=lambda name: (
+        name[0].isupper() or name in ("static", "shared", "pie", "dn", "dy", "dc", "dp", "dT")
+    ),
 )
 _HELP_COLUMN = 34
 
@@ -47,6 +51,14 @@ def _refuse_conflicts(options: Options) -> None:
         raise UsageError("-r relaxes nothing, so there is nothing for --report to explain")
     if options.relocatable and (options.icf or options.drop_padding):
         raise UsageError("-r cannot be used with --icf or --drop-padding, which must see the whole program")
+    if options.relocatable and not options.section_headers:
+        raise UsageError("-r cannot be used with -z nosectionheader, since an object is its sections")
+    if not options.shared and (options.auxiliaries or options.filtees):
+        raise UsageError("-f and -F need -shared")
+    if not options.shared and options.inhibit_common:
+        raise UsageError("--no-define-common needs -shared")
+    if options.emit_relocs and not options.section_headers:
+        raise UsageError("--emit-relocs needs the sections that -z nosectionheader leaves out")
     if options.strip_all and options.emit_relocs:
         raise UsageError("--emit-relocs needs the symbols that -s leaves out")
     for report in options.reports:

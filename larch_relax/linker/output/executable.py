@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.writer import FileHeader, Section, write_elf
+from larch_relax.elf.writer import FileHeader, Section, write_elf, write_segments_only
 from larch_relax.errors import Diagnostic
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
@@ -38,7 +38,8 @@ def write_executable(
     offsets = _file_offsets(layout)
     refuse_huge(sections, max(offsets, default=0))
     header = header._replace(type=elf.ET_DYN if options.position_independent else elf.ET_EXEC)
-    return write_elf(sections.layouts, header, described, offsets, layout.segments.table)
+    write = write_elf if options.section_headers else write_segments_only
+    return write(sections.layouts, header, described, offsets, layout.segments.table)
 
 
 def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -> None:

@@ -96,7 +96,7 @@ def relocate_non_alloc(
         undefined = take(relocs, np.flatnonzero(relocs.target == UNDEF))
         if len(undefined.symbol):
             undefined = take(undefined, ~were_defined()[undefined.symbol])
-        diagnostics = check_undefined(options, sections, symbols, imports, undefined)
+        diagnostics = check_undefined(options, sections, symbols, imports, {}, undefined)
         for row, rows in fixups.by_type:
             if row.target in (*GOT_TARGETS, Target.PARTNER):
                 diagnostics += diagnose(

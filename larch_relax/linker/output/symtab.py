@@ -1,6 +1,8 @@
 """The output's symbol table: which symbols it has, and in what order."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,16 +100,17 @@ def build_symtab(
     encoder: SymbolEncoder,
     extras: ExtraSymbols = _NO_EXTRAS,
 ) -> Symtab:
+    options = encoder.options
     keys = distinct(
-        join(
-            [
-                _wanted_local_keys(encoder.options, sections, symbols),
-                extras.keys[extras.keys >= symbols.local],
-            ]
-        )
+        join([_wanted_local_keys(options, sections, symbols), extras.keys[extras.keys >= symbols.local]])
     )
     local_keys, locals_, local_names = _locals(sections, symbols, keys)
-    rows, chosen, global_names = _globals(encoder.options, symbols, sections.dead, listed)
+    if options.unique_locals:
+        local_names = _numbered(local_names, locals_.type)
+    if options.retained_symbols is not None:
+        retained = symbols.mask(join([symbols.find(options.retained_symbols), symbols.rows(extras.keys)]))
+        listed = listed._replace(is_listed=listed.is_listed & (retained | ~symbols.defined))
+    rows, chosen, global_names = _globals(options, symbols, sections.dead, listed)
     names = [*extras.label_names, *local_names, *global_names]
     name_offsets = 1 + running_total(column(list(map(len, names))) + 1)[:-1]
     records, numbers = encoder.records(
@@ -141,6 +144,15 @@ def _locals(
     return keys[kept], values, entry_names(sections, entries)
 
 
+def _numbered(names: list[bytes], types: Column) -> list[bytes]:
+    """Even the first of a name gets a number, so that it cannot clash with one that had it already."""
+    counters: dict[bytes, Iterator[int]] = defaultdict(count)
+    return [
+        name if kind == elf.STT_FILE else b"%s.%x" % (name, next(counters[name]))
+        for name, kind in zip(names, types.tolist(), strict=True)
+    ]
+
+
 def _globals(
     options: Options, symbols: GlobalSymbols, dead: Mask, listed: ListedGlobals
 ) -> tuple[Column, OutputSymbols, list[bytes]]:
@@ -151,6 +163,8 @@ def _globals(
     values.binding[listed.made_local[rows]] = elf.STB_LOCAL
     lost = dead[values.section] & (values.section != COMMON)
     values.section[lost] = values.value[lost] = values.size[lost] = 0
+    if options.common_type is not None:
+        values.type[(values.section == COMMON) & (values.type != elf.STT_TLS)] = options.common_type
     versions = symbols.versions() if options.relocatable else {}
     names = [symbols.names[row] for row in rows.tolist()]
     for position, row in enumerate(rows.tolist()) if versions else ():
@@ -161,5 +175,9 @@ def _globals(
 
 def _wanted_local_keys(options: Options, sections: InputSections, symbols: GlobalSymbols) -> Column:
     if options.discard == "none":
-        return spans(symbols.first_local_key[:-1], symbols.entries.local_counts)
-    return NO_ROWS if options.discard == "all" else named_local_keys(sections, symbols)
+        keys = spans(symbols.first_local_key[:-1], symbols.entries.local_counts)
+    else:
+        keys = NO_ROWS if options.discard == "all" else named_local_keys(sections, symbols)
+    if (retained := options.retained_symbols) is not None:
+        keys = keys[np.array([name in retained for name in symbols.names_of(sections, keys)], bool)]
+    return keys

@@ -9,6 +9,7 @@ from larch_relax.columns import Column, Mask, distinct, is_any, number_distinct,
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
 from larch_relax.linker.relocs import Relocs, diagnose
@@ -55,7 +56,12 @@ def check_discarded(sections: InputSections, symbols: GlobalSymbols, relocs: Rel
 
 
 def check_undefined(
-    options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports, relocs: Relocs
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    imports: Imports,
+    loaded: dict[bytes, SharedFile],
+    relocs: Relocs,
 ) -> list[Diagnostic]:
     rows = np.flatnonzero(relocs.target == UNDEF)
     if not len(rows):
@@ -67,11 +73,12 @@ def check_undefined(
     is_allowed = options.shared if options.allow_undefined is None else options.allow_undefined
     missing = symbols.required[ids] & (is_hidden | is_versioned | (not is_allowed))
     missing = (missing | is_versioned & ~is_hidden & options.has_loader) & ~imports.imported[ids]
+    missing &= ~symbols.mask(symbols.find(options.ignored_undefined))[ids]
     firsts, numbers = number_distinct(ids[missing])
     severity, diagnostics = "warning" if options.warn_unresolved else "error", list[Diagnostic]()
     for uses in split_by(numbers, rows[missing], len(firsts)):
         symbol, (place, *details) = relocs.symbol[uses[0]], _places(sections, relocs, uses)
-        details += _hints(symbols, imports, symbol) if len(diagnostics) < MAX_HINTS else []
+        details += _hints(symbols, imports, loaded, symbol) if len(diagnostics) < MAX_HINTS else []
         message = f"undefined symbol {display_name(symbols.names[symbol])}"
         diagnostics.append(Diagnostic(place, message, tuple(details), severity))
     return diagnostics
@@ -88,13 +95,18 @@ def _places(sections: InputSections, relocs: Relocs, uses: Column) -> list[str]:
     return [first, *(f"  also used in {place}" for place in others), *rest]
 
 
-def _hints(symbols: GlobalSymbols, imports: Imports, symbol: int) -> list[str]:
+def _hints(
+    symbols: GlobalSymbols, imports: Imports, loaded: dict[bytes, SharedFile], symbol: int
+) -> list[str]:
     name = symbols.names[symbol]
     for library in imports.libraries:
         if name in library.file.exports and symbols.visibility[symbol] != elf.STV_DEFAULT:
             return [
                 f"  it is not of default visibility, so the definition in {library.file.name} cannot serve"
             ]
+    for file in loaded.values():
+        if file.find(name) is not None:
+            return [f"  it is in {file.name}, which only another library needs; add that to the command line"]
     mangled = re.match(rb"_Z(\d{1,4})(.*)", name)
     in_c, in_cxx = mangled and mangled[2][: int(mangled[1])], b"_Z%d%s" % (len(name), name)
     twins = (other for other in symbols.names if other == in_c or other.startswith(in_cxx))

@@ -32,7 +32,7 @@ def gc_roots(
     # Debug data is kept, but keeps nothing. In a group with code, it goes the way of the code.
     always |= ~allocated & ~_is_grouped_with_code(sections) & ~follows
     # Unless it is told the roots, -r must keep whatever a later link could use.
-    exported = symbols.defined if options.relocatable and not symbols.is_root.any() else exported
+    exported = symbols.defined if options.relocatable and not (symbols.is_root | exported).any() else exported
     # What must be kept is of no use without the section that it describes.
     retained = np.flatnonzero(follows & (kept | sections.flagged(elf.SHF_GNU_RETAIN)) & sections.live)
     always[sections.in_same_file(retained, sections.link[retained])] = True

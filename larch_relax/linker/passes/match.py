@@ -60,7 +60,11 @@ def match_sections(
     matcher.free[Synthetic.RELA_DYN] &= claimant is None
     for number, description in descriptions:
         rules = [item for item in description.body if isinstance(item, InputRule)]
-        runs = [column([Synthetic.RELA_DYN] * (rule is claimant) + matcher.take(rule)) for rule in rules]
+        taken = (matcher.take(rule, discards=description.name == DISCARD) for rule in rules)
+        runs = [
+            column([Synthetic.RELA_DYN] * (rule is claimant) + own)
+            for rule, own in zip(rules, taken, strict=True)
+        ]
         statements[number] = None
         if description.name == DISCARD:
             discarded += runs
@@ -74,6 +78,18 @@ def match_sections(
     live = sections.live & ~mask_of(len(sections), join(discarded))
     matching = Matching(remaining, orphans, mask_of(len(sections), join(kept)))
     return sections.updated(live=live).without_stranded_followers(), matching
+
+
+def stands_apart(options: Options, sections: InputSections) -> Mask:
+    """The sections that each get an output section of their own, whatever the script says.
+
+    Under -r a group stays whole, so that the final link can still drop it.
+    """
+    unique = (name for glob in options.unique_sections for name in sections.name_index.matching(glob))
+    apart: Mask = (sections.group > 0) & options.relocatable | sections.named(
+        *unique
+    ) & ~sections.is_synthetic
+    return apart
 
 
 def output_section_names(options: Options, script: Script, sections: InputSections) -> set[bytes]:
@@ -127,14 +143,15 @@ class _Matcher:
         self.sections, self.sorter = sections, Sorter(options, sections)
         self.file_of = self.sorter.file_of
         self.free: list[bool] = sections.live.tolist()
-        # Under -r a group stays whole, so that the final link can still drop it.
+        self.apart = frozenset(np.flatnonzero(stands_apart(options, sections)).tolist())
         self.grouped = frozenset(np.flatnonzero(sections.group * options.relocatable).tolist())
         self.files_matching = cache(self._files_matching)
 
-    def take(self, rule: InputRule) -> list[int]:
+    def take(self, rule: InputRule, *, discards: bool) -> list[int]:
         taken: list[int] = []
         for keys, patterns in groupby(rule.sections, key=self.sorter.keys_of):
             found = {index for pattern in patterns for index in self._candidates(rule, pattern)}
+            found = found - (self.grouped if discards else self.apart) if self.apart else found
             for index in found:
                 self.free[index] = False
             taken += self.sorter.by_section(found, keys)
@@ -165,7 +182,7 @@ class _Matcher:
             found = [index for index in found if self.file_of[index] not in excluded]
         if tested := rule.required_flags | rule.forbidden_flags:
             found = [index for index in found if sections.flags[index] & tested == rule.required_flags]
-        return [index for index in found if index not in self.grouped] if self.grouped else found
+        return found
 
     @cached_property
     def _sections_of_file(self) -> list[list[int]]:

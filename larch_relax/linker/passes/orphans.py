@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, split_by
+from larch_relax.columns import Column, Mask, column, join, rows_of, split_by
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.passes.match import MatchedSection, Matching
+from larch_relax.linker.passes.match import MatchedSection, Matching, stands_apart
 from larch_relax.linker.script.syntax import (
     DOT,
     Assignment,
@@ -19,8 +19,10 @@ from larch_relax.linker.script.syntax import (
     SectionPattern,
     Statement,
 )
+from larch_relax.linker.section_ids import Synthetic
 
 _OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
+_STANDARD_NAMES = (b".text", b".rodata", b".data", b".bss", b".tdata", b".tbss", b".eh_frame", b".comment")
 _ORPHAN_RULE = InputRule(SectionPattern(b"*"), ())
 _KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE
 # An orphan follows the output section that is named after its kind, or else the last one of these kinds.
@@ -53,8 +55,10 @@ def place_orphans(
     ]
     orphans = matching.orphans[live[matching.orphans]]
     families: dict[Family, int] = {}
+    is_alone = stands_apart(options, sections) | _is_unique_orphan(options, sections)
     numbers = [
-        families.setdefault(_family(options, sections, index), len(families)) for index in orphans.tolist()
+        families.setdefault(_family(options, sections, index, alone), len(families))
+        for index, alone in rows_of(orphans, is_alone[orphans])
     ]
     # The sections of a dynamic link show what kind an output is, even when they turn out empty.
     telling = live | sections.is_synthetic & options.is_dynamic
@@ -81,15 +85,26 @@ def check_orphans(
     return [
         Diagnostic(sections.place(index), "the script does not place this section", severity=severity)
         for index in matching.orphans[used[matching.orphans]].tolist()
+        if index != Synthetic.COMMENT
     ]
 
 
-def _family(options: Options, sections: InputSections, index: int) -> Family:
+def _is_unique_orphan(options: Options, sections: InputSections) -> Mask:
+    """For a bare --unique. What GNU ld's default script names does not count as an orphan."""
+    is_unique: Mask = ~sections.is_synthetic & options.unique_orphans
+    if options.unique_orphans and not options.has_layout_script:
+        is_unique &= ~sections.named(*_STANDARD_NAMES, *_OUTPUT_NAMES) & ~sections.named_like(b".debug_")
+    return is_unique
+
+
+def _family(options: Options, sections: InputSections, index: int, is_alone: int) -> Family:
     """Under -r, whatever the final link must treat apart stays apart."""
     name = sections.names[index]
+    if is_alone:
+        return name, (index,)
     if options.relocatable:
         flags = int(sections.flags[index])
-        if sections.group[index] or flags & elf.SHF_LINK_ORDER:
+        if flags & elf.SHF_LINK_ORDER:
             return name, (index,)
         if flags & _KEPT_APART_BY_PARTIAL_LINKS:
             return name, (flags, sections.entry_size[index], sections.align[index])

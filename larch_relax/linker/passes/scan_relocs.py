@@ -69,7 +69,8 @@ def scan_relocations(
     is_preemptible = preemptible[ids] & ~is_local_use
     if not options.shared:
         # In a program, a weak symbol that no library defines is 0, but for the GOT, PLT and a PIE's data.
-        is_preemptible &= imports.imported[ids] | ~(is_direct | is_pointer & (not options.pie))
+        has_dynamic_data = options.pie or options.dynamic_undefined_weak
+        is_preemptible &= imports.imported[ids] | ~(is_direct | is_pointer & (not has_dynamic_data))
         is_preemptible &= imports.imported[ids] | ~symbols.mask(ids[kinds == Target.TP])[ids]
     is_ifunc = is_defined & ~preemptible[ids] & ~is_local_use
     # A library exports an IFUNC as such if it can. A program may not: its libraries are relocated before it.

@@ -1,4 +1,4 @@
-"""The texts that options look_up for: traces, cross references, memory usage and dropped sections."""
+"""The texts that options ask for: traces, cross references, memory usage and dropped sections."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from larch_relax.linker.input.shared import Library
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import UNDEF
+from larch_relax.linker.symbols.demangle import readable_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 
@@ -57,10 +58,10 @@ def _mentions(
 
 
 def cross_references(sections: InputSections, symbols: GlobalSymbols) -> Iterator[str]:
-    yield from ("", "Cross references", f"{'Symbol':49} File")
+    yield from ("", "Cross Reference Table", "", f"{'Symbol':49} File")
     last = None
     for name, label, _ in _mentions(sections, symbols, np.arange(symbols.local)):
-        yield f"{printable(name) if name != last else '':49} {label}"
+        yield f"{readable_name(name) if name != last else '':49} {label}"
         last = name
 
 

@@ -65,9 +65,10 @@ _RELOCATED_CONSTANTS = """\
     KEEP(*(.fini_array EXCLUDE_FILE(*crtbegin.o *crtbeginS.o *crtbeginT.o *crtend.o *crtendS.o) .dtors))
   }
   .data.rel.ro : { *(.data.rel.ro .data.rel.ro.* .gnu.linkonce.d.rel.ro.*) }
-  .dynamic : { *(.dynamic) }
-  .got : { *(.got) }
 """
+_DYNAMIC = "  .dynamic : { *(.dynamic) }\n"
+_GOT = "  .got : { *(.got) }\n"
+_PLACED_CONSTANTS = '  . = SEGMENT_START("rodata-segment", .);\n'
 _RELRO_END = "  . = DATA_SEGMENT_RELRO_END(0, .);\n"
 # Memory is padded to the page's end. What follows keeps its offset in a page, so the file is not.
 _PADDED_RELRO_END = f"""\
@@ -93,30 +94,31 @@ def default_script(options: Options, bits: int, script_format: str | None = None
     base = 0 if options.position_independent else _BASES[bits]
     is_flat = not (options.output_format or script_format or "elf").startswith("elf")
     apart = _PAGE_BOUNDARY if options.separate_code and options.paged and not is_flat else ""
+    placed_constants = _PLACED_CONSTANTS if "rodata-segment" in options.segment_starts else ""
+    loader_tables = _LOADER_TABLES + _DYNAMIC * options.read_only_dynamic
     if ".text" in options.section_starts or is_flat:
-        start = options.section_starts.get(
-            ".text", base if options.image_base is None else options.image_base
-        )
+        start = options.section_starts.get(".text", options.segment_starts.get("text-segment", base))
         read_only = [
             f"  . = {start:#x};\n",
             _TEXT,
             _STUBS,
             _END_OF_CODE,
-            apart,
+            placed_constants or apart,
             _CONSTANTS,
             _UNWIND_TABLES,
-            _LOADER_TABLES,
+            loader_tables,
         ]
     else:
         behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
         next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if options.paged else ""
-        read_only = [f"  . = {behind_headers};\n", _LOADER_TABLES, _UNWIND_TABLES, _CONSTANTS]
-        read_only += [apart or next_page, _STUBS, _TEXT, _END_OF_CODE, apart]
+        constants, code = [_UNWIND_TABLES, _CONSTANTS], [apart or next_page, _STUBS, _TEXT, _END_OF_CODE]
+        in_order = [*code, placed_constants, *constants] if placed_constants else [*constants, *code]
+        read_only = [f"  . = {behind_headers};\n", loader_tables, *in_order, apart]
     # In a dynamic loader, old kernels zero-fill only the last segment.
     relro_end = _RELRO_END if (options.soname or "").startswith("ld-") else _PADDED_RELRO_END
+    relro_end += _PAGE_BOUNDARY if options.separate_segments and options.relro else ""
+    relocated = _RELOCATED_CONSTANTS + _DYNAMIC * (not options.read_only_dynamic) + _GOT
     slots = [_FUNCTION_SLOTS, relro_end] if options.bind_now else [relro_end, _FUNCTION_SLOTS]
     # A ROM has no pages, so a flat image leaves no room for them.
-    writable = (
-        [_RELOCATED_CONSTANTS, _FUNCTION_SLOTS] if is_flat else [_DATA_SEGMENT, _RELOCATED_CONSTANTS, *slots]
-    )
+    writable = [relocated, _FUNCTION_SLOTS] if is_flat else [_DATA_SEGMENT, relocated, *slots]
     return "".join(["SECTIONS {\n", *read_only, *writable, _VARIABLES, "}\n"])

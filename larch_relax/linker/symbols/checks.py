@@ -20,6 +20,8 @@ def check_symbols(
     options: Options, sections: InputSections, symbols: GlobalSymbols, imports: Imports
 ) -> list[Diagnostic]:
     found = [] if options.multiple_definitions else list(duplicate_symbols(sections, symbols))
+    if options.warn_duplicates:
+        found += (each._replace(severity="warning") for each in duplicate_symbols(sections, symbols))
     found += _tls_mismatches(sections, symbols, imports)
     found += _merged_commons(sections, symbols) if options.warn_common else ()
     return found + [

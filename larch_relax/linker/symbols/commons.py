@@ -23,6 +23,8 @@ def allocate_commons(
     commons = np.flatnonzero(symbols.section == COMMON)
     if not len(commons) or (options.relocatable and not options.define_common):
         return sections, symbols
+    if options.inhibit_common:
+        return sections, symbols.updated(commons, section=UNDEF, value=0, size=0)
     direction = {"ascending": 1, "descending": -1, None: 0}[options.sort_common]
     commons = commons[np.argsort(direction * symbols.value[commons], kind="stable")]
     is_tls, added = symbols.type[commons] == elf.STT_TLS, []

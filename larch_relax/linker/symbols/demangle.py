@@ -1,15 +1,20 @@
-"""C++ names, for messages."""
+"""Symbol names as messages and the map show them."""
 
 import os
 from contextvars import ContextVar
 
 from larch_relax.elf.demangle import demangle
+from larch_relax.errors import printable
 
 DEMANGLES = ContextVar("demangles", default=True)
-"""Whether the messages of the current link spell C++ names out."""
+"""Whether the current link spells C++ and Rust names out."""
+
+
+def readable_name(name: bytes) -> str:
+    return printable(demangle(name) if DEMANGLES.get() else name)
 
 
 def display_name(name: bytes) -> str:
-    """For a message: quoted, and followed by its C++ spelling if it has one."""
+    """For a message: quoted, and followed by its spelling in the source if that differs."""
     text, readable = os.fsdecode(name), demangle(name) if DEMANGLES.get() else name
     return f"`{text}`" if readable == name else f"`{text}` ({os.fsdecode(readable)})"

@@ -7,9 +7,10 @@ import numpy as np
 from larch_relax.columns import Mask
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
-from larch_relax.linker.input.shared import Library, SharedFile
+from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.symbols.demangle import display_name
+from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
 
@@ -21,27 +22,38 @@ class Exports(NamedTuple):
     preemptible: Mask
 
 
+def visible_symbols(symbols: GlobalSymbols, versions: Versions) -> Mask:
+    """What a shared library would export."""
+    visible: Mask = symbols.defined & ~symbols.hidden & (versions.index_of != LOCAL_VERSION)
+    visible[symbols.local] = False
+    return visible
+
+
 def compute_exports(
     options: Options,
     symbols: GlobalSymbols,
     versions: Versions,
-    libraries: list[Library],
+    imports: Imports,
     loaded: dict[bytes, SharedFile],
 ) -> Exports:
     """A program exports what the loaded libraries import, and what it overrides of those that it names."""
-    exported = symbols.defined & ~symbols.hidden & (versions.index_of != LOCAL_VERSION) & options.is_dynamic
-    exported[symbols.local] = False
+    exported = visible_symbols(symbols, versions) & options.is_dynamic
     if not (options.shared or options.export_dynamic):
         imported = symbols.find(name for file in loaded.values() for name in file.imports)
-        overridden = symbols.find(name for library in libraries for name in library.file.exports)
+        overridden = symbols.find(name for library in imports.libraries for name in library.file.exports)
         exported &= versions.listed | symbols.mask(imported) | symbols.mask(overridden)
 
-    is_symbolic = np.full(len(exported), options.symbolic == "all" or bool(options.dynamic_lists))
-    if options.symbolic == "functions":
-        is_symbolic |= (symbols.type == elf.STT_FUNC) | (symbols.type == elf.STT_GNU_IFUNC)
+    is_symbolic = np.full(len(exported), bool(options.symbolic))
+    if "functions" in (options.symbolic or ""):
+        is_symbolic &= (symbols.type == elf.STT_FUNC) | (symbols.type == elf.STT_GNU_IFUNC)
+    if "non-weak" in (options.symbolic or ""):
+        is_symbolic &= symbols.binding != elf.STB_WEAK
+    is_symbolic |= options.binds_unlisted
     # Only the loader can make a STB_GNU_UNIQUE object one for the whole process.
     is_symbolic &= ~versions.listed & (symbols.binding != elf.STB_GNU_UNIQUE)
     preemptible = ~symbols.defined | exported & ~is_symbolic & options.shared
+    if options.dynamic_undefined_weak is False:
+        preemptible &= symbols.defined | symbols.required | imports.imported
     return Exports(exported, preemptible & (symbols.visibility == elf.STV_DEFAULT) & options.has_loader)
 
 
@@ -52,7 +64,7 @@ def check_shlib_undefined(
     if not (loaded and options.checks_shlib_undefined):
         return []
     offered = {symbols.names[row].partition(b"@")[0] for row in np.flatnonzero(exported).tolist()}
-    offered.update(*(file.defined_names for file in loaded.values()))
+    offered.update(options.ignored_undefined, *(file.defined_names for file in loaded.values()))
     severity = "warning" if options.warn_unresolved else "error"
     return [
         Diagnostic(

@@ -36,7 +36,7 @@ def provide_linker_symbols(
         match = START_STOP_SYMBOL.fullmatch(symbols.names[symbol])
         if match and match[2] in output_names():
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
-            visibility = int(symbols.visibility[symbol]) or elf.STV_PROTECTED
+            visibility = int(symbols.visibility[symbol]) or options.start_stop_visibility
             added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))
     return script.followed_by(added)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, mask_of
+from larch_relax.columns import Column, Mask, is_any, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.demangle import demangle
 from larch_relax.errors import Diagnostic
@@ -38,6 +38,8 @@ def assign_versions(
 ) -> tuple[GlobalSymbols, Versions]:
     """Also defines a symbol named after each version of the script, as GNU ld does."""
     named = {version.name: version for version in script.versions if version.name}
+    fallback = options.base_version if options.default_symver and options.is_dynamic else b""
+    named = {fallback: Version(fallback, [], [], [])} | named if fallback else named
     own = symbols.versions() if options.is_dynamic else {}
     diagnostics = []
     for row, name in own.items():
@@ -49,7 +51,10 @@ def assign_versions(
     if len(named) > MAX_VERSIONS:
         diagnostics.append(Diagnostic("", f"a link may define at most {MAX_VERSIONS} versions"))
 
-    is_asked = script.versions or script.dynamic_lists or options.exported_patterns
+    patterns = [pattern for item in script.dynamic_lists for pattern in item.exported]
+    for globs, demangled in ((options.exported_patterns, False), (options.exported_cxx_patterns, True)):
+        patterns += (VersionPattern(os.fsencode(glob), is_glob=True, demangled=demangled) for glob in globs)
+    is_asked = script.versions or patterns
     rows = np.flatnonzero(symbols.defined[:-1]).tolist() if is_asked else []
     stems = {row: symbols.names[row].partition(b"@")[0] for row in rows}
     matcher = _Matcher(list(stems.values()))
@@ -67,16 +72,14 @@ def assign_versions(
         chosen |= {row: None for row, name in own.items() if stems.get(row) in hidden[name]}
 
     numbers = {None: LOCAL_VERSION, b"": GLOBAL_VERSION} | dict(zip(named, count(FIRST_NAMED_VERSION)))
-    index_of = np.full(symbols.local + 1, GLOBAL_VERSION)
+    numbers[b""] = numbers[fallback]
+    index_of = np.full(symbols.local + 1, numbers[b""])
     index_of[list(chosen)] = [numbers[name] for name in chosen.values()]
     index_of[_in_excluded_libraries(options, objects)[symbols.file]] = LOCAL_VERSION
-    patterns = [
-        VersionPattern(os.fsencode(glob), is_glob=True, demangled=False) for glob in options.exported_patterns
-    ]
-    asked_for = matcher.names(
-        patterns + [pattern for item in script.dynamic_lists for pattern in item.exported]
-    )
+    asked_for = matcher.names(patterns)
     listed = symbols.mask([row for row, stem in stems.items() if stem in asked_for] if asked_for else [])
+    if options.lists_data:
+        listed |= is_any(symbols.type, elf.STT_OBJECT, elf.STT_COMMON)
 
     written = [version.name for version in script.versions if version.name and options.is_dynamic]
     free = [name for name in written if not symbols.is_defined(name)]

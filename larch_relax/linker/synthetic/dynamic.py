@@ -23,6 +23,8 @@ from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSect
 
 Entry = tuple[str, int | Callable[[Layout], int]]
 """A tag without its DT_, and its value."""
+_TAGS = {**ENUM_D_TAG_COMMON, "DT_GNU_FLAGS_1": 0x6FFFFDF4}
+_DF_GNU_1_UNIQUE = 1
 _ARRAYS = {"PREINIT_ARRAY": b".preinit_array", "INIT_ARRAY": b".init_array", "FINI_ARRAY": b".fini_array"}
 _LOOKUP_TABLES = (Synthetic.HASH, Synthetic.GNU_HASH, Synthetic.VERSYM, Synthetic.VERDEF, Synthetic.VERNEED)
 
@@ -52,15 +54,13 @@ def dynamic_sections(
         *_initialiser_entries(options, symbols, output_names),
         *_table_entries(options, tables, relocs[Synthetic.RELA_DYN]),
         *_flag_entries(options, sections, join_tables(DynamicRelocs, list(relocs.values()))),
-        *([] if options.shared else [("DEBUG", 0)]),
-        ("NULL", 0),
+        # The loader writes to this one.
+        *([] if options.shared or options.read_only_dynamic else [("DEBUG", 0)]),
+        *[("NULL", 0)] * (1 + options.spare_dynamic_tags),
     ]
 
     def write(layout: Layout) -> bytes:
-        pairs = [
-            (ENUM_D_TAG_COMMON[f"DT_{tag}"], value(layout) if callable(value) else value)
-            for tag, value in entries
-        ]
+        pairs = [(_TAGS[f"DT_{tag}"], value(layout) if callable(value) else value) for tag, value in entries]
         return pack_words(sections.layouts, np.array(pairs, np.int64))
 
     dynamic = SyntheticSection(2 * sections.layouts.word_size * len(entries), write)
@@ -132,7 +132,7 @@ def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelo
     has_textrel = not sections.flagged(elf.SHF_WRITE)[relocs.section].all()
     conditions = {
         "DF_ORIGIN": "ORIGIN" in options.dynamic_flags,
-        "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.dynamic_lists,
+        "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.binds_unlisted,
         "DF_TEXTREL": has_textrel,
         "DF_BIND_NOW": options.bind_now,
         "DF_STATIC_TLS": options.shared
@@ -142,5 +142,9 @@ def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelo
         yield "FLAGS", flags
     if names := {*options.dynamic_flags, *["NOW"] * options.bind_now, *["PIE"] * options.pie}:
         yield "FLAGS_1", sum(ENUM_DT_FLAGS_1[f"DF_1_{name}"] for name in names)
+    if options.unique_library:
+        yield "GNU_FLAGS_1", _DF_GNU_1_UNIQUE
+    if conditions["DF_SYMBOLIC"]:
+        yield "SYMBOLIC", 0
     if has_textrel:
         yield "TEXTREL", 0

@@ -1,29 +1,36 @@
-"""The notes that the linker writes: the build id, and a distribution's package metadata."""
+"""The notes that the linker writes: the build id, a distribution's package metadata, and its own name."""
 
 import os
 import struct
 from collections.abc import Sequence
+from functools import partial
 
+from larch_relax import __version__
 from larch_relax.files import Buffer
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.parallel import map_on_all_cores
+from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed
 
 _HEADER = struct.Struct("<III4s")
 _NT_GNU_BUILD_ID, _NT_FDO_PACKAGING_METADATA = 3, 0xCAFE1A7E
 _BLOCK_SIZE = 1 << 20
-_ID_SIZES = {"md5": 16, "uuid": 16}
+_ID_SIZES = {"md5": 16, "uuid": 16, "sha256": 32}
 
 
 def _note(owner: bytes, kind: int, description: bytes) -> bytes:
     return _HEADER.pack(4, len(description), kind, owner) + description + bytes(-len(description) % 4)
 
 
-def note_sections(options: Options) -> SyntheticSections:
+def note_sections(options: Options, draft: OutputSections) -> SyntheticSections:
     """The build id is zeros until the rest of the file is written."""
     metadata = options.package_metadata
+    # A script that loads .comment has not allowed for more bytes there.
+    home = draft.output_of[Synthetic.COMMENT]
+    names_linker = options.names_linker and home >= 0 and not draft.outputs[home].is_allocated
     return {
+        Synthetic.COMMENT: fixed(f"Linker: larch-relax {__version__}\0".encode() if names_linker else b""),
         Synthetic.BUILD_ID: SyntheticSection(len(build_id_note(options.build_id))),
         Synthetic.PACKAGE_NOTE: fixed(
             _note(b"FDO", _NT_FDO_PACKAGING_METADATA, metadata + b"\0") if metadata else b""
@@ -42,11 +49,12 @@ def build_id_note(style: str | None, file: Sequence[Buffer] = ()) -> bytes:
     else:
         views = [memoryview(chunk) for chunk in file]
         blocks = [view[at : at + _BLOCK_SIZE] for view in views for at in range(0, len(view), _BLOCK_SIZE)]
-        identity = _digest(b"".join(map_on_all_cores(_digest, blocks)))[: _ID_SIZES.get(style, 20)]
+        digest = partial(_digest, "sha256" if style == "sha256" else "sha1")
+        identity = digest(b"".join(map_on_all_cores(digest, blocks)))[: _ID_SIZES.get(style, 20)]
     return _note(b"GNU", _NT_GNU_BUILD_ID, identity)
 
 
-def _digest(data: Buffer) -> bytes:
+def _digest(algorithm: str, data: Buffer) -> bytes:
     import hashlib
 
-    return hashlib.sha1(data, usedforsecurity=False).digest()
+    return hashlib.new(algorithm, data, usedforsecurity=False).digest()

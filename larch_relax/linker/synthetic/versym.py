@@ -1,7 +1,5 @@
 """Symbol versions: .gnu.version, .gnu.version_d and .gnu.version_r."""
 
-import os
-
 import numpy as np
 
 from larch_relax.columns import Column, rows_of
@@ -58,8 +56,7 @@ def version_sections(
     if versions.defined or needed:
         sections[Synthetic.VERSYM] = fixed(np.array(versym, "<u2").tobytes())
     if versions.defined:
-        own_name = os.fsencode(options.soname or os.path.basename(options.output or "a.out"))
-        chains = [[own_name], *([version.name, *version.parents] for version in versions.defined)]
+        chains = [[options.base_version], *([version.name, *version.parents] for version in versions.defined)]
         sections[Synthetic.VERDEF] = fixed(_verdef(options.layouts, chains, dynstr), info=len(chains))
     if needed:
         sections[Synthetic.VERNEED] = fixed(_verneed(options.layouts, needed, dynstr), info=len(needed))

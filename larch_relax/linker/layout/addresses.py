@@ -100,13 +100,9 @@ class Layouter:
     def lay_out(self, deleted: Column) -> Layout:
         """`deleted` are the positions of the instructions that relaxation deletes."""
         packing = Packing(self.packer, deleted)
-
-        def run_script(data_start: int | None) -> ScriptPass:
-            inputs = self.options, self.script, self.symbols, self.plan
-            return ScriptPass(*inputs, packing.place, self.estimates, data_start).run()
-
         for _ in range(MAX_PASSES):
-            run = settle_data_segment(run_script)
+            inputs = self.options, self.script, self.symbols, self.plan
+            run = settle_data_segment(ScriptPass(*inputs, packing.place, self.estimates).run())
             result = _FinishedPass(run, packing)
             actual = {query: result.value_of(query) for query in list(run.assumed)}
             changed = [query for query, value in actual.items() if value != run.assumed[query]]

@@ -4,31 +4,27 @@ RELRO must end on a page boundary. GNU ld gets there by moving the segment up, w
 with a .relro_padding section, as the default one has, pads memory instead.
 """
 
-from collections.abc import Callable
-
 from larch_relax.linker.layout.expressions import DataSegment
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.script.values import align_up
 
 
-def settle_data_segment(run_script: Callable[[int | None], ScriptPass]) -> ScriptPass:
-    """`run_script` takes the segment's start, or None for the next page at the same offset.
-
-    It also places the input sections, so the pass that is given back is always the last that ran.
-    """
-    trial = run_script(None)
-    if (segment := trial.data_segment) is None or not trial.options.paged or trial.pads_relro:
+def settle_data_segment(trial: ScriptPass) -> ScriptPass:
+    """A pass also places the input sections, so the one that is given back is always the last that ran."""
+    if (segment := trial.data_segment) is None or not trial.can_move_data:
         return trial
     next_page = align_up(segment.previous_end, segment.page)
     if trial.relro:
-        lowest = run_script(next_page)
-        moved = run_script(_highest_start(lowest))
+        lowest = trial.with_data_at(next_page)
+        moved = trial.with_data_at(_highest_start(lowest))
         # An ALIGN among the sections may have taken the end past the boundary.
-        return moved if moved.relro.stop <= lowest.relro.stop else run_script(next_page)
+        return moved if moved.relro.stop <= lowest.relro.stop else trial.with_data_at(next_page)
     if trial.options.relro and segment.protected_behind_end is None:
-        return run_script(next_page)
+        return trial.with_data_at(next_page)
     if _saves_a_page(segment):
-        return run_script(next_page + align_up(segment.previous_end, segment.common_page) % segment.page)
+        return trial.with_data_at(
+            next_page + align_up(segment.previous_end, segment.common_page) % segment.page
+        )
     return trial
 
 

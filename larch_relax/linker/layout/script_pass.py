@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple, Self
 
 from larch_relax.elf import constants as elf
@@ -55,7 +56,6 @@ class ScriptPass(Evaluator):
         plan: OutputSections,
         place_run: PlaceRun,
         estimates: dict[Query, ScriptValue],
-        data_start: int | None = None,
     ) -> None:
         super().__init__(options)
         self.script, self.symbols = script, symbols
@@ -68,7 +68,8 @@ class ScriptPass(Evaluator):
         self.relro = self.relro_outputs = range(0)
         """The addresses that RELRO covers, and the numbers of its output sections."""
         self.pads_relro = False
-        self._data_start = data_start
+        self._data_start: int | None = None
+        self._before_data: tuple[int, Self] | None = None
         self._numbers = {output.name: number for number, output in reversed(list(enumerate(plan.outputs)))}
         self._memory = MemoryRegion(0, 1 << 65)
         self._last_region = self._last_load_region = b""
@@ -83,7 +84,31 @@ class ScriptPass(Evaluator):
             self.regions[name] = MemoryRegion(
                 self.number(declared.origin), self.number(declared.length), declared.attributes
             )
-        for statement in self.plan.statements:
+        return self._run_from(0)
+
+    def with_data_at(self, start: int) -> Self:
+        """Runs the statements from DATA_SEGMENT_ALIGN on again, and places their input sections anew."""
+        assert self._before_data
+        index, earlier = self._before_data
+        trial = earlier._copy()
+        trial._data_start, trial._before_data = start, self._before_data
+        return trial._run_from(index)
+
+    @property
+    def can_move_data(self) -> bool:
+        return self._before_data is not None and self.options.paged and not self.pads_relro
+
+    def _copy(self) -> Self:
+        twin = copy(self)
+        for name in ("assumed", "values", "placements", "errors", "_memory", "_overlay_ends"):
+            setattr(twin, name, copy(getattr(self, name)))
+        twin.regions = {name: copy(region) for name, region in self.regions.items()}
+        return twin
+
+    def _run_from(self, first: int) -> Self:
+        for index, statement in enumerate(self.plan.statements[first:], first):
+            if self._before_data is None and _starts_data_segment(statement):
+                self._before_data = index, self._copy()
             if isinstance(statement, int):
                 self.placements.append(self._place(statement, self.plan.outputs[statement]))
             else:
@@ -356,6 +381,15 @@ class ScriptPass(Evaluator):
                 end = self._overlay_ends[overlay] = max(self._overlay_ends.get(overlay, 0), region.current)
                 self._memory.current = region.current = end
             self.dot = ScriptValue(region.current & MASK, IMAGE_RELATIVE)
+
+
+def _starts_data_segment(statement: Assignment | Evaluation | int) -> bool:
+    def calls(value: Expression) -> bool:
+        return isinstance(value, Operation) and (
+            value.name == "DATA_SEGMENT_ALIGN" or any(map(calls, value.operands))
+        )
+
+    return isinstance(statement, Assignment) and calls(statement.value)
 
 
 def _may_move_dot(statement: SectionStatement) -> bool:

@@ -17,6 +17,7 @@ from benchmarks.dump_many import dump_many
 from benchmarks.islands import islands
 from benchmarks.resident import resident
 from benchmarks.scaling import scaling
+from benchmarks.shapes import more_shapes, shapes
 from benchmarks.shrinking import shrinking
 from benchmarks.sizes import sizes
 from benchmarks.verifying import verifying
@@ -32,6 +33,8 @@ TIMED = {
     "resident": resident,
     "verify": verifying,
     "scaling": scaling,
+    "shapes": shapes,
+    "more-shapes": more_shapes,
     "islands": islands,
 }
 CHECKED = {"size": sizes, "shrink": shrinking, "corpus": corpus, "wide": wide}

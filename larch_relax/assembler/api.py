@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from larch_relax.assembler.options import Listing, Options, listing_parts
 from larch_relax.assembler.pipeline import Assembly, assemble_files
 from larch_relax.assembler.sources import SourceFile
-from larch_relax.errors import Diagnostic, error
+from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Source, StrPath, open_source, recording
 
 
@@ -108,6 +108,9 @@ def run(sources: Sequence[Source | SourceFile], options: Options, included: list
     try:
         files = [_prepared(file, options, messages, included) for file in opened]
         assembly: Assembly | None = assemble_files(files, options, included)
+    except LarchError as failure:
+        # A redefined macro may be the cause.
+        raise LarchError(messages + failure.diagnostics) from None
     except MemoryError:
         assembly = None
     finally:

@@ -47,6 +47,8 @@ def test_warnings(tmp_path, either):
     assert "careful" in invoke("b.S").stderr
     assert invoke("b.S -W").stderr == ""
     invoke("b.S --fatal-warnings", 1)
+    (tmp_path / "b.S").write_text("#warning careful\nbad\n")
+    assert "careful" in invoke("b.S", 1).stderr
 
 
 @pytest.mark.parametrize(

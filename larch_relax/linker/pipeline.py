@@ -23,7 +23,8 @@ from larch_relax.linker.input.loader import Inputs, load_inputs
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_global_entries
 from larch_relax.linker.layout.addresses import Layout, Layouter, find_absolute_sections
-from larch_relax.linker.layout.checks import check_layout
+from larch_relax.linker.layout.checks import check_layout, warn_of_moved_sections
+from larch_relax.linker.layout.cross_references import check_cross_references
 from larch_relax.linker.layout.packing import Packer
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.options.model import Options
@@ -174,6 +175,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         packer = realign.unrelaxed_packer(sections, draft, contents, eh_frame.deletions, realignment)
         layout = run(Layouter(options, script, symbols, draft, packer).lay_out, NO_ROWS)
         raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
+        raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
         chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, kept,
                      realignment)
@@ -252,6 +254,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         sections, final = islands.sections, final._replace(synthetic=final.synthetic | islands.pools)
 
     # No address moves after this line.
+    raise_any(run(check_cross_references, script, sections, symbols, layout))
+    warnings += warn_of_moved_sections(layout) if options.warn_section_align else ()
     patched = run(relocate_alloc, contents, eh_frame, layout, input_code, final.relaxed.words, final.fixups)
     buffer = run(copy_sections, sections, final.synthetic, layout, patched)
     entry, entry_warnings = find_entry(options, symbols, layout)

@@ -40,7 +40,7 @@ def test_script_as_people_save_it(saved, tmp_path):
     [
         ("/* open", "never closed"),
         ("S\0E\0", "UTF-16"),
-        ("NOCROSSREFS(.a .b)", "unknown or unsupported command"),
+        ("NO_SUCH_COMMAND(.a .b)", "unknown command"),
         ("OUTPUT_ARCH(riscv)", "not LoongArch"),
         ("OUTPUT_FORMAT(tekhex)", "the format `tekhex`"),
         ("x = 0x10000000000000000;", "does not fit in 64 bits"),

@@ -4,6 +4,7 @@ import os
 from copy import copy
 
 from larch_relax.elf import constants as elf
+from larch_relax.errors import error
 from larch_relax.linker.input.loader import Inputs
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -11,10 +12,15 @@ from larch_relax.linker.options.model import Options
 
 def complete_options(given: Options, inputs: Inputs, sections: InputSections) -> Options:
     options, script = copy(given), inputs.script
+    vars(options).update(script.settings)
+    if options.inhibit_common and not options.shared:
+        raise error("", "INHIBIT_COMMON_ALLOCATION needs -shared, or nothing would define the common symbols")
     options.bits = inputs.layouts.bits
     if given.output is None:
         options.output = script.output or given.default_output
     options.output_format = given.output_format or script.output_format
+    if script.replaces_default and script.target == "binary":
+        options.output_format = options.output_format or script.target
     options.entry = given.entry or script.entry
     options.is_dynamic = given.position_independent or bool(inputs.libraries)
     options.run_paths = given.run_paths or list(filter(None, [os.environ.get("LD_RUN_PATH")]))

@@ -1,6 +1,7 @@
 """Walking the command line: reading scripts, and choosing the objects and libraries to link."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,7 +35,15 @@ from larch_relax.linker.script.names import assignments_in, names_in
 from larch_relax.linker.script.parser import ScriptParser
 from larch_relax.linker.script.scanner import Scanner
 from larch_relax.linker.script.sections import parse_assignment
-from larch_relax.linker.script.syntax import DOT, InputRule, Script, SectionDescription, Statement, Version
+from larch_relax.linker.script.syntax import (
+    DOT,
+    Data,
+    InputRule,
+    Script,
+    SectionDescription,
+    Statement,
+    Version,
+)
 from larch_relax.linker.script.versions import parse_version_script
 
 MAX_SCRIPT_NESTING = 16
@@ -90,6 +99,9 @@ class Loader:
         """The libraries under --copy-dt-needed-entries."""
         self.problems: list[Diagnostic] = []
         self.linked_once: set[str] = set()
+        self.has_startup = False
+        self.target_modes: dict[int, bool] = {}
+        """Where a script's TARGET overrides -b: `raw_binary` by `formats_named`."""
         self.script_depth = self.script_count = 0
         self.names = NameStates()
         self.roots: list[bytes] = []
@@ -103,13 +115,17 @@ class Loader:
 
     def load(self) -> Inputs:
         options, script = self.options, self.script
-        self.add_all(options.inputs)
-        if options.default_script and not any(isinstance(item, ScriptFile) for item in options.inputs):
-            self.add_all([ScriptFile(options.default_script, InputMode())])
+        items, scripts = options.inputs, _scripts_in(options.inputs)
+        if options.default_script and not scripts:
+            scripts = [ScriptFile(options.default_script, InputMode())]
+            items = [*items, *scripts]
+        self.add_all([*self._find_startup(scripts), *items])
         self.finish()
         if not script.replaces_default and not options.relocatable:
             _add_default_layout(script, options, self.layouts)
         _apply_insertions(script)
+        if not options.names_linker:
+            _drop_linker_version(script)
         script.versions += self.read_versions(options.version_scripts)
         script.dynamic_lists += self.read_versions(options.dynamic_lists)
         libraries = list(self.libraries.values())
@@ -123,6 +139,21 @@ class Loader:
             self.search,
             self.load_order,
         )
+
+    def _find_startup(self, scripts: list[ScriptFile]) -> list[Input]:
+        """That file comes first, wherever its script stands. A script's errors are reported in its turn."""
+        trial = Script()
+        search = FileSearch(self.options, self.files, trial.search_paths)
+        for item in scripts:
+            with suppress(LarchError):
+                path, text = search.required_script(item.name)
+                if b"STARTUP" in text or b"INCLUDE" in text or b"SEARCH_DIR" in text:
+                    ScriptParser(trial, search.script, item.mode).parse(path, text)
+        if not trial.startup:
+            return []
+        self.has_startup = True
+        self.script.search_paths += trial.search_paths
+        return [trial.startup]
 
     def read_versions(self, paths: list[str]) -> list[Version]:
         return [
@@ -167,6 +198,9 @@ class Loader:
 
     def _add(self, item: Input) -> None:
         if isinstance(item, InputFile):
+            if not item.named_by and item.mode.formats_named in self.target_modes:
+                mode = item.mode._replace(raw_binary=self.target_modes[item.mode.formats_named])
+                item = item._replace(mode=mode)
             self._add_file(item)
         elif isinstance(item, InputGroup):
             first = len(self.searched)
@@ -296,16 +330,21 @@ class Loader:
             raise error(path, "scripts name each other as inputs without end")
         script = self.script
         first_statement, first_insertion = len(script.statements), len(script.insertions)
-        has_sections = ScriptParser(script, self.search.script, mode).parse(path, text)
+        parser = ScriptParser(script, self.search.script, mode)
+        has_sections = parser.parse(path, text)
         self._note_assignments(script.statements[first_statement:])
         for insertion in script.insertions[first_insertion:]:
             self._note_assignments(insertion.statements)
         self._add_roots([*script.externs, *([script.entry] if script.entry else [])])
         named, script.inputs, script.externs = script.inputs, [], []
+        if script.startup and not self.has_startup:
+            named, self.has_startup = [script.startup, *named], True
         named += self._files_in_rules(script.statements[first_statement:], mode)
         self.script_depth += 1
         self.add_all(named)
         self.script_depth -= 1
+        if parser.mode is not mode:
+            self.target_modes[mode.formats_named] = parser.mode.raw_binary
         return has_sections
 
     def _files_in_rules(self, statements: list[Statement], mode: InputMode) -> list[Input]:
@@ -325,6 +364,18 @@ class Loader:
     def _add_roots(self, names: list[bytes]) -> None:
         self.roots += names
         self.names.reference(names)
+
+
+def _scripts_in(items: list[Input]) -> list[ScriptFile]:
+    nested = (_scripts_in(item.files) if isinstance(item, InputGroup) else [item] for item in items)
+    return [item for found in nested for item in found if isinstance(item, ScriptFile)]
+
+
+def _drop_linker_version(script: Script) -> None:
+    for index, item in enumerate(script.statements):
+        if isinstance(item, SectionDescription):
+            body = tuple(part for part in item.body if not (isinstance(part, Data) and part.names_linker))
+            script.statements[index] = item._replace(body=body) if len(body) < len(item.body) else item
 
 
 def _remapped(path: str, mode: InputMode) -> str:

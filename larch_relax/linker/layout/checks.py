@@ -31,6 +31,13 @@ def check_layout(
     return [*layout.errors, *_short_paddings(sections, layout, aligns), *overlaps]
 
 
+def warn_of_moved_sections(layout: Layout) -> Iterator[Diagnostic]:
+    for output, placed in layout.outputs:
+        if placed.is_kept and placed.skipped:
+            message = f"alignment moves the start of {os.fsdecode(output.name)} by {placed.skipped} bytes"
+            yield Diagnostic(output.description.place, message, (), "warning")
+
+
 def _short_paddings(sections: InputSections, layout: Layout, aligns: AlignRelocs) -> Iterator[Diagnostic]:
     needed, starts = layout.addresses.kept_padding, layout.addresses.contents.start
     for row in np.flatnonzero(needed > aligns.reserved).tolist():

@@ -136,12 +136,11 @@ class Evaluator(ABC):
                     int(UNARY[name](value.number)) & MASK, NUMBER if value.section == NUMBER else ABSOLUTE
                 )
         left, right = operands
-        if name in ("/", "%") and not right.number - right.base * (
-            self.inside_section and left.section == NUMBER
-        ):
+        by_offset = self.inside_section or self.options.sane_expressions
+        if name in ("/", "%") and not right.number - right.base * (by_offset and left.section == NUMBER):
             self.defer_error("division by zero")
             return right
-        return combine(name, left, right, inside_section=self.inside_section)
+        return combine(name, left, right, inside_section=self.inside_section, by_offset=by_offset)
 
     def _constant(self, name: bytes) -> int:
         sizes = {b"MAXPAGESIZE": self.options.max_page_size, b"COMMONPAGESIZE": self._common_page_size}

@@ -45,6 +45,8 @@ class Placement(NamedTuple):
     """What BYTE, LONG and the like put there."""
     fills: ByOffset
     """The pattern for gaps from each offset on."""
+    skipped: int
+    """How far alignment moved its start."""
 
 
 class ScriptPass(Evaluator):
@@ -243,7 +245,8 @@ class ScriptPass(Evaluator):
         if subalign and output.flags & elf.SHF_EXECINSTR:
             subalign = max(subalign, 4)
         align, region = max(subalign or output.align, forced_align), self._region_for(output)
-        address = self._start(output, region, align, forced_align)
+        unaligned, boundary = self._start(output, region, align, forced_align)
+        address = align_up(unaligned, boundary) & MASK
         self.dot = ScriptValue(address, number, address)
         data, fills = self._fill_section(output, subalign)
         is_padding = output.name == RELRO_PADDING and self.plan.code_size < _LARGE_CODE
@@ -270,7 +273,7 @@ class ScriptPass(Evaluator):
                 self._unused_address = address
             if not (output.is_tbss or load_region) and (output.has_inputs or is_kept or assigned):
                 region.note_load_address(address, load_address, size)
-        return Placement(address, load_address, size, align, is_kept, data, fills)
+        return Placement(address, load_address, size, align, is_kept, data, fills, -unaligned % boundary)
 
     def _keeps_empty(self, output: OutputSection) -> bool:
         body = output.description.body
@@ -308,17 +311,20 @@ class ScriptPass(Evaluator):
             return self._memory
         return next((region for region in self.regions.values() if region.accepts(output)), self._memory)
 
-    def _start(self, output: OutputSection, region: MemoryRegion, align: int, forced_align: int) -> int:
+    def _start(
+        self, output: OutputSection, region: MemoryRegion, align: int, forced_align: int
+    ) -> tuple[int, int]:
+        """An address, and the boundary to round it up to."""
         description = output.description
         if self.options.relocatable:
-            return 0
+            return 0, 1
         if (start := self.options.section_starts.get(os.fsdecode(output.name))) is not None:
-            return start
+            return start, 1
         if description.address is not None:
-            return align_up(self.number(description.address), forced_align) & MASK
+            return self.number(description.address), forced_align
         if not output.is_allocated and not description.kind:
-            return 0
-        return align_up((output.is_tbss and self._end_of_tbss) or region.current, align) & MASK
+            return 0, 1
+        return (output.is_tbss and self._end_of_tbss) or region.current, align
 
     def _fill_section(self, output: OutputSection, subalign: int | None) -> tuple[ByOffset, ByOffset]:
         data, runs, fill = [], iter(output.runs), output.description.fill
@@ -360,7 +366,7 @@ class ScriptPass(Evaluator):
         if load_region is region:
             return address, None
         if load_region:
-            padding = address - region.current if description.constraint == "ALIGN_WITH_INPUT" else 0
+            padding = address - region.current if description.aligns_with_input else 0
             return align_up(load_region.current + padding, forced_align) & MASK, load_region
         align = max(output.align, forced_align) if description.address is None else forced_align
         load_address = region.load_address_for(address, size)

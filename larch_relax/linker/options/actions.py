@@ -14,6 +14,7 @@ MAX_PAGE_SIZE = 1 << 30
 MAX_GROUP_NESTING = 32
 MAX_SPARE_TAGS = 1 << 16
 OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", *IMAGE_FORMATS)
+INPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", "binary", "default", "elf")
 _VISIBILITIES = {
     "default": elf.STV_DEFAULT,
     "internal": elf.STV_INTERNAL,
@@ -206,8 +207,8 @@ def percent_decoded(text: str) -> bytes:
 
 
 def input_format(parse: Parse, name: str) -> None:
-    one_of(*OUTPUT_FORMATS[:3], "default", "elf")(name)
-    set_mode(raw_binary=name == "binary")(parse, name)
+    one_of(*INPUT_FORMATS)(name)
+    set_mode(raw_binary=name == "binary", formats_named=parse.mode.formats_named + 1)(parse, name)
 
 
 def start_group(parse: Parse, _: str, *, is_lib: bool = False) -> None:

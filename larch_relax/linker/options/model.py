@@ -16,6 +16,8 @@ class InputMode(NamedTuple):
     whole_archive: bool = False
     as_needed: bool = False
     raw_binary: bool = False
+    formats_named: int = 0
+    """How often -b came before. A script's TARGET holds until the next."""
     with_dependencies: bool = False
     remaps: tuple[tuple[str, str], ...] = ()
     """Each a glob, and the file to read in place of those that match."""
@@ -99,7 +101,8 @@ class Options:
     retained_symbols: frozenset[bytes] | None = None
     unique_locals = False
     section_headers = True
-    names_linker = True
+    names_linker: bool | None = None
+    """By default in .comment, but not where a script says LINKER_VERSION."""
     compress_debug: str | None = None
     eh_frame_hdr = False
     build_id: str | None = None
@@ -115,6 +118,7 @@ class Options:
     separate_code = False
     separate_segments = False
     unique_orphans = False
+    sane_expressions = False
     executable_stack: bool | None = None
     stack_size = 0
     orphan_handling = "place"
@@ -164,6 +168,7 @@ class Options:
     """By default, unless the script gives the segment's FLAGS."""
     error_rwx_segments = False
     warn_textrel = False
+    warn_section_align = False
     warn_search_mismatch = True
     warn_mismatch = True
     demangle = True

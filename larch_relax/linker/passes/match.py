@@ -92,10 +92,12 @@ def stands_apart(options: Options, sections: InputSections) -> Mask:
     return apart
 
 
-def output_section_names(options: Options, script: Script, sections: InputSections) -> set[bytes]:
-    """The names that are C identifiers are exact. Such a section may be discarded, or put in another."""
+def output_section_names(
+    options: Options, script: Script, sections: InputSections, *, dotted: bool = False
+) -> set[bytes]:
+    """Those that are C identifiers are exact, or all with `dotted`. A script may drop or rename a section."""
     names = {item.name for item in script.statements if isinstance(item, SectionDescription)}
-    if not (options.has_layout_script or script.insertions):
+    if not (options.has_layout_script or script.insertions or dotted):
         # The default script takes none of them.
         live = sections.without_stranded_followers().live
         return names | {

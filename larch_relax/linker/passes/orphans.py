@@ -142,7 +142,7 @@ class _OrphanPlacer:
         self.statements, self.kinds = statements, kinds
         self.by_name: dict[bytes, int] = {}
         for index, item in enumerate(statements):
-            if isinstance(item, MatchedSection):
+            if isinstance(item, MatchedSection) and item.description.constraint != "SPECIAL":
                 self.by_name.setdefault(item.description.name, index)
         self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
         self.followers: dict[tuple[int, int], list[MatchedSection]] = {}

@@ -4,9 +4,11 @@ import re
 
 from larch_relax.linker.script.scanner import Scanner
 from larch_relax.linker.script.syntax import Expression, Operation
+from larch_relax.linker.script.values import ARITHMETIC, MASK
 
 MAX_OPERATORS = 200
 NAME = re.compile(rb'"[^"]*"|[\w.$\x80-\xff]+')
+_DOLLAR_HEX = re.compile(rb"\$[0-9a-fA-F]+[kKmM]?")
 _OPERATOR = re.compile(rb"<<|>>|[<>=!]=|&&|\|\||[-+*%<>&|^]|/(?!DISCARD/)")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator.encode(): level for level, names in enumerate(_LEVELS) for operator in names.split()}
@@ -39,10 +41,19 @@ def parse_parenthesised(scanner: Scanner) -> Expression:
 
 
 def parse_type_number(scanner: Scanner) -> int:
-    number = parse_expression(scanner)
+    number = _folded(parse_expression(scanner))
     if not isinstance(number, int) or number >> 32:
         raise scanner.error("a type is the name of an ELF constant, or a number of 32 bits")
     return number
+
+
+def _folded(expression: Expression) -> Expression:
+    match expression:
+        case Operation(name, (left, right)) if name in ARITHMETIC:
+            left, right = _folded(left), _folded(right)
+            if isinstance(left, int) and isinstance(right, int) and (right or name not in ("/", "%")):
+                return ARITHMETIC[name](left, right) & MASK
+    return expression
 
 
 class _ExpressionParser:
@@ -75,7 +86,7 @@ class _ExpressionParser:
     def _operand(self) -> Expression:
         scanner = self.scanner
         token = scanner.peek(NAME)
-        if token[:1].isdigit():
+        if token[:1].isdigit() or _DOLLAR_HEX.fullmatch(token):
             return self._number(token)
         if not token:
             return self._prefixed()
@@ -119,7 +130,7 @@ class _ExpressionParser:
         return Operation(function, tuple(operands))
 
     def _number(self, token: bytes) -> int:
-        digits = token.decode("latin-1").lower()
+        digits = token.decode("latin-1").lower().replace("$", "0x")
         shift = _SUFFIX_SHIFTS.get(digits[-1], 0)
         digits = digits[:-1] if shift else digits
         if digits.startswith("0x"):

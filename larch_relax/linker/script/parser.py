@@ -6,12 +6,18 @@ from collections.abc import Callable
 
 from elftools.elf.enums import ENUM_P_TYPE_BASE
 
-from larch_relax.linker.options.actions import OUTPUT_FORMATS
+from larch_relax.linker.options.actions import INPUT_FORMATS, OUTPUT_FORMATS
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
 from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
-from larch_relax.linker.script.sections import items_of, parse_sections_item, parse_simple_statement
+from larch_relax.linker.script.sections import (
+    items_of,
+    parse_group_heading,
+    parse_sections_item,
+    parse_simple_statement,
+)
 from larch_relax.linker.script.syntax import (
+    CrossReferenceBan,
     Expression,
     Insertion,
     Region,
@@ -44,8 +50,12 @@ class ScriptParser:
                 self.script.statements.append(statement)
             elif command := scanner.accept_word(*_COMMANDS):
                 _COMMANDS[command](self, scanner)
-            else:
-                raise scanner.error("unknown or unsupported command in a linker script")
+            elif switch := scanner.accept_word(*_SWITCHES):
+                self.script.settings[_SWITCHES[switch]] = True
+            elif scanner.accept_word("HLL", "SYSLIB", "MAP"):
+                scanner.arguments("a file name")  # GNU ld ignores these five as well.
+            elif not scanner.accept_word("FLOAT", "NOFLOAT"):
+                raise scanner.error("unknown command in a linker script")
         return self.has_sections
 
     def _include(self, scanner: Scanner) -> Scanner:
@@ -65,8 +75,12 @@ class ScriptParser:
         for scanner in items_of(block, self._include):
             if scanner.accept_word("ENTRY"):
                 self.entry(scanner)
+            elif scanner.accept_word("GROUP"):
+                self.script.statements += parse_group_heading(scanner)
+                with scanner.nested():
+                    self.sections(scanner)
             else:
-                self.script.statements += parse_sections_item(scanner, self._include)
+                self.script.statements += parse_sections_item(scanner, self._include, self.script.bans)
 
     def insert(self, scanner: Scanner) -> None:
         place, side = scanner.place, scanner.accept_word("AFTER", "BEFORE")
@@ -143,6 +157,32 @@ class ScriptParser:
         if not name.lower().startswith(b"loongarch"):
             raise scanner.error(f"this script is for {os.fsdecode(name)}, not LoongArch")
 
+    def target(self, scanner: Scanner) -> None:
+        name = os.fsdecode(scanner.argument("a format"))
+        if name not in INPUT_FORMATS:
+            raise scanner.error(f"the format `{name}` is not one of {', '.join(INPUT_FORMATS)}")
+        self.script.target, self.mode = name, self.mode._replace(raw_binary=name == "binary")
+
+    def startup(self, scanner: Scanner) -> None:
+        if self.script.startup:
+            raise scanner.error("only one file can come first, but this is a second STARTUP")
+        name = os.fsdecode(scanner.argument("a file name"))
+        self.script.startup = InputFile(name, InputMode(), named_by=scanner.name)
+
+    def no_cross_references(self, scanner: Scanner) -> None:
+        place, names = scanner.place, tuple(scanner.arguments("an output section"))
+        self.script.bans.append(CrossReferenceBan(place, names, names))
+
+    def no_cross_references_to(self, scanner: Scanner) -> None:
+        place, names = scanner.place, tuple(scanner.arguments("an output section"))
+        self.script.bans.append(CrossReferenceBan(place, names[1:], names[:1]))
+
+    def feature(self, scanner: Scanner) -> None:
+        for name in scanner.argument("a feature").replace(b",", b" ").split():
+            if name.upper() != b"SANE_EXPR":
+                raise scanner.error(f"unknown feature `{os.fsdecode(name)}`; the only one is SANE_EXPR")
+            self.script.settings["sane_expressions"] = True
+
     def version(self, scanner: Scanner) -> None:
         scanner.expect(b"{")
         self.script.versions += parse_versions(scanner)
@@ -184,13 +224,21 @@ def _segment_type(scanner: Scanner) -> int:
     return parse_type_number(scanner)
 
 
+_SWITCHES = {
+    "FORCE_COMMON_ALLOCATION": "define_common",
+    "FORCE_GROUP_ALLOCATION": "dissolve_groups",
+    "INHIBIT_COMMON_ALLOCATION": "inhibit_common",
+}
 _COMMANDS: dict[str, Callable[[ScriptParser, Scanner], None]] = {
     "ENTRY": ScriptParser.entry,
     "EXTERN": ScriptParser.extern,
     "GROUP": ScriptParser.group,
     "INPUT": ScriptParser.input,
     "INSERT": ScriptParser.insert,
+    "LD_FEATURE": ScriptParser.feature,
     "MEMORY": ScriptParser.memory,
+    "NOCROSSREFS": ScriptParser.no_cross_references,
+    "NOCROSSREFS_TO": ScriptParser.no_cross_references_to,
     "OUTPUT": ScriptParser.output,
     "OUTPUT_ARCH": ScriptParser.output_arch,
     "OUTPUT_FORMAT": ScriptParser.output_format,
@@ -198,6 +246,7 @@ _COMMANDS: dict[str, Callable[[ScriptParser, Scanner], None]] = {
     "REGION_ALIAS": ScriptParser.region_alias,
     "SEARCH_DIR": ScriptParser.search_dir,
     "SECTIONS": ScriptParser.sections,
-    "STARTUP": ScriptParser.input,
+    "STARTUP": ScriptParser.startup,
+    "TARGET": ScriptParser.target,
     "VERSION": ScriptParser.version,
 }

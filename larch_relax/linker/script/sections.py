@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from larch_relax import __version__
 from larch_relax.elf import constants as elf
 from larch_relax.linker.script.expressions import (
     NAME,
@@ -13,7 +14,9 @@ from larch_relax.linker.script.expressions import (
 )
 from larch_relax.linker.script.scanner import GLOB, Scanner
 from larch_relax.linker.script.syntax import (
+    DOT,
     Assignment,
+    CrossReferenceBan,
     Data,
     Evaluation,
     Fill,
@@ -28,9 +31,13 @@ from larch_relax.linker.script.syntax import (
 Include = Callable[[Scanner], Scanner]
 """Reads the file name behind an INCLUDE, and opens that script."""
 
+LINKER_NAME = f"Linker: larch-relax {__version__}\0".encode()
+_BIND = re.compile(rb"BIND\s*(?=\()")
+_BRACKET = re.compile(rb"\[(?=\s)")
 _ASSIGNMENT = re.compile(rb'(?:"[^"]*"|[\w.$\x80-\xff]+)\s*(?:/\*.*?\*/\s*)?([-+*/&|^]|<<|>>|)=(?!=)')
 _SECTION_KIND = re.compile(rb"\(\s*(?:\)|(?:NOLOAD|DSECT|COPY|INFO|OVERLAY|READONLY|TYPE)\b)")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[0-7]{1,2}|.)", re.DOTALL)
+_ALL = SectionPattern(b"*")
 _DATA_SIZES = {"BYTE": 1, "SHORT": 2, "LONG": 4, "QUAD": 8, "SQUAD": 8}
 _SORTS = {
     "SORT": "name",
@@ -40,7 +47,7 @@ _SORTS = {
     "SORT_NONE": "none",
     "REVERSE": "reverse",
 }
-_WITHOUT_MEANING_IN_ELF = ("CONSTRUCTORS", "CREATE_OBJECT_SYMBOLS", "LINKER_VERSION")
+_WITHOUT_MEANING_IN_ELF = ("CONSTRUCTORS", "CREATE_OBJECT_SYMBOLS")
 _ATTRIBUTES = {"AT": "load_address", "ALIGN": "align", "BLOCK": "align", "SUBALIGN": "subalign"}
 
 
@@ -88,29 +95,47 @@ def items_of(scanner: Scanner, include: Include, *, braced: bool = True) -> Iter
             yield scanner
 
 
-def parse_sections_item(scanner: Scanner, include: Include) -> list[Statement]:
+def parse_group_heading(scanner: Scanner) -> list[Statement]:
+    """A GROUP among the sections only moves the location counter."""
+    place, address = scanner.place, _heading(scanner).get("address")
+    return [] if address is None else [Assignment(place, DOT, address)]
+
+
+def parse_sections_item(scanner: Scanner, include: Include, bans: list[CrossReferenceBan]) -> list[Statement]:
     if simple := parse_simple_statement(scanner):
         return [simple]
     if scanner.accept_word("OVERLAY"):
-        return _overlay(scanner, include)
+        return _overlay(scanner, include, bans)
     place = scanner.place
     name = scanner.take("an output section or an assignment")
-    heading = _heading(scanner)
+    heading = _heading(scanner) | _attributes(scanner)
     return [SectionDescription(place, name, _body(scanner, include), **heading, **_trailer(scanner))]
 
 
 def _heading(scanner: Scanner) -> dict[str, Any]:
     heading: dict[str, Any] = {}
-    if not scanner.sees(b":") and not scanner.peek(_SECTION_KIND):
+    if scanner.peek(_BIND):
+        scanner.expect(b"BIND")
+        heading["address"] = parse_parenthesised(scanner)
+        if scanner.accept_word("BLOCK"):
+            parse_parenthesised(scanner)  # GNU ld ignores it here.
+    elif not scanner.sees(b":") and not scanner.peek(_SECTION_KIND):
         heading["address"] = parse_expression(scanner)
     if scanner.peek(_SECTION_KIND):
         heading |= _section_kind(scanner)
     scanner.expect(b":")
+    return heading
+
+
+def _attributes(scanner: Scanner) -> dict[str, Any]:
+    heading: dict[str, Any] = {}
     while True:
         if attribute := scanner.accept_word(*_ATTRIBUTES):
             heading[_ATTRIBUTES[attribute]] = parse_parenthesised(scanner)
-        elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "ALIGN_WITH_INPUT"):
+        elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "SPECIAL"):
             heading["constraint"] = constraint
+        elif scanner.accept_word("ALIGN_WITH_INPUT"):
+            heading["aligns_with_input"] = True
         else:
             return heading
 
@@ -183,6 +208,8 @@ def _body(block: Scanner, include: Include) -> tuple[SectionStatement, ...]:
             body += [
                 Data(place, 1, byte) for byte in _ESCAPE.sub(_unescape, scanner.take("a string")) + b"\0"
             ]
+        elif scanner.accept_word("LINKER_VERSION"):
+            body += [Data(place, 1, byte, names_linker=True) for byte in LINKER_NAME]
         elif scanner.accept_word("KEEP"):
             scanner.expect(b"(")
             body.append(_input_rule(scanner)._replace(keep=True))
@@ -207,9 +234,9 @@ def _input_rule(scanner: Scanner) -> InputRule:
         for _ in scanner.until(b")", separator=b"&"):
             required = not scanner.accept(b"!")
             flags[required] |= _elf_constant(scanner, "SHF_")
-    files = _pattern(scanner)
-    listed = scanner.accept(b"(")
-    sections = tuple(_pattern(scanner) for _ in scanner.until(b")")) if listed else (SectionPattern(b"*"),)
+    # `[ .text .data ]` is an old spelling of `*(.text .data)`.
+    files, opener, closer = (_ALL, b"[", b"]") if scanner.peek(_BRACKET) else (_pattern(scanner), b"(", b")")
+    sections = tuple(_pattern(scanner) for _ in scanner.until(closer)) if scanner.accept(opener) else (_ALL,)
     return InputRule(files, sections, required_flags=flags[True], forbidden_flags=flags[False])
 
 
@@ -226,10 +253,11 @@ def _pattern(scanner: Scanner) -> SectionPattern:
         return SectionPattern(scanner.take("a file or section pattern", GLOB))
 
 
-def _overlay(scanner: Scanner, include: Include) -> list[Statement]:
+def _overlay(scanner: Scanner, include: Include, bans: list[CrossReferenceBan]) -> list[Statement]:
     """Spells an OVERLAY out: sections at one address, loaded one behind the other."""
     place = scanner.place
-    heading = _heading(scanner)
+    heading, is_banned = _heading(scanner), scanner.accept_word("NOCROSSREFS")
+    heading |= _attributes(scanner)
     members = [
         SectionDescription(item.place, item.take("a section"), _body(item, include), **_trailer(item))
         for item in items_of(scanner, include)
@@ -237,6 +265,9 @@ def _overlay(scanner: Scanner, include: Include) -> list[Statement]:
     trailer = _trailer(scanner)
     if not members:
         return []
+    if is_banned:
+        names = tuple(member.name for member in members)
+        bans.append(CrossReferenceBan(place, names, names))
     start = Operation("ADDR", subject=members[0].name)
     statements: list[Statement] = []
     for member in members:

@@ -3,7 +3,7 @@
 from copy import copy
 from typing import NamedTuple
 
-from larch_relax.linker.options.model import Input
+from larch_relax.linker.options.model import Input, InputFile
 
 DISCARD = b"/DISCARD/"
 DOT = b"."
@@ -42,6 +42,8 @@ class Data(NamedTuple):
     place: str
     size: int
     value: Expression
+    names_linker: bool = False
+    """A byte of LINKER_VERSION."""
 
 
 class Fill(NamedTuple):
@@ -81,6 +83,8 @@ class SectionDescription(NamedTuple):
     align: Expression | None = None
     subalign: Expression | None = None
     constraint: str = ""
+    """ONLY_IF_RO or ONLY_IF_RW; or SPECIAL, which keeps orphans of its name out."""
+    aligns_with_input: bool = False
     region: bytes = b""
     load_region: bytes = b""
     segments: tuple[bytes, ...] = ()
@@ -119,6 +123,14 @@ class Insertion(NamedTuple):
     statements: list[Statement]
 
 
+class CrossReferenceBan(NamedTuple):
+    """None of the output sections in `users` may refer to another in `targets`."""
+
+    place: str
+    users: tuple[bytes, ...]
+    targets: tuple[bytes, ...]
+
+
 class VersionPattern(NamedTuple):
     text: bytes
     is_glob: bool
@@ -149,6 +161,12 @@ class Script:
         self.entry: bytes | None = None
         self.output: str | None = None
         self.output_format: str | None = None
+        self.target: str | None = None
+        """The format that the last TARGET named."""
+        self.startup: InputFile | None = None
+        self.bans: list[CrossReferenceBan] = []
+        self.settings: dict[str, bool] = {}
+        """The members of `Options` that commands set."""
         self.externs: list[bytes] = []
         self.search_paths: list[str] = []
         self.inputs: list[Input] = []

@@ -69,11 +69,13 @@ UNARY: dict[str, Callable[[int], int]] = {
 }
 
 
-def combine(name: str, left: ScriptValue, right: ScriptValue, *, inside_section: bool) -> ScriptValue:
-    """Inside a section, an address that meets a plain number takes part as its offset."""
+def combine(
+    name: str, left: ScriptValue, right: ScriptValue, *, inside_section: bool, by_offset: bool
+) -> ScriptValue:
+    """With `by_offset`, an address that meets a plain number takes part as its offset."""
     with_number = (left.section == NUMBER) != (right.section == NUMBER)
     address = right if left.section == NUMBER else left
-    base = address.base if inside_section and with_number else 0
+    base = address.base if by_offset and with_number else 0
     first, second = ((value.number - base * (value.section != NUMBER)) & MASK for value in (left, right))
     if name in COMPARISONS:
         return ScriptValue(int(bool(COMPARISONS[name](first, second))))

@@ -16,13 +16,14 @@ from larch_relax.linker.section_ids import NO_FILE, NewSection, Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 START_STOP_SYMBOL = re.compile(rb"__(start|stop)_([A-Za-z_]\w*)")
+_EXTENT_SYMBOL = re.compile(rb"\.(start|size)of\.(.+)")
 _ALWAYS_PROVIDED = [b"_edata", b"__bss_start", b"_end"]
 _PLACE = "the linker"
 _SECTION = NewSection(b"*assigned*", elf.SHT_NULL, flags=0)
 
 
 def provide_linker_symbols(
-    options: Options, script: Script, symbols: GlobalSymbols, output_names: Callable[[], set[bytes]]
+    options: Options, script: Script, symbols: GlobalSymbols, output_names: Callable[..., set[bytes]]
 ) -> Script:
     """Gives the script with a PROVIDE for each of them that something mentions."""
     if options.relocatable:
@@ -38,6 +39,11 @@ def provide_linker_symbols(
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
             visibility = int(symbols.visibility[symbol]) or options.start_stop_visibility
             added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))
+        elif (match := _EXTENT_SYMBOL.fullmatch(symbols.names[symbol])) and match[2] in output_names(
+            dotted=True
+        ):
+            extent = Operation("START" if match[1] == b"start" else "SIZEOF", subject=match[2])
+            added.append(Assignment(_PLACE, match[0], extent, provide=True, visibility=elf.STV_HIDDEN))
     return script.followed_by(added)
 
 

@@ -5,11 +5,12 @@ import struct
 from collections.abc import Sequence
 from functools import partial
 
-from larch_relax import __version__
 from larch_relax.files import Buffer
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.passes.output_sections import OutputSections
+from larch_relax.linker.script.sections import LINKER_NAME
+from larch_relax.linker.script.syntax import Data
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed
 
@@ -28,9 +29,12 @@ def note_sections(options: Options, draft: OutputSections) -> SyntheticSections:
     metadata = options.package_metadata
     # A script that loads .comment has not allowed for more bytes there.
     home = draft.output_of[Synthetic.COMMENT]
-    names_linker = options.names_linker and home >= 0 and not draft.outputs[home].is_allocated
+    names_linker = options.names_linker is not False and home >= 0 and not draft.outputs[home].is_allocated
+    if options.names_linker:
+        bodies = (item for output in draft.outputs for item in output.description.body)
+        names_linker &= not any(isinstance(item, Data) and item.names_linker for item in bodies)
     return {
-        Synthetic.COMMENT: fixed(f"Linker: larch-relax {__version__}\0".encode() if names_linker else b""),
+        Synthetic.COMMENT: fixed(LINKER_NAME if names_linker else b""),
         Synthetic.BUILD_ID: SyntheticSection(len(build_id_note(options.build_id))),
         Synthetic.PACKAGE_NOTE: fixed(
             _note(b"FDO", _NT_FDO_PACKAGING_METADATA, metadata + b"\0") if metadata else b""

@@ -6,12 +6,10 @@ from tests.differential import harness, sections, symbols
 from tests.differential.harness import Verdict
 from tests.tools import need
 
-HAS_FAULTS = pytest.mark.xfail(strict=False, raises=AssertionError, reason="the linker has such faults")
-
 
 @pytest.mark.parametrize(
     ("generator", "count"),
-    [pytest.param(symbols, 400, marks=HAS_FAULTS), (sections, 400)],
+    [(symbols, 400), (sections, 400)],
     ids=["symbols", "sections"],
 )
 def test_sample_matches_the_peers(generator, count):

@@ -19,6 +19,8 @@ def we_refuse(difference):
 def peers_give_a_bad_address(plan, difference, verdicts):
     """Each peer that links makes a program that crashes or misses the symbol. Ours works, or is refused."""
     peers = accepting(verdicts)
+    if we_refuse(difference) and all(peer.facts.get("loader") == "undefined symbol" for peer in peers):
+        return True
     return peers and all("bad address" in peer.defects for peer in peers) and not verdicts["larch"].defects
 
 
@@ -34,8 +36,13 @@ def fixed_address_in_moving_code(plan, difference, verdicts):
     branch = (plan.calls or "distance" in str(difference.larch)) and any(
         provider.kind == "absolute" for provider in plan.providers
     )
-    moves = we_refuse(difference) and plan.position_independent and "fixed address" in difference.larch
-    return moves and (slot or branch)
+    if not (we_refuse(difference) and plan.position_independent):
+        return False
+    to_constant = any(provider.kind == "absolute" for provider in plan.providers)
+    if to_constant and "R_LARCH_PCREL20_S2" in difference.larch:
+        return True
+    to_nothing = plan.binding == "weak" and "pcrel32" in plan.references and plan.mixes_tls
+    return "fixed address" in difference.larch and (slot or branch or to_nothing)
 
 
 def gnu_cannot_copy(plan, difference, verdicts):
@@ -58,16 +65,21 @@ def lld_resolves_otherwise(plan, difference, verdicts):
 def both_peers_stumble(plan, difference, verdicts):
     """A valid link fails in both, for unrelated causes.
 
-    GNU ld fails an assertion, or will not return to an archive. lld lacks the pcaddi forms of TLS, or takes
-    an earlier archive's member that clashes, or prefers a library that cannot serve.
+    GNU ld fails an assertion, lacks copy relocations, will not return to an archive, or minds a library that
+    the program does not use. lld lacks or misjudges a relocation, cannot leave a versioned name undefined,
+    takes an earlier archive's member that clashes, or does not follow DT_NEEDED.
     """
     if difference.kind != "acceptance" or difference.larch != "links" or verdicts["larch"].defects:
         return False
-    gnu = "assertion fail" in difference.gnu or (
-        plan.has_early_archive and re.search("undefined|no symbol version", difference.gnu)
+    unused = any(provider.place in ("indirect", "as-needed") for provider in plan.providers)
+    gnu = (
+        re.search("assertion fail|when making a PIE", difference.gnu)
+        or unused
+        or (plan.has_early_archive and re.search("undefined|no symbol version", difference.gnu))
     )
     clash = plan.has_early_archive and re.search("duplicate|undefined", difference.lld)
-    return gnu and (clash or re.search(r"R_LARCH_TLS_\w+_PCREL20_S2", difference.lld))
+    lld = re.search("R_LARCH|(undefined symbol|discarded section): x@|undefined reference", difference.lld)
+    return gnu and (clash or lld)
 
 
 def fewer_text_relocations(plan, difference, verdicts):
@@ -102,7 +114,9 @@ def thread_local_against_plain(plan, difference, verdicts):
 
 def symbols_that_only_gnu_defines(plan, difference, verdicts):
     """Like GNU ld and unlike lld, we define _end, _edata, __bss_start and a symbol for each version."""
-    if difference.name != "other exports" or difference.gnu != "refuses":
+    if difference.name != "other exports" or difference.lld == "refuses":
+        return False
+    if difference.gnu != "refuses" and set(difference.gnu) - {"V1", "V2"} != set(difference.larch):
         return False
     return set(difference.larch) - {"_end", "_edata", "__bss_start", "V1", "V2"} == set(difference.lld)
 
@@ -132,9 +146,59 @@ def no_agreed_winner(plan, difference, verdicts):
 
     Each then follows the order of its own passes. We follow the table in symbols/resolve.py.
     """
-    rivals = len(plan.providers) + plan.partial > 1 or plan.user
+    rivals = len(plan.providers) + plan.partial > 1 or plan.user or "x@V1" in str(difference.larch)
     special = any(p.version or p.section == "excluded" or p.place in SCRIPTED for p in plan.providers)
-    return difference.kind == "fact" and rivals and special and difference.gnu != difference.lld
+    special = special or plan.has_common_and_library
+    seen = [{k: v for k, v in peer.facts.items() if k.startswith("seen by")} for peer in accepting(verdicts)]
+    split = difference.gnu != difference.lld or (len(seen) == 2 and all(seen) and seen[0] != seen[1])
+    return difference.kind == "fact" and rivals and special and split
+
+
+def undefined_weak_is_settled(plan, difference, verdicts):
+    """A reference that the loader cannot fill is 0 for good. Peers may bind it to a stub."""
+    is_null = plan.binding == "weak" and verdicts["larch"].facts.get("defined") is False
+    is_direct = plan.visibility != "default" or re.search(
+        "pcrel|word32|le|desc|gd-pcaddi", " ".join(plan.references)
+    )
+    return is_null and is_direct and re.match("imports|relocations|seen by reference", difference.name)
+
+
+def an_assignment_counts_from_the_start(plan, difference, verdicts):
+    """The peers evaluate it late, so they may take a member for its name, or bind it by an earlier type."""
+    assigned = any(provider.place in SCRIPTED for provider in plan.providers)
+    is_typed = difference.name == "relocations" and "-Bsymbolic-functions" in plan.options
+    return assigned and len(plan.providers) > 1 and (difference.name == "members" or is_typed)
+
+
+def a_version_is_not_the_plain_name(plan, difference, verdicts):
+    """x@V1 and x stay two symbols unless an x@@V1 joins them. The peers join them by way of other files."""
+    has_both = len(plan.providers) > 1 and "x@V1" in str(plan)
+    is_plain = difference.kind == "fact" and re.match("defined|exports|needed|seen by", difference.name)
+    return has_both and (is_plain or "referenced by DSO" in str(difference.gnu))
+
+
+def a_dropped_symbol_needs_no_version(plan, difference, verdicts):
+    """The peers want a script to define the version of a symbol whose section is not linked."""
+    dropped = any(provider.section == "excluded" and provider.version for provider in plan.providers)
+    return dropped and difference.larch == "links" and "undefined version" in difference.lld
+
+
+def an_ifunc_is_a_function(plan, difference, verdicts):
+    """-Bsymbolic-functions binds it too."""
+    has_ifunc = any(provider.kind == "ifunc" for provider in plan.providers)
+    return has_ifunc and "-Bsymbolic-functions" in plan.options and difference.name == "relocations"
+
+
+def a_common_is_large_enough(plan, difference, verdicts):
+    """It takes a library's larger size even if it is protected, since the library will still use it."""
+    grown = plan.has_common_and_library and plan.visibility == "protected"
+    return grown and difference.name in ("exports", "size")
+
+
+def an_overridden_library_is_not_needed(plan, difference, verdicts):
+    """GNU ld keeps an --as-needed library for a symbol that a later object defines. Here lld refuses."""
+    places = {provider.place for provider in plan.providers}
+    return difference.name == "needed" and difference.lld == "refuses" and {"as-needed", "object"} <= places
 
 
 def script_asks_for_it(plan, difference, verdicts):
@@ -228,6 +292,13 @@ TOLERATED = {
         program_exports_no_ifunc,
         protected_variable_cannot_be_copied,
         no_agreed_winner,
+        undefined_weak_is_settled,
+        an_assignment_counts_from_the_start,
+        a_version_is_not_the_plain_name,
+        a_dropped_symbol_needs_no_version,
+        an_ifunc_is_a_function,
+        a_common_is_large_enough,
+        an_overridden_library_is_not_needed,
     ],
     "sections": [
         script_asks_for_it,

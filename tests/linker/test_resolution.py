@@ -178,3 +178,18 @@ def test_undefined_symbols_of_libraries(tmp_path):
     message = refusal(START, outer, options=f"-rpath-link {tmp_path}")
     assert ("`nowhere`" in message, "`x`" in message) == (True, False)
     assert "`nowhere`" in refusal(outer, options=f"-shared --no-allow-shlib-undefined -rpath-link {tmp_path}")
+
+
+def test_a_library_serves_another_when_the_programs_definition_is_hidden(tmp_path):
+    user, provider = tmp_path / "user.so", tmp_path / "provider.so"
+    user.write_bytes(link(".data\n.quad x", options="-shared -soname user.so", verify=False).image)
+    provider.write_bytes(link(".globl x\nx: ret", options="-shared -soname provider.so").image)
+    program = link(START + ".globl x\n.hidden x\nx: ret", options=[user, "--as-needed", provider])
+    needed = [tag.needed for tag in program.section(".dynamic").iter_tags("DT_NEEDED")]
+    assert needed == ["user.so", "provider.so"]
+
+
+def test_a_program_exports_a_hidden_version_that_a_library_mentions(tmp_path):
+    (tmp_path / "user.so").write_bytes(link(".data\n.quad x", options="-shared", verify=False).image)
+    program = link(START + ".globl x\nx: ret\n.symver x, x@V1", options=[tmp_path / "user.so"], verify=False)
+    assert "x" in program.symbols(".dynsym")

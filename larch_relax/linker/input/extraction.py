@@ -24,6 +24,7 @@ class NameStates:
         self._imported: set[bytes] = set()
         """Those of them that are referenced."""
         self._not_importable: set[bytes] = set()
+        self._libraries: list[SharedFile] = []
         self._before_libraries: list[tuple[ObjectFile, list[bytes]]] | None = []
         self._commons_extract = True
 
@@ -35,6 +36,8 @@ class NameStates:
 
     def reference(self, names: Iterable[bytes]) -> None:
         fresh = set(names) - self.defined - self.undefined
+        if self._libraries and b"@" in b"".join(fresh):
+            self._shared |= _versions_in(self._libraries, fresh) - self._not_importable
         self._imported |= fresh & self._shared
         fresh -= self._shared
         self.undefined |= fresh
@@ -64,8 +67,8 @@ class NameStates:
         for earlier in self._before_libraries or ():
             self._note_visibility(*earlier)
         self._before_libraries = None
-        versioned = {name for name in self.undefined if b"@" in name and file.find(name) is not None}
-        offered = (file.exports.keys() | versioned) - self._not_importable
+        self._libraries.append(file)
+        offered = (file.exports.keys() | _versions_in([file], self.undefined)) - self._not_importable
         used = self.undefined & offered
         self._shared |= offered
         self._imported |= used
@@ -86,6 +89,11 @@ class NameStates:
         self._not_importable |= restricted
         self._shared -= restricted
         self.reference(restricted & self._imported)
+
+
+def _versions_in(libraries: list[SharedFile], names: set[bytes]) -> set[bytes]:
+    """The names of the form f@V that one of the libraries defines."""
+    return {name for name in names if b"@" in name and any(file.find(name) is not None for file in libraries)}
 
 
 class Extractor:
@@ -142,5 +150,5 @@ class Extractor:
         # A common symbol gives way only to initialised data.
         member = self.file.member(offset)
         _, info, shndx = dict(zip(member.global_names, member.globals, strict=True)).get(name, (0, 0, 0))
-        is_data = info >> 4 == elf.STB_GLOBAL and info & 0xF != elf.STT_FUNC
+        is_data = info >> 4 != elf.STB_WEAK and info & 0xF != elf.STT_FUNC
         return is_data and shndx not in (elf.SHN_UNDEF, elf.SHN_COMMON)

@@ -1,5 +1,7 @@
 """Which symbols the output exports, and which ones the loader may bind elsewhere."""
 
+from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +41,9 @@ def compute_exports(
     """A program exports what the loaded libraries import, and what it overrides of those that it names."""
     exported = visible_symbols(symbols, versions) & options.is_dynamic
     if not (options.shared or options.export_dynamic):
-        imported = symbols.find(name for file in loaded.values() for name in file.imports)
-        overridden = symbols.find(name for library in imports.libraries for name in library.file.exports)
-        exported &= versions.listed | symbols.mask(imported) | symbols.mask(overridden)
+        mentions: list[Collection[bytes]] = [file.imports for file in loaded.values()]
+        mentions += (library.file.exports for library in imports.libraries)
+        exported &= versions.listed | _mentioned(symbols, mentions)
 
     is_symbolic = np.full(len(exported), bool(options.symbolic))
     if "functions" in (options.symbolic or ""):
@@ -55,6 +57,14 @@ def compute_exports(
     if options.dynamic_undefined_weak is False:
         preemptible &= symbols.defined | symbols.required | imports.imported
     return Exports(exported, preemptible & (symbols.visibility == elf.STV_DEFAULT) & options.has_loader)
+
+
+def _mentioned(symbols: GlobalSymbols, mentions: list[Collection[bytes]]) -> Mask:
+    """A library's `f` stands for every version of the program's."""
+    names = symbols.ids.keys() & chain.from_iterable(mentions)
+    versioned = [symbols.names[row] for row in symbols.versions()]
+    names.update(name for name in versioned if any(name.partition(b"@")[0] in own for own in mentions))
+    return symbols.mask(symbols.find(names))
 
 
 def check_shlib_undefined(

@@ -56,6 +56,5 @@ def _is_used_by(earlier: list[Library], candidate: Library, symbols: GlobalSymbo
     if any(candidate.soname in file.dependencies for file in files):
         return False
     offered = (name for file in files for name in file.required_imports if name in candidate.file.exports)
-    return any(
-        not symbols.is_defined(name) and not any(name in file.exports for file in files) for name in offered
-    )
+    lacking = [name for name in offered if not any(name in file.exports for file in files)]
+    return bool(len(lacking) > (symbols.defined & ~symbols.hidden)[symbols.find(lacking)].sum())

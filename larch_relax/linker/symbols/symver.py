@@ -39,15 +39,21 @@ def unify_versioned_names(options: Options, script: Script, entries: GlobalEntri
             names[plain.pop(stem)[0]] = aliases[stem] = entries.names[row]
 
     scripted = match_version_script(script.versions, list(plain))
+    strong_names = {names[row] for row in versioned if is_strong[row]}
     for row, (stem, version, is_default) in versioned.items():
         if is_default:
-            # A strong `f` that is defined elsewhere and that is to get another version stays apart.
-            is_elsewhere = any(is_strong[other] and not is_twin(row, other) for other in plain.get(stem, ()))
-            is_apart = is_elsewhere and (options.relocatable or scripted.get(stem, version) != version)
-            name = entries.names[row] if is_apart else stem
-            aliases |= {stem + b"@" + version: name, entries.names[row]: name} | (
-                {} if is_apart else {stem: stem}
+            rivals = [other for other in plain.get(stem, ()) if not is_twin(row, other)]
+            strong_rivals = [other for other in rivals if is_strong[other]]
+            # An earlier strong `f` that is to get another version stays apart. -r leaves that for later.
+            has_other_version = (
+                scripted.get(stem, version) != version and min(strong_rivals, default=row) < row
             )
+            is_apart = has_other_version or bool(rivals and options.relocatable)
+            name = entries.names[row] if is_apart else stem
+            aliases |= {entries.names[row]: name} | ({} if is_apart else {stem: stem})
+            # A weak f@@V gives way to both a strong f and a strong f@V, and does not make them clash.
+            if is_strong[row] or not (strong_rivals and stem + b"@" + version in strong_names):
+                aliases[stem + b"@" + version] = name
     versions = {row: version for row, (_, version, _) in versioned.items() if version}
     return entries._replace(names=[aliases.get(name, name) for name in names], versions=versions)
 

@@ -77,7 +77,7 @@ def assign_versions(
     index_of[list(chosen)] = [numbers[name] for name in chosen.values()]
     index_of[_in_excluded_libraries(options, objects)[symbols.file]] = LOCAL_VERSION
     asked_for = matcher.names(patterns)
-    listed = symbols.mask([row for row, stem in stems.items() if stem in asked_for] if asked_for else [])
+    listed = symbols.mask(symbols.find(asked_for))
     if options.lists_data:
         listed |= is_any(symbols.type, elf.STT_OBJECT, elf.STT_COMMON)
 

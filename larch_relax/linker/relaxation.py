@@ -153,7 +153,7 @@ def first_success(
     attempt: Callable[[Permitted, int, bool], Attempt],
 ) -> Attempt:
     """`attempt` also takes the room to leave for .relr.dyn, and whether to look out for far calls."""
-    # Other links find out that they need islands by failing, which costs those that do not nothing.
+    # A link with less code tries without islands first, so that the usual link pays nothing for them.
     far = bool(sections.size[sections.live & sections.flagged(elf.SHF_EXECINSTR)].sum() > _LARGE_CODE)
 
     def converge(permitted: Permitted) -> Attempt:

@@ -29,7 +29,7 @@ class Relocs(NamedTuple):
     section: Column
     offset: Column
     position: Column
-    """Of the relocated field, in the buffer that holds the section's bytes."""
+    """The offset of the relocated field in the buffer that holds the section's bytes."""
     type: Bytes
     addend: Column
     entry: Column
@@ -46,7 +46,7 @@ class Relocs(NamedTuple):
 InputRelocs = NewType("InputRelocs", Relocs)
 """As in the files, by position, with markers and those of dead sections. Its rows are not those below."""
 LiveRelocs = NewType("LiveRelocs", Relocs)
-"""Those that patch the output. The ones on instructions come first, so row n is also row n of `Code`."""
+"""The relocations to apply. Those on instructions come first, so row n is also row n of `Code`."""
 RedirectedRelocs = NewType("RedirectedRelocs", Relocs)
 """The same rows, leading to PLT entries and copies where they must."""
 FinalRelocs = NewType("FinalRelocs", Relocs)

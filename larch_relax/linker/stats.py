@@ -10,6 +10,7 @@ Result = TypeVar("Result")
 
 class PassTimer:
     def __init__(self) -> None:
+        self.start = perf_counter()
         self.seconds: dict[str, float] = {}
         """By the pass's name. One that is repeated adds up."""
 
@@ -22,5 +23,7 @@ class PassTimer:
         return result
 
     def table(self) -> str:
-        rows = [*self.seconds.items(), ("total", sum(self.seconds.values()))]
+        total = perf_counter() - self.start
+        rest = "the rest: imports, small steps and writing", total - sum(self.seconds.values())
+        rows = [*self.seconds.items(), rest, ("total", total)]
         return "".join(f"{1000 * seconds:9.2f} ms  {name}\n" for name, seconds in rows)

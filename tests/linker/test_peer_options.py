@@ -118,6 +118,7 @@ CASES = [
         lambda out: (tags("DT_DEBUG")(out), out.section(".dynamic")["sh_flags"]),
     ),
     (LLD, "a.o b.o", "-z separate-loadable-segments", shares_pages),
+    (LLD, "a.o b.o", "--no-rosegment", lambda out: out.segments()[0]["p_flags"]),
     (GNU, "-shared a.o", "-z start-stop-visibility=default", symbol("__start_own", "st_other")),
     (GNU, "-r a.o", "-z common", symbol("common", "st_info")),
     (GNU, "a.o", "-z nosectionheader", lambda out: (out.elf["e_shnum"] > 0, out.elf["e_shoff"] > 0)),
@@ -156,7 +157,7 @@ def test_an_option_does_what_it_does_in_its_own_linker(peer, arguments, option, 
 
 @pytest.mark.parametrize(
     "options",
-    ["-G 0", "-G0", "-Qy", "-A loongarch64", "--hash-size=9", "-fuse-ld=bfd", "--no-rosegment", "--no-fork"],
+    ["-G 0", "-G0", "-Qy", "-A loongarch64", "--hash-size=9", "-fuse-ld=bfd", "--rosegment", "--no-fork"],
 )
 def test_an_inert_option_changes_nothing(options):
     assert link(START + EXIT, options=options).image == link(START + EXIT).image

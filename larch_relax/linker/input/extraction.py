@@ -137,7 +137,7 @@ class Extractor:
         self.add(self.file.member(offset))
 
     def _new_names(self) -> set[bytes]:
-        """Those in the index that have become undefined or common since the last call."""
+        """The names in the index that have become undefined or common since the last call."""
         names, index, seen = self.names, self.file.positions, self.log_seen
         self.log_seen = len(names.log)
         if len(names.log) - seen > len(index):

@@ -394,7 +394,7 @@ def _add_default_layout(script: Script, options: Options, layouts: Layouts) -> N
 
 @lru_cache(maxsize=16)
 def _parse_default_script(text: str) -> tuple[Statement, ...]:
-    """It holds nothing but statements."""
+    """The default script has no commands, so its statements are all of it."""
     ScriptParser(script := Script(), lambda _: None, InputMode()).parse("default script", text.encode())
     return tuple(script.statements)
 

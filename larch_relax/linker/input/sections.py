@@ -195,7 +195,7 @@ class InputSections:
             raise damaged_section(self.file_name(damaged[0]), self.index_in_file(damaged[0]), cause)
 
     def _read_names(self, offsets: Column) -> list[bytes]:
-        """Only the sections with contents need theirs."""
+        """The name of each section that has contents; the others get none."""
         tables = [file.string_table(file.header.names_index) for file in self.objects]
         text, bases = b"".join(tables), running_total(column(list(map(len, tables))))
         rows = np.flatnonzero(self.has_contents & ~self.is_synthetic)

@@ -134,7 +134,7 @@ class _FinishedPass:
     def value_of(self, query: Query) -> ScriptValue:
         kind, subject = query
         if kind == "SIZEOF_HEADERS":
-            # It only grows, or a segment could come and go for ever.
+            # The room for program headers never shrinks, or layout might not converge.
             return ScriptValue(
                 max(headers_size(self.run, len(self.segments.table)), self.run.assumed[query].number)
             )
@@ -170,7 +170,7 @@ def _circular(query: Query) -> Diagnostic:
 
 
 class AbsoluteSections(NamedTuple):
-    """Those whose symbols do not move when the program is loaded elsewhere."""
+    """The sections whose symbols do not move when the program is loaded elsewhere."""
 
     by_value: Mask
     by_distance: Mask
@@ -201,7 +201,7 @@ def find_absolute_sections(
 def _constant_symbols(
     options: Options, script: Script, symbols: GlobalSymbols, plan: OutputSections, *, by_distance: bool
 ) -> set[bytes]:
-    """Of those that the script assigns. Sizes do not matter for that."""
+    """Which of the script's symbols are absolute. That does not depend on the sections' sizes."""
     estimates: dict[Query, ScriptValue] = {}
 
     def kind_of(query: Query) -> ScriptValue:

@@ -49,7 +49,7 @@ class Evaluator(ABC):
         self.dot = ScriptValue(0, IMAGE_RELATIVE)
         self.place = ""
         self.errors: list[Diagnostic] = []
-        """Another pass might not have them, so only those of the last pass count."""
+        """Deferred: a forward reference may cause an error that the next pass does not have."""
         self.data_segment: DataSegment | None = None
         self.addresses_stay_relative = False
         """Whether LOADADDR and ABSOLUTE give what moves with the image, though it needs no relocation."""

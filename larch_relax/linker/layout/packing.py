@@ -19,16 +19,16 @@ from larch_relax.relax.padding import Alignments, plan_padding
 
 
 class SectionSizes(NamedTuple):
-    """Of each section, before relaxation."""
+    """Each section's size and alignment, before relaxation."""
 
     size: Column
     align: Column
     lead: Column
-    """Bytes that go in front of it, behind its alignment."""
+    """Padding between the aligned address and the section's first byte."""
 
 
 class Addresses(NamedTuple):
-    """Where everything went. A section that is not in the output is at 0."""
+    """The address of every input section. A section that is not in the output is at 0."""
 
     start: Column
     size: Column

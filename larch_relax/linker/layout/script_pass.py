@@ -399,7 +399,7 @@ def _starts_data_segment(statement: Assignment | Evaluation | int) -> bool:
 
 
 def _may_move_dot(statement: SectionStatement) -> bool:
-    """That keeps an empty section. As in GNU ld, `. = .` does, but not these ways to say "stay here"."""
+    """An assignment to `.` keeps an empty section, except for the idioms that GNU ld exempts."""
     if not isinstance(statement, Assignment) or statement.name != DOT:
         return False
     match statement.value:

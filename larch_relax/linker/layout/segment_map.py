@@ -200,7 +200,7 @@ def _other_maps(
 def _should_load_headers(
     run: ScriptPass, members: list[AllocSection], first: AllocSection, size: int
 ) -> bool:
-    """Where they fit in the first page, or where the program is likely to read them."""
+    """Whether the ELF headers go in a PT_LOAD: if they fit in its page, or the program may read them."""
     in_page = first.address % run.options.page_size
     is_lowest = all(member.address >= first.address or member.output.is_tbss for member in members)
     if not (run.options.paged and is_lowest) or min(first.address, first.load_address) < max(size, in_page):

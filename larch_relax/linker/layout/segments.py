@@ -24,7 +24,7 @@ class Segments(NamedTuple):
     offsets: dict[int, int]
     """By output section."""
     base_address: int
-    """That of the ELF header if it is loaded, else that of the first segment."""
+    """The address of the ELF header if it is loaded, or else of the first segment."""
     errors: list[Diagnostic]
 
 

@@ -116,6 +116,7 @@ class Options:
     writable_text = False
     relro = True
     separate_code = False
+    read_only_segment = True
     separate_segments = False
     unique_orphans = False
     sane_expressions = False

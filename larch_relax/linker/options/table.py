@@ -174,6 +174,8 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("n nmagic", "", do.unpaged(writable_text=False), "Do not align segments to pages"),
         Option("N omagic", "", do.unpaged(writable_text=True), "The same, and make code writable"),
         Option("no-omagic no-nmagic", "", do.assign(paged=True, writable_text=False), "Undo those (default)"),
+        Option("rosegment", "", do.assign(read_only_segment=True), "Give constants one segment (default)"),
+        Option("no-rosegment", "", do.assign(read_only_segment=False), "Put them in the code's segment"),
         Option("check-sections", "", do.assign(check_sections=True), "Refuse overlapping sections (default)"),
         Option("no-check-sections", "", do.assign(check_sections=False), "Allow them"),
     ],

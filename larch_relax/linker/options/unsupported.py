@@ -17,7 +17,6 @@ INERT: list[Option[Parse]] = [
     Option("threads color-diagnostics", "[VALUE]", no_effect, ""),
     Option("g no-threads no-color-diagnostics no-keep-memory reduce-memory-overheads", "", no_effect, ""),
     Option("fork no-fork quick-exit no-quick-exit", "", no_effect, ""),
-    Option("rosegment no-rosegment", "", no_effect, "Read-only data has one segment"),
     Option("apply-dynamic-relocs no-apply-dynamic-relocs", "", no_effect, "The loader reads only addends"),
     Option("warn-once strip-discarded no-ld-generated-unwind-info", "", no_effect, "Always so"),
     Option("no-accept-unknown-input-arch no-ctf-variables no-gdb-index", "", no_effect, ""),

@@ -22,7 +22,7 @@ class OutputBuffer(NamedTuple):
     bounds: list[int]
     """Output section n is `data[bounds[n] : bounds[n + 1]]`."""
     position: Column
-    """Of each input section, or NOWHERE."""
+    """Each input section's offset in `data`, or NOWHERE."""
 
     @property
     def view(self) -> memoryview:
@@ -97,7 +97,7 @@ def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> No
     )
     taken = [*rows_of(buffer.position[members] - buffer.bounds[number], layout.addresses.size[members])]
     taken += [(offset, len(data)) for offset, data in placed.data]
-    # A change of pattern and the end both close a gap.
+    # A gap is filled up to the next FILL, or to the end of the section.
     taken += [(offset, 0) for offset in (*changes, placed.size)]
     start = 0
     for end, length in sorted(taken):

@@ -22,7 +22,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import JIRL_LO12, TARGET, where
 
 _IS_EMITTED = where(lambda row: row is not r.NONE and row.number in r.BY_NUMBER)
-"""Markers are spent. What only a type of our own can describe is a constant, and needs no relocation."""
+"""Leaves out R_LARCH_RELAX, R_LARCH_ALIGN and the internal types, whose values are constants."""
 
 
 def emit_relocs(

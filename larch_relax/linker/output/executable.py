@@ -48,7 +48,7 @@ def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -
 
 
 def _file_offsets(layout: Layout) -> list[int]:
-    """Of the SHF_ALLOC sections. One without bytes stands about where the one before it ends."""
+    """The file offsets of the SHF_ALLOC sections. A NOBITS one stands near the end of the one before."""
     offsets, end = [], 0
     for number in layout.header_order:
         output, placed = layout.plan.outputs[number], layout.placements[number]

@@ -47,7 +47,7 @@ def read_non_alloc_relocs(
 
 
 def tombstones(sections: InputSections) -> Column:
-    """What each section holds for an address of dead code. In these two, a pair of zeros would end a list."""
+    """What each section holds for an address of dead code: 0, but 1 in lists that two zeros would end."""
     return column(sections.named(b".debug_loc", b".debug_ranges"))
 
 
@@ -63,7 +63,7 @@ def code_descriptions(sections: InputSections) -> Mask:
 
 
 def _distances_in_dead_code(relocs: Relocs, dead: Mask, tombstone: Column) -> Column:
-    """Both halves of each. With its old length, dead code would seem to cover the first addresses."""
+    """The label differences within dead code. With its old length, it would seem to cover address 0 on."""
     rows = np.flatnonzero(dead.take(relocs.target))
     rows = rows[IS_DIFFERENCE[relocs.type[rows]] & (tombstone[relocs.section[rows]] == 0)]
     neighbours = np.clip(rows + column([-1, 0, 1])[:, None], 0, len(relocs.type) - 1)

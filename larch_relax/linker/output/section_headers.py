@@ -50,7 +50,7 @@ def describe_sections(
                 type=output.type,
                 data=buffer.of_output(number),
                 flags=output.flags,
-                # The address must be a multiple of it.
+                # sh_addralign must divide sh_addr.
                 align=min(placed.align, placed.address & -placed.address or placed.align),
                 link=links.get(number, 0),
                 info=infos.get(number, 0),

@@ -156,7 +156,7 @@ def _numbered(names: list[bytes], types: Column) -> list[bytes]:
 def _globals(
     options: Options, symbols: GlobalSymbols, dead: Mask, listed: ListedGlobals
 ) -> tuple[Column, OutputSymbols, list[bytes]]:
-    """Those that become local come first."""
+    """The global symbols to write. Those that become local come first, as ELF requires."""
     rows = np.flatnonzero(listed.is_listed[: symbols.local])
     rows = rows[np.argsort(~listed.made_local[rows], kind="stable")]
     values = take(listed.symbols, rows)

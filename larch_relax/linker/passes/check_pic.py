@@ -74,7 +74,7 @@ def check_pic(
 def _advise(
     sections: InputSections, symbols: GlobalSymbols, relocs: Relocs, faulty: Mask, cause: str, flag: str
 ) -> list[Diagnostic]:
-    """One for each symbol of each object."""
+    """Gives one error for each symbol of each object."""
 
     def explain(row: int) -> str:
         return f"{cause}; rebuild {sections.file_name(relocs.section[row])} with {flag}"

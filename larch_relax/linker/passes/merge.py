@@ -80,7 +80,7 @@ NO_HINTS = AlignmentHints(NO_ROWS, NO_ROWS)
 def alignment_hints(
     options: Options, sections: InputSections, references: References, runs: list[Column]
 ) -> AlignmentHints:
-    """Padding a string pays only if a pcaddi can then reach it. Unrelaxed sizes tell that well enough."""
+    """Padding a string pays only if a pcaddi can then reach it, going by the sizes before relaxation."""
     code = take(references.relocs, slice(len(references.marked)))
     rows = np.flatnonzero((code.type == r.PCALA_HI20.number) & references.marked & options.relax)
     pairs = take(code, rows[sections.flagged(elf.SHF_MERGE)[code.target[rows]]])

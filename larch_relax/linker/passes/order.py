@@ -127,7 +127,7 @@ def in_ranked_order(options: Options, runs: list[Column], rank: Column) -> list[
 
 
 def orphans_in_ranked_order(sections: InputSections, orphans: Column, rank: Column) -> Column:
-    """Those of one name trade places, so that the output sections stay in their order."""
+    """Sections of one name trade places, so that the output sections stay in their order."""
     numbers: dict[bytes, int] = {}
     name = column([numbers.setdefault(sections.names[section], len(numbers)) for section in orphans.tolist()])
     ordered = orphans.copy()

@@ -155,7 +155,7 @@ class _OrphanPlacer:
             self.statements[self.by_name[name]] = MatchedSection(description, [*existing.runs, members])
             return
         kind = _kind_of(self.sections, members)
-        # With an address of its own, it must not drag the sections behind it there.
+        # An orphan with a --section-start goes last, so that it does not move `.` for other sections.
         is_last = kind == "non-alloc" or os.fsdecode(name) in self.options.section_starts
         # GNU ld makes a .bss at the very end for common symbols alone.
         is_last |= self.options.has_layout_script and all(

@@ -65,7 +65,7 @@ class OutputSections(NamedTuple):
 
     @property
     def names(self) -> set[bytes]:
-        """Of the output sections that have inputs."""
+        """The names of the output sections that have inputs."""
         return {output.name for output in self.outputs if output.has_inputs}
 
     def members_of(self, output: OutputSection) -> Column:

@@ -89,7 +89,7 @@ class Labels(NamedTuple):
 
 
 def make_labels(sections: InputSections, relocs: Relocs, realignment: Realignment) -> Labels:
-    """One for the start of the section, or for the very place if the section itself shrinks."""
+    """Makes a label at the section's start, or at the place referred to if the section can shrink."""
     moves = (realignment.shrinks | realignment.is_behind)[relocs.target]
     rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & moves & (relocs.type != r.ALIGN.number))
     chosen = take(relocs, rows)

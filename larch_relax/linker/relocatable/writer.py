@@ -95,7 +95,7 @@ def _new_aligns(layout: Layout, lead: Column) -> OutputRelocs:
 
 
 class _Groups:
-    """Those that still have a section."""
+    """The section groups that still have a member in the output."""
 
     def __init__(self, sections: InputSections, symbols: GlobalSymbols, layout: Layout) -> None:
         self.output_of = layout.plan.output_of

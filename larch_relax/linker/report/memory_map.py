@@ -25,7 +25,7 @@ class MemoryMap:
         self.bits = sections.layouts.bits
         self.blank = " " * len(self.address(0))
         self.end = 0
-        """Of the last thing shown in the current output section."""
+        """The end address of the last entry shown in the current output section."""
 
     def address(self, value: int) -> str:
         return f"{value % (1 << self.bits):#0{2 + self.bits // 4}x}"

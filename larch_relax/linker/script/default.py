@@ -110,7 +110,8 @@ def default_script(options: Options, bits: int, script_format: str | None = None
         ]
     else:
         behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
-        next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if options.paged else ""
+        is_parted = options.paged and options.read_only_segment
+        next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if is_parted else ""
         constants, code = [_UNWIND_TABLES, _CONSTANTS], [apart or next_page, _STUBS, _TEXT, _END_OF_CODE]
         in_order = [*code, placed_constants, *constants] if placed_constants else [*constants, *code]
         read_only = [f"  . = {behind_headers};\n", loader_tables, *in_order, apart]

@@ -34,7 +34,7 @@ def _flattened(statements: list[Statement]) -> Iterator[Statement | SectionState
 
 
 def assignments_in(statements: list[Statement]) -> Iterator[Assignment]:
-    """Those that define a symbol."""
+    """The assignments that define a symbol."""
     return (item for item in _flattened(statements) if isinstance(item, Assignment) and item.name != DOT)
 
 

@@ -19,7 +19,7 @@ _THREAD_LOCAL = NewSection(b".tcommon", elf.SHT_NOBITS, _VARIABLE.flags | elf.SH
 def allocate_commons(
     options: Options, sections: InputSections, symbols: GlobalSymbols
 ) -> tuple[InputSections, GlobalSymbols]:
-    """Until here, a common symbol's value is its alignment."""
+    """Gives each common symbol a section. Before that, its `value` is its alignment, as in the object."""
     commons = np.flatnonzero(symbols.section == COMMON)
     if not len(commons) or (options.relocatable and not options.define_common):
         return sections, symbols

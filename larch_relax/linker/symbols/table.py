@@ -110,7 +110,7 @@ class GlobalSymbols(NamedTuple):
 
 
 def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
-    """Those that are no temporary labels, which assemblers name .L..., and GNU as also L0^A."""
+    """The local symbols without the temporary labels, which are named .L... or, by GNU as, L0^A."""
     bounds = running_total(symbols.entries.local_counts)
     letters = np.empty((3, bounds[-1]), np.uint8)
     for file, (start, end) in zip(sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):

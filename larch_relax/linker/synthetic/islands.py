@@ -50,7 +50,7 @@ class Islands(NamedTuple):
         return relocs._replace(target=target, value=value, addend=addend, symbol_type=symbol_type)
 
     def names(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> list[bytes]:
-        """Of the target that each island leads to in the end, as `f` or `f+0x8`."""
+        """The name of each island's final target, as `f` or `f+0x8`."""
         calls = take(relocs, self.row)
         firsts, numbers = number_distinct(calls.symbol)
         names = [name or b"absolute" for name in symbols.names_of(self.sections, calls.symbol[firsts])]

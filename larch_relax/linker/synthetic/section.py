@@ -14,7 +14,7 @@ class SyntheticSection(NamedTuple):
 
     size: int
     write: Callable[[Layout], Buffer] = lambda layout: b""
-    """Bytes that it leaves out are zero."""
+    """Gives the contents. If they are shorter than `size`, the rest is zeros."""
     align: int = 1
     """If more than its header says."""
     info: int = 0

@@ -73,7 +73,7 @@ def objects():
     code = "\n".join(source for source, _, _ in test_rules.CASES.values() if "elsewhere" not in source)
     rules = START + code.replace(".option norelax\n", "") + test_rules.DATA + test_rules.FAR + test_rules.TLS
     sources = [rules + test_rules.WEAK + "k = 5\n.globl k", test_symbols.GARBAGE + "nowhere: .comm c, 8"]
-    debug = '.section .debug_info,""\n.uleb128 1f - .Lf\n.dword .Lf\n.text\n1:'
+    debug = 'call36 f\n1:\n.section .debug_info,""\n.uleb128 1b - .Lf\n.dword .Lf'
     strings = '.section .rodata.str,"aMS",@progbits,1\n1: .asciz "a", "a"'
     sources += [
         START + test_symbols.in_group(1) + debug,

@@ -34,6 +34,9 @@ _PATIENCE_SECONDS = 3
 _INHERITED_STATUS = (b"Uid", b"Gid", b"Groups", b"Cap", b"NoNewPrivs", b"Seccomp", b"Cpus_", b"Mems_")
 _READ_AT_START = (b"PYTHON", b"HOME", b"LD_LIBRARY_PATH", b"LARCH_RELAX_")
 _LOCALE = (b"LC_", b"LANG", b"LOCPATH")
+_NAMESPACES = ("mnt", "user", "pid", "net", "ipc", "uts", "time")
+"""A request may start a preprocessor or a compiler, which must stay in the build's sandbox."""
+_ENDING_SIGNALS = ("INT", "TERM", "HUP", "QUIT", "ALRM", "USR1", "USR2")
 _LIMITS_OF_A_LIFETIME = (b"Max cpu time", b"Max data size", b"Max address space")
 
 
@@ -79,7 +82,7 @@ def context() -> bytes:
         (sys.executable, sys.version, __file__, sys.getfilesystemencoding()),
         sorted(_environment(_READ_AT_START).items()),
         [line for line in status.splitlines() if line.startswith(_INHERITED_STATUS)],
-        [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "user", "pid")],
+        [os.readlink(f"/proc/self/ns/{kind}") for kind in os.listdir("/proc/self/ns") if kind in _NAMESPACES],
         (mount, os.stat("/")[1:3], security_label, _read("/proc/self/cgroup"), hard_limits),
         (os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)),
     )
@@ -235,7 +238,7 @@ def _forward_signals(worker: int, connection: "socket.socket") -> None:
         signal.signal(number, suspend)
         tell_worker(signal.SIGCONT)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):
+    for number in (getattr(signal, f"SIG{name}") for name in (*_ENDING_SIGNALS, "TSTP")):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, suspend if number == signal.SIGTSTP else end)
 

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, filterfalse
@@ -149,6 +150,7 @@ def _standing_in(request: Request, folder: int, descriptors: list[int]) -> Itera
     for name in os.environb.keys() - request.environment.keys():
         del os.environb[name]
     os.environb.update(request.environment.items() - os.environb.items())
+    time.tzset()  # The C library would keep the zone of the first request, for __TIME__.
     yield
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         stream.close()

@@ -35,6 +35,15 @@ SCRIPTS = [
     "ld a.o -Map /dev/fd/5",
     "ld a.o -o a.o",
     "echo '#define A' > b.S; export CPP='sh spy'; (ulimit -S -s 4000 -n 99; MARK=1 as b.S); as b.S",
+    "echo '.ascii __TIMESTAMP__' > b.S; touch -d @9 b.S; TZ=UTC0 as b.S -o -; TZ=CST-8 as b.S -o -",
+    "echo '.ascii __DATE__; .word __COUNTER__' > b.S; SOURCE_DATE_EPOCH=0 as b.S -o -; as b.S",
+    "echo '#include \"h\"' > b.S; for N in 1 2; do echo .word $N > h; touch -d @9 h; as b.S -o $N.o; done",
+    "echo 'echo $(env | grep ^MARK) >&2' > spy; touch b.S; export CPP='sh spy'; MARK=1 as b.S; MARK2= as b.S",
+    "touch b.S; CPP=./missing as b.S; mkdir bin; ln -s /bin/true bin/mine; CPP=mine PATH=bin:$PATH as b.S",
+    "LD_RUN_PATH=/one ld -shared a.o -o b; ld -shared a.o -o c; LD_RUN_PATH=/two ld -shared a.o -o d",
+    "ld a.o -o - | cat > b; ld a.o -o - > c; ld a.o -o - >> c; ld a.o -o - >> a.o",
+    "echo bl _Z1fv | as -o b.o; ld a.o b.o --no-demangle; ld a.o b.o; ld a.o b.o --no-demangle",
+    "for N in b c; do echo a.o -o $N > words; ld @words; done; ld @<(echo a.o); ld @words -o words",
 ]
 
 
@@ -60,6 +69,37 @@ def test_same_as_a_plain_shim(script, site, folder):
         assert (site.cold_runs() == before) == (kind == "resident")
         shutil.rmtree(work)
     assert results[0] == results[1]
+
+
+def test_no_kind_of_job_costs_a_worker(new_site, folder):
+    """One that leaves after each request would be right, but slow."""
+    (folder / "b.S").write_text("#define A\n.data\n.fill 300000, 1, 1\n")
+    new_site.warm_up()
+    [worker] = new_site.workers()
+    for script in ("as b.S -g -o b.o", "ld a.o b.o --build-id -M", "ld a.o a.o b.o", "ld -r a.o b.o -o -"):
+        new_site.run("sh", "-c", f"{new_site.ld.parent}/{script}")
+        wait_for(lambda: state(worker) == "Z" or len(open_files(worker)) == 4)
+        assert state(worker) != "Z", script
+
+
+def test_lto_with_the_jobserver(site, folder):
+    """Its partitions are assembled by requests of their own, while the link waits."""
+    (folder / "main.c").write_text("int one(void); int main(void) { return one() + 2; }\n")
+    (folder / "one.c").write_text("__attribute__((noipa)) int one(void) { return 40; }\n")
+    (folder / "Makefile").write_text("main: main.o libone.a\n\t+$(CC) $^ -o $@\n")
+    compiler = f"{need(f'{TRIPLE}-gcc')} -O2 -flto=jobserver -flto-partition=max -frandom-seed=1"
+    assert site.run(*compiler.split(), "-c", "main.c", "one.c")[0] == 0
+    assert site.run(need(f"{TRIPLE}-gcc-ar"), "rcs", "libone.a", "one.o")[0] == 0
+
+    def build(shims):
+        result = site.run(need("make"), "-sj2", "-W", "main.o", f"CC={compiler} -B{site.root / shims}")
+        assert result == (0, b"", b"")
+        return (folder / "main").read_bytes()
+
+    expected, before = build("plain"), site.cold_runs()
+    assert [build("resident") for _ in range(3)] == [expected] * 3
+    assert site.cold_runs() == before
+    assert qemu("./main", check=False).returncode == 42
 
 
 def test_a_compiler_under_make(site, folder):

@@ -85,6 +85,9 @@ def test_an_upgrade_takes_effect_at_once(new_site):
     new_site.warm_up()
     assert b"larch-relax 99.0" in new_site.run(new_site.ld, "--version")[1]
     wait_for(lambda: state(old) == "Z")
+    source = package / "cli/link.py"
+    source.write_text(source.read_text().replace("GNU ld (compatible", "GNU ld (edited"))
+    assert b"(edited" in new_site.run(new_site.ld, "--version")[1]
     shutil.rmtree(package / "resident")
     assert not new_site.is_served()
 
@@ -149,6 +152,31 @@ def test_another_view_of_the_file_system(entry, new_site, folder):
     """
     assert new_site.run("unshare", "-rm", "sh", "-c", script)[0] == 0
     assert (folder / "out").read_bytes() == larch_relax.link([other]).image
+
+
+def test_a_build_without_a_network_gets_a_server_of_its_own(new_site, folder):
+    if new_site.run("unshare", "-rn", "true")[0]:
+        pytest.skip("this user cannot make a network namespace")
+    (folder / "b.S").touch()
+    (folder / "spy").write_text("readlink /proc/self/ns/net > used")
+    script = f"""set -e
+        {new_site.ld} a.o
+        until [ -S {new_site.runtime}/???????????????? ]; do sleep 0.05; done
+        unshare -n sh -c 'CPP="sh spy" {new_site.as_} b.S; readlink /proc/self/ns/net > own'
+    """
+    assert new_site.run("unshare", "-r", "sh", "-c", script)[0] == 0
+    assert (folder / "used").read_text() == (folder / "own").read_text()
+
+
+def test_another_group_is_not_served(new_site):
+    if os.geteuid() != 0:
+        pytest.skip("only root can take any group")
+    new_site.warm_up()
+    assert not new_site.is_served(new_site.ld, "a.o", group=12345)
+    wait_for(lambda: new_site.is_served(new_site.ld, "a.o", group=12345))
+    assert os.stat("a.out").st_gid == 12345
+    assert new_site.is_served(new_site.ld, "a.o")
+    assert os.stat("a.out").st_gid == os.getegid()
 
 
 def test_a_worker_checks_the_context_itself(site):

@@ -12,8 +12,13 @@ def run() -> None:
     from larch_relax.cli.process import run_command, tune
 
     tune()
+    arguments = sys.argv[1:]
+    if sys.platform == "win32":
+        from larch_relax.cli.wildcards import expand_wildcards
+
+        arguments = expand_wildcards(arguments)
     # Taking the interpreter apart would only cost time.
-    os._exit(run_command(sys.argv[1:]))
+    os._exit(run_command(arguments))
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class Destination:
         self.conflicts: list[object] = []
         if self.is_replaced:
             folder, base = os.path.split(self.path)
-            self.claims = [(identity(os.stat(folder or ".")), base)]
+            self.claims = [(identity(os.stat(folder or ".")), os.path.normcase(base))]
             self.conflicts = self.claims.copy()
         if self.status and self.is_file:
             self.claims.append((identity(self.status), self.is_replaced))

@@ -254,6 +254,21 @@ def _catch_bus_errors() -> object:
     return callback
 
 
+def decode_name(name: bytes) -> str:
+    """As `os.fsdecode`, which on Windows raises for bytes that are not UTF-8."""
+    return name.decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def encode_name(name: str) -> bytes:
+    """Undoes `decode_name`."""
+    return name.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def with_slashes(path: str) -> str:
+    """Windows takes either separator, and linker scripts are written with this one."""
+    return path.replace(os.sep, "/")
+
+
 def open_source(source: Source) -> tuple[str, FileData]:
     """Gives the name to use in messages, and the contents."""
     if isinstance(source, bytes):

@@ -13,6 +13,7 @@ MAX_FILES = 10_000
 
 _QUOTED = r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.?)"""
 _WORD = rf"""(?:[^\s'"\\]++|{_QUOTED})++|['"]"""
+_ESCAPE = r"""\\[\s\\'"]"""
 
 
 def expand(arguments: Iterable[str]) -> list[str]:
@@ -35,7 +36,14 @@ def _split(path: str, contents: bytes) -> list[str]:
     """Quotes and backslashes work as in a POSIX shell, which is how binutils 2.44 reads them."""
     if b"\0" in contents:
         raise error(path, "a response file must be plain text, but this is UTF-16 or binary")
-    text = os.fsdecode(contents.removeprefix(codecs.BOM_UTF8)).replace("\r\n", "\n")
+    try:
+        text = os.fsdecode(contents.removeprefix(codecs.BOM_UTF8)).replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise error(path, "on Windows, a response file must be saved as UTF-8") from None
+    # A compiler doubles each backslash of a path. People and `dir /b` do not.
+    if os.name == "nt" and "\\" in re.sub(_ESCAPE, "", text):
+        text = text.replace("\\", "\\\\")
+        text = re.sub(r"""("[^"]*")|'""", lambda match: match[1] or "\\'", text)
     words = []
     for match in re.finditer(_WORD, text, re.DOTALL | re.ASCII):
         word = match[0]

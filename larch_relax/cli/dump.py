@@ -117,6 +117,8 @@ def command(
         from larch_relax.inspect.dump.as_text import text_document
 
         on_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        # Windows Terminal obeys escape sequences; the older console would print them.
+        on_terminal &= os.name != "nt" or "WT_SESSION" in os.environ
         document = text_document(listings, coloured=color == "always" or (color == "auto" and on_terminal))
     with collecting(failures):
         emit(document)

@@ -1,5 +1,6 @@
 """Standard streams whose failures are messages, whoever reads or prints."""
 
+import errno
 import io
 import os
 import sys
@@ -35,6 +36,8 @@ class _Output(BlockingFile):
             return super().write(data)
         except (OSError, LarchError) as cause:
             self.has_failed = True
+            if sys.platform == "win32" and isinstance(cause, OSError) and cause.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, cause.strerror) from None
             # A closed pipe is left to click, which exits quietly.
             if isinstance(cause, BrokenPipeError | LarchError):
                 raise
@@ -62,3 +65,9 @@ def open_standard_streams() -> None:
         io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
         for raw in (_Output(1, "w", closefd=False), _Messages(2, "w", closefd=False))
     )
+    if sys.platform == "win32":
+        # A console would read bytes in its own code page. Python's streams give it Unicode.
+        if sys.__stdout__ and sys.__stdout__.isatty():
+            sys.stdout = sys.__stdout__
+        if sys.__stderr__ and sys.__stderr__.isatty():
+            sys.stderr = sys.__stderr__

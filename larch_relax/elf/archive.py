@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from larch_relax.errors import error
-from larch_relax.files import FileData, map_file
+from larch_relax.files import FileData, decode_name, map_file
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"
@@ -54,7 +54,7 @@ class Archive:
 
     def member_at(self, offset: int) -> Member:
         raw_name, size = self._header_at(offset)
-        name = os.fsdecode(self._full_name(raw_name))
+        name = decode_name(self._full_name(raw_name))
         label = f"{self.path}({name})"
         if self.thin:
             return self._outside_member(raw_name, name, label)

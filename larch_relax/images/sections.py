@@ -1,6 +1,5 @@
 """Choosing the sections of an ELF file that go into an image, and finding their load addresses."""
 
-import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -10,6 +9,7 @@ from larch_relax.columns import Column, row_count, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import error, printable
+from larch_relax.files import decode_name
 
 
 def loaded_sections(file: ElfFile) -> list[int]:
@@ -25,7 +25,7 @@ def loaded_sections(file: ElfFile) -> list[int]:
 
 def matches(name: bytes, patterns: Sequence[str]) -> bool:
     """As in objcopy, a pattern that starts with `!` takes back what the others match."""
-    text = os.fsdecode(name)
+    text = decode_name(name)
     found = [
         pattern for pattern in patterns if text == pattern or fnmatchcase(text, pattern.removeprefix("!"))
     ]

@@ -1,6 +1,5 @@
 """Warnings of what makes a program easier to attack, and those that inputs give in .gnu.warning sections."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from larch_relax.columns import column
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
-from larch_relax.files import Buffer
+from larch_relax.files import Buffer, decode_name
 from larch_relax.linker.input.loader import Inputs
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -57,7 +56,7 @@ def _warning_sections(
     """.gnu.warning is shown if its object is linked, and .gnu.warning.NAME if an object refers to NAME."""
 
     def text_of(contents: Buffer) -> str:
-        return os.fsdecode(bytes(contents).partition(b"\0")[0])
+        return decode_name(bytes(contents).partition(b"\0")[0])
 
     for section in sections.by_name.get(_WARNING, ()):
         yield _warning(sections.file_name(section), text_of(sections.contents(column([section]))[0]))

@@ -11,7 +11,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, is_archive
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from larch_relax.elf.reader import ElfFile, open_member
-from larch_relax.files import Source, open_source
+from larch_relax.files import Source, encode_name, open_source
 from larch_relax.objects.model import Objects
 from larch_relax.settler.rewrite import rewrite_objects
 from larch_relax.settler.settle import settle_objects
@@ -43,7 +43,7 @@ def settle(source: Source) -> Settled:
     settlement = settle_objects(objects)
     contents = list(rewrite_objects(objects, settlement))
     if members is not None:
-        names = (os.fsencode(os.path.basename(member.name)) for member in members)
+        names = (encode_name(os.path.basename(member.name)) for member in members)
         contents = [write_archive(list(map(NewMember, names, contents, map(_definitions, objects.files))))]
     types, is_kept = objects.relocations.type, settlement.is_kept
     is_alloc = objects.sections.flagged(elf.SHF_ALLOC)[objects.relocations.section]

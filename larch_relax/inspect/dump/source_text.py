@@ -10,7 +10,7 @@ import numpy as np
 
 from larch_relax.columns import Column, rows_of
 from larch_relax.errors import LarchError
-from larch_relax.files import map_file
+from larch_relax.files import decode_name, map_file
 from larch_relax.inspect.dump.cells import Cells, texts
 from larch_relax.inspect.dump.source_lines import SourceFile, SourceLines
 
@@ -40,14 +40,14 @@ class SourceText:
         return text[:MAX_LINE_BYTES].strip().expandtabs() + b"..." * (len(text) > MAX_LINE_BYTES)
 
     def _read(self, file: SourceFile) -> list[bytes]:
-        with suppress(UnicodeError, LarchError):
-            name = os.fsdecode(file.path)
+        with suppress(LarchError):
+            name = decode_name(file.path)
             moved = (
                 os.path.join(folder, part)
                 for folder in self._folders
                 for part in (name, ntpath.basename(name))
             )
-            for path in (*moved, os.path.join(os.fsdecode(file.folder), name), name):
+            for path in (*moved, os.path.join(decode_name(file.folder), name), name):
                 # A device or a pipe might never end.
                 if os.path.isfile(path):
                     return map_file(path)[:].removeprefix(codecs.BOM_UTF8).splitlines()

@@ -1,8 +1,7 @@
 """Following DT_NEEDED: the libraries that the loader will bring in behind those that a program names."""
 
-import os
-
 from larch_relax.elf import constants as elf
+from larch_relax.files import decode_name
 from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.input.shared import Library, SharedFile
 from larch_relax.linker.options.model import Options
@@ -27,8 +26,8 @@ def load_dependencies(
 
 
 def find_dependency(search: FileSearch, name: bytes, user: SharedFile) -> SharedFile | None:
-    own_paths = [os.fsdecode(paths) for paths in user.run_paths]
-    for path in search.dependency_candidates(os.fsdecode(name), user.name, own_paths):
+    own_paths = [decode_name(paths) for paths in user.run_paths]
+    for path in search.dependency_candidates(decode_name(name), user.name, own_paths):
         data = search.files.open(path)
         if data[:4] == elf.MAGIC and not search.is_for_another_machine(path, user.layouts.bits):
             return file if isinstance(file := search.files.parse(path, data), SharedFile) else None

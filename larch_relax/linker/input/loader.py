@@ -10,7 +10,7 @@ from larch_relax.elf.archive import Archive, is_archive
 from larch_relax.elf.header import LLVM_BITCODE, read_header
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import Diagnostic, LarchError, error, raise_any
-from larch_relax.files import FileData
+from larch_relax.files import FileData, decode_name
 from larch_relax.linker.globs import NameIndex, matches
 from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
@@ -186,7 +186,7 @@ class Loader:
             for name in user.dependencies:
                 if name not in self.libraries and (file := find_dependency(self.search, name, user)):
                     mode = InputMode(as_needed=True, with_dependencies=True)
-                    self._add_library(file, InputFile(os.fsdecode(name), mode, is_library=True))
+                    self._add_library(file, InputFile(decode_name(name), mode, is_library=True))
 
     def _matching_undefined_globs(self) -> list[bytes]:
         if not self.options.undefined_globs:
@@ -350,7 +350,7 @@ class Loader:
     def _files_in_rules(self, statements: list[Statement], mode: InputMode) -> list[Input]:
         """As in GNU ld, `start.o(.text)` links start.o, whether or not the command line names it too."""
         rules = (rule for item in statements if isinstance(item, SectionDescription) for rule in item.body)
-        names = (os.fsdecode(rule.files.glob) for rule in rules if isinstance(rule, InputRule))
+        names = (decode_name(rule.files.glob) for rule in rules if isinstance(rule, InputRule))
         paths = [name for name in dict.fromkeys(names) if name.endswith(".o") and os.path.isfile(name)]
         self.linked_once.update(paths)
         return [InputFile(path, mode) for path in paths]
@@ -408,5 +408,5 @@ def _apply_insertions(script: Script) -> None:
                 break
         else:
             raise error(
-                insertion.place, f"INSERT names {os.fsdecode(insertion.anchor)}, which is no output section"
+                insertion.place, f"INSERT names {decode_name(insertion.anchor)}, which is no output section"
             )

@@ -1,6 +1,5 @@
 """The section headers of all objects as one table, whose row numbers are the section ids of the link."""
 
-import os
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
@@ -12,7 +11,7 @@ from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, row
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.sections import SectionReader, damaged_section
-from larch_relax.files import Buffer
+from larch_relax.files import Buffer, decode_name
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.section_ids import NO_FILE, NewSection, standard_sections
@@ -188,7 +187,7 @@ class InputSections:
     def place(self, section: int, offset: int | None = None) -> str:
         """For a message: `a.o:(.text+0x10)`."""
         suffix = "" if offset is None else f"{offset:+#x}"
-        return f"{self.file_name(section)}:({os.fsdecode(self.names[section])}{suffix})"
+        return f"{self.file_name(section)}:({decode_name(self.names[section])}{suffix})"
 
     def refuse(self, damaged: Column, cause: str) -> None:
         if len(damaged):

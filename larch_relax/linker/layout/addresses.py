@@ -1,6 +1,5 @@
 """Assigning addresses: passes over the script until its forward references stop changing."""
 
-import os
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Bytes, Column, Mask, column
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.data_segment import settle_data_segment
 from larch_relax.linker.layout.expressions import Query
@@ -164,7 +164,7 @@ class _FinishedPass:
 
 
 def _circular(query: Query) -> Diagnostic:
-    subject = os.fsdecode(query.subject) if isinstance(query.subject, bytes) else ""
+    subject = decode_name(query.subject) if isinstance(query.subject, bytes) else ""
     what = f"`{subject}`" if query.kind == "symbol" else f"{query.kind}({subject})"
     return Diagnostic("", f"the script never settles: {what} depends on itself")
 

@@ -1,6 +1,5 @@
 """What makes a finished layout unusable."""
 
-import os
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
@@ -34,7 +34,7 @@ def check_layout(
 def warn_of_moved_sections(layout: Layout) -> Iterator[Diagnostic]:
     for output, placed in layout.outputs:
         if placed.is_kept and placed.skipped:
-            message = f"alignment moves the start of {os.fsdecode(output.name)} by {placed.skipped} bytes"
+            message = f"alignment moves the start of {decode_name(output.name)} by {placed.skipped} bytes"
             yield Diagnostic(output.description.place, message, (), "warning")
 
 
@@ -61,8 +61,8 @@ def _overlaps(layout: Layout) -> list[Diagnostic]:
     return [
         Diagnostic(
             later.output.description.place,
-            f"{os.fsdecode(later.output.name)} {verb} {later}, "
-            f"which overlaps {os.fsdecode(earlier.output.name)} at {earlier}",
+            f"{decode_name(later.output.name)} {verb} {later}, "
+            f"which overlaps {decode_name(earlier.output.name)} at {earlier}",
         )
         for verb, earlier, later in clashes
     ]

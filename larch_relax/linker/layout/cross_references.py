@@ -1,11 +1,10 @@
 """NOCROSSREFS and NOCROSSREFS_TO: references that a script forbids between output sections."""
 
-import os
-
 import numpy as np
 
 from larch_relax.columns import Mask, take
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.relocs import diagnose, read_relocs, rela_tables
@@ -41,7 +40,7 @@ def _violations(
     user, target = output_of[relocs.section], output_of[targets]
 
     def explain(row: int) -> str:
-        source, goal = os.fsdecode(names[user[row]]), os.fsdecode(names[target[row]])
+        source, goal = decode_name(names[user[row]]), decode_name(names[target[row]])
         return f"is a cross reference from {source} to {goal}, which {ban.place} prohibits"
 
     same_name = np.unique(names, return_inverse=True)[1]

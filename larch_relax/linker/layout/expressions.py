@@ -1,10 +1,10 @@
 """Evaluating script expressions during one pass over the script."""
 
-import os
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from larch_relax.errors import Diagnostic, LarchError, error
+from larch_relax.files import decode_name
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import DOT, Expression, Operation
 from larch_relax.linker.script.values import (
@@ -110,7 +110,7 @@ class Evaluator(ABC):
                 return ScriptValue(value.number, IMAGE_RELATIVE if moves else ABSOLUTE)
             case "ASSERT", [condition]:
                 if not condition.number:
-                    self.defer_error(os.fsdecode(subject))
+                    self.defer_error(decode_name(subject))
                 return condition
             case "DEFINED", []:
                 return ScriptValue(int(self.is_defined(subject)))
@@ -153,6 +153,6 @@ class Evaluator(ABC):
         return min(self.options.common_page_size, self.options.max_page_size)
 
     def _segment_start(self, segment: bytes, default: ScriptValue) -> ScriptValue:
-        start = self.options.section_starts.get("." + os.fsdecode(segment))
-        start = self.options.segment_starts.get(os.fsdecode(segment), start)
+        start = self.options.section_starts.get("." + decode_name(segment))
+        start = self.options.segment_starts.get(decode_name(segment), start)
         return ScriptValue(default.number if start is None else start, IMAGE_RELATIVE)

@@ -1,10 +1,10 @@
 """MEMORY regions, as they fill during a pass."""
 
-import os
 from collections.abc import Callable, Iterator
 
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.passes.output_sections import OutputSection
 
 _ATTRIBUTE_TESTS: dict[str, Callable[[OutputSection], object]] = {
@@ -48,13 +48,13 @@ class MemoryRegion:
     def errors(self, name: bytes) -> Iterator[Diagnostic]:
         if self._first_outside is None:
             return
-        (output, address), region = self._first_outside, os.fsdecode(name)
+        (output, address), region = self._first_outside, decode_name(name)
         if self.origin <= address <= self.origin + self.length:
             excess = self.current - self.origin - self.length
             cause = f"does not fit in region {region}, which overflows by {excess} bytes"
         else:
             cause = f"is at {address:#x}, outside region {region}"
-        yield Diagnostic(output.description.place, f"{os.fsdecode(output.name)} {cause}")
+        yield Diagnostic(output.description.place, f"{decode_name(output.name)} {cause}")
 
 
 def _has_any(output: OutputSection, attributes: str) -> bool:

@@ -1,11 +1,11 @@
 """One pass over the script: an address for each output section, and a value for each symbol."""
 
-import os
 from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple, Self
 
 from larch_relax.elf import constants as elf
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
 from larch_relax.linker.layout.expressions import DataSegment, Evaluator, Query
 from larch_relax.linker.layout.regions import MemoryRegion
@@ -132,7 +132,7 @@ class ScriptPass(Evaluator):
             return ScriptValue(align if kind == "ALIGNOF" else 0)
         if name not in self._numbers:
             if kind in ("ADDR", "LOADADDR"):
-                raise self.error(f"{kind} names {os.fsdecode(name)}, which is no output section")
+                raise self.error(f"{kind} names {decode_name(name)}, which is no output section")
             return ScriptValue(0) if kind in _GIVE_NUMBERS else self._assume(Query("HEADERS"))
         number = self._numbers[name]
         if number == self.dot.section and kind == "ADDR":
@@ -151,7 +151,7 @@ class ScriptPass(Evaluator):
         if name in self.values:
             return self.values[name]
         if not self.symbols.is_defined(name):
-            raise self.error(f"undefined symbol `{os.fsdecode(name)}` in an expression")
+            raise self.error(f"undefined symbol `{decode_name(name)}` in an expression")
         # In `size = size + 4` it is the object's symbol. Anywhere else it is what the script makes of it.
         is_original = name == self._assigning and name in self.symbols.overridden
         return self._assume(Query("original" if is_original else "symbol", name))
@@ -196,7 +196,7 @@ class ScriptPass(Evaluator):
     def _region(self, name: bytes) -> MemoryRegion:
         name = self.script.region_aliases.get(name, name)
         if name not in self.regions:
-            raise self.error(f"there is no memory region {os.fsdecode(name)}")
+            raise self.error(f"there is no memory region {decode_name(name)}")
         return self.regions[name]
 
     def _execute_between_sections(self, statement: Assignment | Evaluation) -> None:
@@ -318,7 +318,7 @@ class ScriptPass(Evaluator):
         description = output.description
         if self.options.relocatable:
             return 0, 1
-        if (start := self.options.section_starts.get(os.fsdecode(output.name))) is not None:
+        if (start := self.options.section_starts.get(decode_name(output.name))) is not None:
             return start, 1
         if description.address is not None:
             return self.number(description.address), forced_align
@@ -374,7 +374,7 @@ class ScriptPass(Evaluator):
 
     def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, size: int) -> None:
         if address + size > 1 << self.options.layouts.bits:
-            self.defer_error(f"{os.fsdecode(output.name)} runs past the end of the address space")
+            self.defer_error(f"{decode_name(output.name)} runs past the end of the address space")
         self._unused_address = None
         follows_tbss = self._end_of_tbss is not None
         self._end_of_tbss = address + size if output.is_tbss else None

@@ -1,6 +1,5 @@
 """Which output sections each segment holds: as PHDRS says, or by GNU ld's defaults."""
 
-import os
 from collections.abc import Iterator
 from functools import reduce
 from operator import or_
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
+from larch_relax.files import decode_name
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.script.syntax import SegmentDescription
@@ -83,7 +83,7 @@ def map_by_phdrs(
         current = output.description.segments or tuple(name for name in current if name not in not_inherited)
         for name in current:
             if name not in held:
-                raise error(output.description.place, f"PHDRS has no segment {os.fsdecode(name)}")
+                raise error(output.description.place, f"PHDRS has no segment {decode_name(name)}")
             if number in by_number and (not output.description.is_orphan or _suits(output, types.get(name))):
                 held[name].append(by_number[number])
     return [part for item in described for part in _split(_described_map(run, item, held[item.name]))]

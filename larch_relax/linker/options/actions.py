@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from larch_relax.elf import constants as elf
+from larch_relax.files import decode_name
 from larch_relax.images.options import FORMATS as IMAGE_FORMATS
 from larch_relax.linker.options.lists import read_lines
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode, Options, SymbolsFile
@@ -137,7 +138,7 @@ def remap_inputs(parse: Parse, text: str) -> None:
 
 def remap_inputs_file(parse: Parse, path: str) -> None:
     for line in read_lines(path, parse.options.files_read):
-        remap_inputs(parse, os.fsdecode(line))
+        remap_inputs(parse, decode_name(line))
 
 
 def retain_symbols(parse: Parse, path: str) -> None:

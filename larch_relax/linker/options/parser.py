@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import count
 
 from larch_relax.errors import Diagnostic, LarchError
+from larch_relax.files import with_slashes
 from larch_relax.gnu_options import OptionError, OptionTable
 from larch_relax.linker.options.actions import Parse
 from larch_relax.linker.options.keywords import KEYWORDS
@@ -34,7 +35,7 @@ def parse_arguments(arguments: Iterable[str | bytes]) -> Options:
         if isinstance(word, bytes):
             parse.add_input(InputFile(f"<input {next(numbers)}>", parse.mode, contents=word))
         else:
-            parse.add_input(InputFile(word, parse.mode))
+            parse.add_input(InputFile(with_slashes(word), parse.mode))
 
     try:
         TABLE.parse(parse, arguments, add_file)

@@ -1,6 +1,5 @@
 """Which rule of the script takes each input section."""
 
-import os
 from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, column, join, mask_of
 from larch_relax.elf import constants as elf
+from larch_relax.files import encode_name, with_slashes
 from larch_relax.linker.globs import NameIndex, matches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -200,7 +200,7 @@ class _Matcher:
         for attribute in ("member", "archive"):
             files: dict[bytes, list[int]] = {}
             for number, file in enumerate(self.sections.objects):
-                files.setdefault(os.fsencode(getattr(file, attribute)), []).append(number)
+                files.setdefault(encode_name(with_slashes(getattr(file, attribute))), []).append(number)
             indexes.append((NameIndex(files), files))
         return indexes
 

@@ -4,7 +4,6 @@ It is that of the command line, unless the script or --sort-section sorts them, 
 or they have SHF_LINK_ORDER.
 """
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from larch_relax.columns import Column, column, join, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.options.model import Options
@@ -110,7 +110,7 @@ def rank_sections(
     known = {name for name, _ in found}
     return rank, [
         Diagnostic(
-            str(options.symbol_ordering_file), f"no section defines `{os.fsdecode(name)}`", (), "warning"
+            str(options.symbol_ordering_file), f"no section defines `{decode_name(name)}`", (), "warning"
         )
         for name in dict.fromkeys(names)
         if name not in known and options.warn_symbol_ordering

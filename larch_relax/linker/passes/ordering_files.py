@@ -1,9 +1,8 @@
 """Applying the ordering files to what the script has matched."""
 
-import os
-
 from larch_relax.columns import Column, join, mask_of
 from larch_relax.errors import Diagnostic, error
+from larch_relax.files import decode_name
 from larch_relax.linker.input.files import InputFiles
 from larch_relax.linker.input.ordering import read_orderings
 from larch_relax.linker.input.sections import InputSections
@@ -43,7 +42,7 @@ def _move_to_front(
     }
     for output in outputs:
         if output.name not in known:
-            raise error(output.place, f"the script has no output section {os.fsdecode(output.name)} to order")
+            raise error(output.place, f"the script has no output section {decode_name(output.name)} to order")
     script = Script()
     script.statements += outputs
     listed = match_sections(options, script, sections)[1]

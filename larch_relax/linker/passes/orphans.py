@@ -1,12 +1,11 @@
 """Finding a place for each section that the script leaves out, as GNU ld does."""
 
-import os
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask, column, join, rows_of, split_by
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.match import MatchedSection, Matching, stands_apart
@@ -156,7 +155,7 @@ class _OrphanPlacer:
             return
         kind = _kind_of(self.sections, members)
         # An orphan with a --section-start goes last, so that it does not move `.` for other sections.
-        is_last = kind == "non-alloc" or os.fsdecode(name) in self.options.section_starts
+        is_last = kind == "non-alloc" or decode_name(name) in self.options.section_starts
         # GNU ld makes a .bss at the very end for common symbols alone.
         is_last |= self.options.has_layout_script and all(
             self.sections.names[index] == b"COMMON" for index in members

@@ -1,11 +1,11 @@
 """Parsing the top-level commands of a linker script."""
 
-import os
 import re
 from collections.abc import Callable
 
 from elftools.elf.enums import ENUM_P_TYPE_BASE
 
+from larch_relax.files import decode_name
 from larch_relax.linker.options.actions import INPUT_FORMATS, OUTPUT_FORMATS
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
@@ -62,7 +62,7 @@ class ScriptParser:
         self.includes += 1
         if self.includes > MAX_INCLUDES:
             raise scanner.error(f"a script may include at most {MAX_INCLUDES} others")
-        name = os.fsdecode(scanner.peek(GLOB).strip(b'"'))
+        name = decode_name(scanner.peek(GLOB).strip(b'"'))
         found = self.find(name)
         if found is None:
             raise scanner.error(f"cannot find the script `{name}`")
@@ -139,15 +139,15 @@ class ScriptParser:
         self.script.externs += scanner.arguments("a symbol")
 
     def search_dir(self, scanner: Scanner) -> None:
-        self.script.search_paths.append(os.fsdecode(scanner.argument("a folder")))
+        self.script.search_paths.append(decode_name(scanner.argument("a folder")))
 
     def output(self, scanner: Scanner) -> None:
-        name = os.fsdecode(scanner.argument("a file name"))
+        name = decode_name(scanner.argument("a file name"))
         self.script.output = self.script.output or name
 
     def output_format(self, scanner: Scanner) -> None:
         # Of three names, the last is for little-endian output.
-        name = os.fsdecode([b"", *scanner.arguments("a format")][-1])
+        name = decode_name([b"", *scanner.arguments("a format")][-1])
         if name not in OUTPUT_FORMATS:
             raise scanner.error(f"the format `{name}` is not one of {', '.join(OUTPUT_FORMATS)}")
         self.script.output_format = self.script.output_format or name
@@ -155,10 +155,10 @@ class ScriptParser:
     def output_arch(self, scanner: Scanner) -> None:
         name = scanner.argument("a machine")
         if not name.lower().startswith(b"loongarch"):
-            raise scanner.error(f"this script is for {os.fsdecode(name)}, not LoongArch")
+            raise scanner.error(f"this script is for {decode_name(name)}, not LoongArch")
 
     def target(self, scanner: Scanner) -> None:
-        name = os.fsdecode(scanner.argument("a format"))
+        name = decode_name(scanner.argument("a format"))
         if name not in INPUT_FORMATS:
             raise scanner.error(f"the format `{name}` is not one of {', '.join(INPUT_FORMATS)}")
         self.script.target, self.mode = name, self.mode._replace(raw_binary=name == "binary")
@@ -166,7 +166,7 @@ class ScriptParser:
     def startup(self, scanner: Scanner) -> None:
         if self.script.startup:
             raise scanner.error("only one file can come first, but this is a second STARTUP")
-        name = os.fsdecode(scanner.argument("a file name"))
+        name = decode_name(scanner.argument("a file name"))
         self.script.startup = InputFile(name, InputMode(), named_by=scanner.name)
 
     def no_cross_references(self, scanner: Scanner) -> None:
@@ -180,7 +180,7 @@ class ScriptParser:
     def feature(self, scanner: Scanner) -> None:
         for name in scanner.argument("a feature").replace(b",", b" ").split():
             if name.upper() != b"SANE_EXPR":
-                raise scanner.error(f"unknown feature `{os.fsdecode(name)}`; the only one is SANE_EXPR")
+                raise scanner.error(f"unknown feature `{decode_name(name)}`; the only one is SANE_EXPR")
             self.script.settings["sane_expressions"] = True
 
     def version(self, scanner: Scanner) -> None:
@@ -202,7 +202,7 @@ class ScriptParser:
                 with scanner.nested():
                     files += self._files(scanner, mode._replace(as_needed=True))
             else:
-                name = os.fsdecode(scanner.take("a file", GLOB))
+                name = decode_name(scanner.take("a file", GLOB))
                 files.append(
                     InputFile(name.removeprefix("-l"), mode, name.startswith("-l"), None, scanner.name)
                 )

@@ -1,7 +1,6 @@
 """Statements of a script as text, spelled as GNU ld's map spells them."""
 
-import os
-
+from larch_relax.files import decode_name
 from larch_relax.linker.script.syntax import Assignment, Expression, InputRule, SectionPattern
 from larch_relax.linker.script.values import ARITHMETIC, COMPARISONS
 
@@ -18,7 +17,7 @@ def expression_text(expression: Expression) -> str:
     if isinstance(expression, int):
         return hex(expression)
     if isinstance(expression, bytes):
-        return os.fsdecode(expression)
+        return decode_name(expression)
     name, operands = expression.name, list(map(expression_text, expression.operands))
     if name == "?":
         return "{}?{}:{}".format(*operands)
@@ -26,12 +25,12 @@ def expression_text(expression: Expression) -> str:
         return f"{name[-1]} ({operands[0]})"
     if not name.isalpha() and (name in ARITHMETIC or name in COMPARISONS):
         return f"({operands[0]} {name} {operands[1]})"
-    arguments = [*filter(None, [os.fsdecode(expression.subject)]), *operands]
+    arguments = [*filter(None, [decode_name(expression.subject)]), *operands]
     return f"{name} ({', '.join(arguments)})" if arguments else name
 
 
 def assignment_text(assignment: Assignment) -> str:
-    text = f"{os.fsdecode(assignment.name)} = {expression_text(assignment.value)}"
+    text = f"{decode_name(assignment.name)} = {expression_text(assignment.value)}"
     return f"PROVIDE ({text})" if assignment.provide else text
 
 
@@ -40,9 +39,9 @@ def rule_text(rule: InputRule) -> str:
 
 
 def _pattern_text(pattern: SectionPattern) -> str:
-    text = os.fsdecode(pattern.glob)
+    text = decode_name(pattern.glob)
     if pattern.excluded_files:
-        text = f"EXCLUDE_FILE({os.fsdecode(b' '.join(pattern.excluded_files))}) {text}"
+        text = f"EXCLUDE_FILE({decode_name(b' '.join(pattern.excluded_files))}) {text}"
     for key in reversed(pattern.sort_keys):
         text = f"{_SORTS[key]}({text})"
     return text

@@ -1,6 +1,5 @@
 """--icf: identical code folding. Of each class of identical sections, one is kept: the *leader*."""
 
-import os
 import re
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, column, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.contents import Contents
@@ -86,7 +86,7 @@ def fold_identical_code(
     warnings = [
         Diagnostic(
             "",
-            f"--keep-unique: `{os.fsdecode(name)}` is not a global symbol that an object defines",
+            f"--keep-unique: `{decode_name(name)}` is not a global symbol that an object defines",
             severity="warning",
         )
         for name in options.keep_unique

@@ -1,10 +1,10 @@
 """Symbol names as messages and the map show them."""
 
-import os
 from contextvars import ContextVar
 
 from larch_relax.elf.demangle import demangle
 from larch_relax.errors import printable
+from larch_relax.files import decode_name
 
 DEMANGLES = ContextVar("demangles", default=True)
 """Whether the current link spells C++ and Rust names out."""
@@ -16,5 +16,5 @@ def readable_name(name: bytes) -> str:
 
 def display_name(name: bytes) -> str:
     """For a message: quoted, and followed by its spelling in the source if that differs."""
-    text, readable = os.fsdecode(name), demangle(name) if DEMANGLES.get() else name
-    return f"`{text}`" if readable == name else f"`{text}` ({os.fsdecode(readable)})"
+    text, readable = decode_name(name), demangle(name) if DEMANGLES.get() else name
+    return f"`{text}`" if readable == name else f"`{text}` ({decode_name(readable)})"

@@ -11,6 +11,7 @@ from larch_relax.columns import Column, Mask, is_any, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.demangle import demangle
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.options.model import Options
@@ -44,7 +45,7 @@ def assign_versions(
     diagnostics = []
     for row, name in own.items():
         if options.shared and name not in named:
-            cause = f"has the version {os.fsdecode(name)}, which no version script defines"
+            cause = f"has the version {decode_name(name)}, which no version script defines"
             place = objects[symbols.file[row]].name if symbols.file[row] >= 0 else ""
             diagnostics.append(Diagnostic(place, f"{display_name(symbols.names[row])} {cause}"))
     named |= {name: Version(name, [], [], []) for name in own.values() if name not in named}

@@ -16,13 +16,18 @@ from larch_relax.linker.symbols.demangle import DEMANGLES
 from larch_relax.response_files import expand
 
 if TYPE_CHECKING:
-    from larch_relax.inspect.report.model import Report
+    from larch_relax.inspect.report.api import Report
 
 
 class LinkResult:
     def __init__(self, options: Options) -> None:
         self._files, self._timer = InputFiles(), PassTimer()
         DEMANGLES.set(options.demangle)
+        self._baseline = None
+        if options.report_baseline is not None:
+            from larch_relax.inspect.report.baseline import read_baseline
+
+            self._baseline = read_baseline(options.report_baseline)
         try:
             self._link = pipeline.link(options, self._files, self._timer)
         except LarchError as failure:
@@ -49,7 +54,7 @@ class LinkResult:
         link = self._link
         if link.relaxation is None:
             raise error("", "-r relaxes nothing, so there is nothing to report")
-        return build_report(link.options, link.sections, link.symbols, link.relaxation)
+        return build_report(link.options, link.sections, link.symbols, link.relaxation, self._baseline)
 
     @property
     def link_map(self) -> str:

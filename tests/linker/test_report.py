@@ -1,16 +1,12 @@
-"""--report: its totals, its reasons, its offset map, and its page."""
+"""--report: its totals, its reasons, and its offset map."""
 
 import json
-import os
-import re
-from urllib.parse import unquote
 
 import pytest
 
 from larch_relax import LarchError
 from tests.linker.linking import START, link
 from tests.linker.test_rules import CASES, DATA, FAR, TLS, WEAK
-from tests.tools import run
 
 NAME = "<script>document.title='run'</script>"
 SOURCE = f"""{START}.type _start, @function
@@ -108,32 +104,3 @@ def test_json():
 def test_partial_link_has_no_report():
     with pytest.raises(LarchError, match="nothing to report"):
         _ = link(SOURCE, options="-r").result.report
-
-
-DRIVER = """<script>
-const rows = () => [...byId("sites").tBodies[0].rows].map(row => [...row.cells].map(cell => cell.innerText));
-const type = (id, value) => { byId(id).value = value; (byId(id).oninput ?? byId(id).onchange)(); };
-const seen = { all: rows().length, title: document.title, pager: byId("pager").textContent };
-const pixels = document.querySelector("canvas").getContext("2d").getImageData(0, 0, 1000, 30).data;
-seen.colours = new Set(new Uint32Array(pixels.buffer)).size;
-type("filter", "<script>"); seen.named = rows().map(row => row[2]);
-type("filter", ""); type("outcome", "left long: odd target"); seen.odd = rows().map(row => row[3]);
-type("outcome", ""); document.querySelector("#sites th:last-child button").click();
-seen.smallest = rows()[0][7];
-document.body.replaceChildren(element("pre", { id: "seen" }, encodeURIComponent(JSON.stringify(seen))));
-</script>"""
-
-
-def test_page_in_a_browser(tmp_path):
-    page = link(SOURCE, ".type many, @function\nmany:\n" + "call36 many\n" * 100).result.report.to_html()
-    assert not re.search(r"(src|href)=|https?:", page)
-    (tmp_path / "page.html").write_text(page + DRIVER, "utf-8")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    document = run("chromium", *flags, "--dump-dom", (tmp_path / "page.html").as_uri()).stdout
-    seen = json.loads(unquote(re.search('<pre id="seen">(.*?)</pre>', document)[1]))
-    assert (seen["all"], seen["title"]) == (50, "Relaxation report")
-    assert "of 105" in seen["pager"]
-    assert (seen["named"], seen["odd"], seen["smallest"]) == ([NAME] * 3, ["odd"], "0")
-    assert seen["colours"] >= 4

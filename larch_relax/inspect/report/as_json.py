@@ -1,7 +1,6 @@
-"""The report as JSON."""
+"""The report as JSON. Stored reports serve as baselines, so keys are only ever added."""
 
 import json
-from collections.abc import Iterator
 
 from larch_relax.columns import rows_of
 from larch_relax.inspect.report.data import ReportData
@@ -10,20 +9,25 @@ from larch_relax.inspect.report.tables import unsigned
 VERSION = 1
 
 
-def totals_as_dict(report: ReportData) -> dict[str, object]:
+def figures(report: ReportData) -> dict[str, object]:
     totals = report.totals
-    lists = {"by_rule": totals.by_rule, "by_object": totals.by_object, "by_function": totals.by_function}
     return {
         "deleted_bytes": totals.deleted_bytes,
+        "sites": len(report.site_table.offset),
+        "alignments": len(report.paddings.offset),
+        "alignments_dropped": int(report.paddings.dropped.sum()),
         "padding_reserved": totals.padding_reserved,
         "padding_kept": totals.padding_kept,
+        "gap_bytes": int(report.function_table.gap_bytes.sum()),
         "got_bytes_before": report.got_bytes_before,
         "got_bytes_after": report.got_bytes_after,
+        "folded_sections": len(report.folded),
+        "folded_bytes": report.folded_bytes,
         "far_calls": report.far_calls,
         "islands": len(report.island_table.address),
         "island_bytes": report.island_bytes,
         "left_long": totals.left_long,
-    } | {name: [total._asdict() for total in rows] for name, rows in lists.items()}
+    }
 
 
 def _sections(report: ReportData) -> list[dict[str, object]]:
@@ -33,23 +37,31 @@ def _sections(report: ReportData) -> list[dict[str, object]]:
     return [section._asdict() | {"map": rows} for section, rows in zip(report.sections, maps, strict=True)]
 
 
-def _alignments(report: ReportData) -> Iterator[dict[str, object]]:
-    table = report.paddings._replace(address=unsigned(report.paddings.address))
-    for row in rows_of(*table):
-        members = dict(zip(table._fields, row, strict=True))
-        section, function = report.sections[members["section"]], report.names[members["function"]]
-        yield {"object": section.object} | members | {"section": section.name, "function": function}
-
-
-def to_json(report: ReportData) -> str:
-    document = {
+def as_document(report: ReportData) -> dict[str, object]:
+    lists = {name: plain(getattr(report.totals, name)) for name in ("by_rule", "by_object", "by_function")}
+    return {
         "version": VERSION,
-        "totals": totals_as_dict(report),
+        "program": report.program,
+        "totals": figures(report) | lists,
         "descriptions": report.descriptions,
         "outputs": [output._asdict() for output in report.outputs],
+        "objects": report.objects(),
+        "functions": report.functions(),
         "sections": _sections(report),
         "sites": [site._asdict() | {"saved": site.saved._asdict()} for site in report.sites()],
-        "alignments": list(_alignments(report)),
+        "alignments": [alignment._asdict() for alignment in report.alignments()],
         "islands": [island._asdict() for island in report.islands()],
     }
-    return json.dumps(document, separators=(",", ":"), check_circular=False) + "\n"
+
+
+def plain(value: object) -> object:
+    """Named tuples become objects, where `json` would make them arrays."""
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if hasattr(value, "_asdict"):
+        return {name: plain(member) for name, member in value._asdict().items()}
+    return value
+
+
+def dumps(document: object) -> str:
+    return json.dumps(document, separators=(",", ":"), check_circular=False)

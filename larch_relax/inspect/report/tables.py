@@ -8,6 +8,7 @@ from larch_relax.columns import NO_ROWS, Column, Mask
 from larch_relax.relax.code import Price
 
 NO_WORD = -1
+NO_FUNCTION = "(no function)"
 
 
 class InputSection(NamedTuple):
@@ -29,7 +30,22 @@ class OutputSection(NamedTuple):
     input_bytes: int
     deleted_bytes: int
     other_bytes: int
-    """Gaps between input sections, stubs, and what a script adds."""
+    """Gaps between input sections, stubs, branch islands, and what a script adds."""
+    island_bytes: int
+
+
+class FunctionTable(NamedTuple):
+    """By address, and then those that --icf folded. Each byte of code is in one."""
+
+    section: Column
+    """An index in the report's `sections`, followed by its `folded`."""
+    address: Column
+    input_bytes: Column
+    """Of a folded function, without its NOPs: nothing says how many of them it would have kept."""
+    gap_bytes: Column
+    """For the first of a section, the bytes that the section's alignment leaves empty in front of it."""
+    folded_into: Column
+    """The function that has its code, or -1."""
 
 
 class Outcome(NamedTuple):
@@ -52,7 +68,9 @@ class SiteTable(NamedTuple):
     address: Column
     function: Column
     symbol: Column
-    """Those two index the report's `names`."""
+    """Those two index the report's `names`, which start with one for each function."""
+    target: Column
+    """The function that starts at the target, or -1."""
     outcome: Column
     excess: Column
     """By how many bytes the target is out of range."""

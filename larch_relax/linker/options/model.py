@@ -176,6 +176,7 @@ class Options:
     map_file: str | None = None
     map_discarded = True
     map_locals = False
+    report_baseline: str | None = None
     dependency_file: str | None = None
     print_gc_sections = False
     print_icf_sections = False

@@ -41,6 +41,8 @@ def parse_arguments(arguments: Iterable[str | bytes]) -> Options:
         TABLE.parse(parse, arguments, add_file)
     except OptionError as cause:
         raise UsageError(str(cause)) from None
+    if parse.options.report_baseline is not None and not parse.options.reports:
+        parse.options.reports.append("-")
     _refuse_conflicts(parse.options)
     return parse.options
 

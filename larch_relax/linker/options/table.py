@@ -59,6 +59,8 @@ OPTIONS: dict[str, list[Option[Parse]]] = {
         Option("no-relax", "", do.assign(relax=False), "Only delete surplus alignment NOPs"),
         Option("report", "FILE", do.append("reports"),
                "Explain every site in FILE.html, FILE.json or - (summary)"),
+        Option("report-baseline", "FILE", do.store("report_baseline"),
+               "Show in the report what grew since FILE, an earlier JSON report"),
     ],
     "Size": [
         Option("drop-padding", "", do.assign(drop_padding=True), "Drop the alignment that serves only speed"),

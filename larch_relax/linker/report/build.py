@@ -1,14 +1,18 @@
 """Building the report."""
 
+from collections import Counter
+
 import numpy as np
 
-from larch_relax.columns import Column, column, join, mask_of, number_distinct, rows_of, take
+from larch_relax.columns import Column, column, join, mask_of, number_distinct, rows_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import as_text
-from larch_relax.inspect.report.model import Report
+from larch_relax.inspect.report.api import Report
+from larch_relax.inspect.report.baseline import Baseline
 from larch_relax.inspect.report.tables import (
     NO_ISLANDS,
     NO_WORD,
+    FunctionTable,
     InputSection,
     IslandTable,
     OutputSection,
@@ -19,7 +23,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.relaxation import Relaxation
 from larch_relax.linker.relocate import target_values
-from larch_relax.linker.report.functions import Functions
+from larch_relax.linker.report.functions import Functions, Nops
 from larch_relax.linker.report.offset_map import find_stretches
 from larch_relax.linker.report.outcomes import find_outcomes
 from larch_relax.linker.script.values import MASK
@@ -30,20 +34,29 @@ from larch_relax.relax.patching import read_words
 
 
 def build_report(
-    options: Options, sections: InputSections, symbols: GlobalSymbols, relaxation: Relaxation
+    options: Options,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    relaxation: Relaxation,
+    baseline: Baseline | None,
 ) -> Report:
     link = _Tables(options, sections, symbols, relaxation)
     references, redirection = relaxation.references, relaxation.redirection
     unrelaxed_got = plan_got(options, symbols, references, redirection, relaxation.code.type)
     sites, symbol_names = link.sites()
-    inputs = link.input_sections()
-    outputs, names = link.output_sections(inputs), [*link.functions.names, *symbol_names]
+    inputs = link.input_sections(link.members)
+    outputs, names = link.output_sections(inputs), link.functions.names + list(map(as_text, symbol_names))
     island_table, island_names = link.islands(list(outputs), first_name=len(names))
     islands = relaxation.attempt.relaxed.islands
     return Report(
+        program=options.output,
+        demangles=options.demangle,
         outputs=list(outputs.values()),
         sections=inputs,
-        names=[as_text(name) for name in (*names, *island_names)],
+        folded=link.input_sections(link.folded),
+        names=names + list(map(as_text, island_names)),
+        function_table=link.function_table(),
+        aliases=link.functions.aliases,
         outcomes=link.outcomes.outcomes,
         descriptions=link.outcomes.descriptions,
         site_table=take(sites, np.argsort(sites.address, kind="stable")),
@@ -53,12 +66,12 @@ def build_report(
         got_bytes_after=relaxation.attempt.synthetic[Synthetic.GOT].size,
         island_table=island_table,
         far_calls=len(islands.call_rows) if islands else 0,
-        island_bytes=sum(pool.size for pool in islands.pools.values()) if islands else 0,
+        baseline=baseline,
     )
 
 
 class _Tables:
-    """The report numbers the loaded input sections by address."""
+    """The report numbers the loaded input sections by address, and then those that --icf folded."""
 
     def __init__(
         self, options: Options, sections: InputSections, symbols: GlobalSymbols, relaxation: Relaxation
@@ -69,14 +82,21 @@ class _Tables:
             relaxation.attempt.relaxed.layout.addresses,
         )
         self.outcomes = find_outcomes(options, relaxation.code, relaxation.attempt)
-        self.functions = Functions(sections, symbols, self.addresses.contents)
         members = np.flatnonzero(
             sections.live & sections.flagged(elf.SHF_ALLOC) & ~sections.is_synthetic & (sections.size > 0)
         )
         self.start = self.addresses.start[self.addresses.merged.leader]
         self.members = members[np.argsort(self.start[members], kind="stable")]
+        self.folded = np.flatnonzero(sections.folded_into)
+        listed = join([self.members, self.folded])
         self.number_of = np.zeros(len(sections), np.int64)
-        self.number_of[self.members] = np.arange(len(members))
+        self.number_of[listed] = np.arange(len(listed))
+        aligns = relaxation.aligns
+        with_sites = join([relaxation.references.relocs.section[: len(relaxation.code.type)], aligns.section])
+        self.is_code = sections.flagged(elf.SHF_EXECINSTR) | mask_of(len(sections), with_sites)
+        offsets = aligns.position - self.addresses.contents.start[aligns.section]
+        self.nops = Nops(aligns.section, offsets, aligns.reserved)
+        self.functions = Functions(sections, symbols, listed[self.is_code[listed]], self.nops)
 
     def sites(self) -> tuple[SiteTable, list[bytes]]:
         """Also gives the names of their symbols, which follow those of the functions."""
@@ -91,8 +111,9 @@ class _Tables:
             section=self.number_of[relocs.section],
             offset=relocs.offset,
             address=self.addresses.of(relocs.section, relocs.offset),
-            function=self.functions.at(relocs.section, positions[:, 0]),
+            function=self.functions.at(relocs.section, relocs.offset),
             symbol=len(self.functions.names) + symbol,
+            target=self.functions.starting_at(relocs.target, relocs.value + relocs.addend),
             outcome=self.outcomes.outcome,
             excess=results.excess,
             before=np.where(is_absent, NO_WORD, before),
@@ -101,19 +122,51 @@ class _Tables:
         return table, self.symbols.names_of(self.sections, relocs.symbol[firsts])
 
     def paddings(self) -> PaddingTable:
-        paddings = self.relaxation.aligns
-        offsets = paddings.position - self.addresses.contents.start[paddings.section]
+        paddings, offsets = self.relaxation.aligns, self.nops.offset
         return PaddingTable(
             section=self.number_of[paddings.section],
             offset=offsets,
             address=self.addresses.of(paddings.section, offsets),
-            function=self.functions.at(paddings.section, paddings.position + paddings.reserved),
+            function=self.functions.at(paddings.section, offsets + paddings.reserved),
             boundary=paddings.boundary,
             max_bytes=paddings.max_bytes,
             reserved=paddings.reserved,
             kept=self.addresses.kept_padding,
             dropped=paddings.dropped,
         )
+
+    def function_table(self) -> FunctionTable:
+        functions, aligns = self.functions, self.relaxation.aligns
+        homes = self.sections.after_folding(functions.section)
+        is_folded = homes != functions.section
+        # A folded section has its NOPs where its copy has them.
+        starts = self.addresses.contents.positions(homes, functions.offset)
+        nops_before = running_total(aligns.reserved)
+        first, last = np.searchsorted(aligns.position, [starts, starts + functions.size])
+        is_first = np.diff(functions.section, prepend=-1) != 0
+        # NOPs at the very start of a section are its first function's.
+        in_copy = np.maximum(
+            functions.at(homes, functions.offset),
+            np.searchsorted(self.number_of[functions.section], self.number_of[homes]),
+        )
+        return FunctionTable(
+            section=self.number_of[functions.section],
+            address=self.addresses.of(homes, functions.offset),
+            input_bytes=functions.size - (nops_before[last] - nops_before[first]) * is_folded,
+            gap_bytes=self._gaps()[functions.section] * is_first,
+            folded_into=np.where(is_folded, in_copy, -1),
+        )
+
+    def _gaps(self) -> Column:
+        """In front of each section. What a script adds beyond the alignment is not counted."""
+        plan, start, size = self.layout.plan, self.addresses.start, self.addresses.size
+        order = join(plan.runs)
+        order = order[size[order] > 0]
+        before, behind = order[:-1], order[1:]
+        ends, gaps = start[before] + size[before], np.zeros(len(self.sections), np.int64)
+        is_neighbour = plan.output_of[before] == plan.output_of[behind]
+        gaps[behind] = np.clip(start[behind] - ends, 0, -ends % self.sections.align[behind]) * is_neighbour
+        return gaps
 
     def islands(self, outputs: list[int], first_name: int) -> tuple[IslandTable, list[bytes]]:
         """`outputs` are the numbers of the output sections in the report. Also gives the targets' names."""
@@ -131,21 +184,17 @@ class _Tables:
         by_address = np.argsort(table.address, kind="stable")
         return take(table, by_address), islands.names(self.symbols, references.relocs)
 
-    def input_sections(self) -> list[InputSection]:
-        sections, merged, relaxation = self.sections, self.addresses.merged, self.relaxation
-        with_sites = join(
-            [relaxation.references.relocs.section[: len(relaxation.code.type)], relaxation.aligns.section]
-        )
-        is_code = sections.flagged(elf.SHF_EXECINSTR) | mask_of(len(sections), with_sites)
+    def input_sections(self, ids: Column) -> list[InputSection]:
+        sections, merged, homes = self.sections, self.addresses.merged, self.sections.after_folding(ids)
         size_after: Column = np.where(merged.base < 0, self.addresses.size, sections.size)
         outputs = [as_text(output.name) for output in self.layout.plan.outputs]
-        facts = (self.layout.plan.output_of[merged.leader], self.start, sections.size, size_after, is_code)
+        places = (self.layout.plan.output_of[merged.leader[homes]], self.start[homes])
         return [
             InputSection(
                 sections.file_name(row), as_text(sections.names[row]), outputs[output], start & MASK, *rest
             )
             for row, output, start, *rest in rows_of(
-                self.members, *(values[self.members] for values in facts)
+                ids, *places, sections.size[ids], size_after[ids] * (ids == homes), self.is_code[ids]
             )
         ]
 
@@ -154,13 +203,23 @@ class _Tables:
         code: dict[str, list[InputSection]] = {}
         for section in inputs:
             code.setdefault(section.output, []).extend([section] if section.is_code else [])
+        islands = self.relaxation.attempt.relaxed.islands
+        island_bytes: Counter[int] = Counter()
+        for pool, contents in islands.pools.items() if islands else ():
+            island_bytes[int(self.layout.plan.output_of[pool])] += contents.size
         described = {}
         for number, (output, placed) in enumerate(self.layout.outputs):
             name = as_text(output.name)
-            if placed.size and (code.get(name) or output.flags & elf.SHF_EXECINSTR):
+            if placed.size and (code.get(name) or output.flags & elf.SHF_EXECINSTR or island_bytes[number]):
                 own = code.pop(name, [])
                 before, after = sum(item.size_before for item in own), sum(item.size_after for item in own)
                 described[number] = OutputSection(
-                    name, placed.address, placed.size, before, before - after, placed.size - after
+                    name,
+                    placed.address,
+                    placed.size,
+                    before,
+                    before - after,
+                    placed.size - after,
+                    island_bytes[number],
                 )
         return described

@@ -208,7 +208,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
     # Relaxation and layout. They run once, unless a retreat or .relr.dyn calls for another try.
     def attempt(permitted: Permitted, relr_size: int, far: bool) -> Attempt:
-        setting = transition_setting(options, redirection, permitted)
+        setting = transition_setting(options, sections, redirection, permitted)
         code, transitions = run(apply_transitions, input_code, setting)
         got = run(plan_got, options, symbols, references, redirection, code.type)
         run(check_pic, options, sections, symbols, got.relocs, redirection.status)

@@ -116,17 +116,24 @@ def describe_code(contents: Contents, references: References, redirection: Redir
     )
 
 
-def transition_setting(options: Options, redirection: Redirection, permitted: Permitted) -> Setting:
+def transition_setting(
+    options: Options, sections: InputSections, redirection: Redirection, permitted: Permitted
+) -> Setting:
     # An image that is placed by hand may start at another address than it is linked for, and load
     # the linked one from the GOT on purpose. So only marked loads change there.
     is_placed_by_hand = options.has_layout_script or bool(options.section_starts)
+    rows, is_tls = slice(len(permitted.transitions)), sections.live & sections.flagged(elf.SHF_TLS)
+    # Each section may be padded twice: for itself, and for the output section that it starts.
+    tls_size = int((sections.size + 2 * sections.align)[is_tls].sum())
     return Setting(
         bits=options.layouts.bits,
         shared=options.shared,
         position_independent=options.position_independent,
         optional=permitted.transitions,
         unmarked=not is_placed_by_hand,
-        undefined=redirection.relocs.target[: len(permitted.transitions)] == UNDEF,
+        undefined=redirection.relocs.target[rows] == UNDEF,
+        file=sections.file[redirection.relocs.section[rows]],
+        small_tls=tls_size < 4096 and not is_placed_by_hand,
     )
 
 

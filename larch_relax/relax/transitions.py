@@ -15,7 +15,7 @@ from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import Number
 from larch_relax.arch.opcodes import A0, ZERO, rd, rj
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Column, Mask, any_in_group
+from larch_relax.columns import Column, Mask, any_in_group, mask_of
 from larch_relax.relax.code import Code, Step
 from larch_relax.relax.patterns import paired_with
 from larch_relax.relax.types import (
@@ -40,6 +40,10 @@ class Setting(NamedTuple):
     unmarked: bool
     """Whether such a transition needs no R_LARCH_RELAX."""
     undefined: Mask
+    file: Column
+    """The object of each row."""
+    small_tls: bool
+    """Whether every thread-local offset is known to be below 4096."""
 
 
 class Transition(NamedTuple):
@@ -54,6 +58,7 @@ class Transition(NamedTuple):
 
 _GOT_FORMS = ((r.GOT_PC_HI20, r.GOT_PC_LO12), (r.GOT_PCADD_HI20, r.GOT_PCADD_LO12))
 _IE_FORMS = ((r.TLS_IE_PC_HI20, r.TLS_IE_PC_LO12), (r.TLS_IE_PCADD_HI20, r.TLS_IE_PCADD_LO12))
+_SLOT_PAGES = (r.GOT_PC_HI20, r.TLS_IE_PC_HI20, r.TLS_GD_PC_HI20, r.TLS_LD_PC_HI20)
 _DESCRIPTOR_ADDRESS = [row for row in r.BY_NUMBER.values() if row.target is Target.DESC and row.field.size]
 _DESCRIPTOR_ADDRESS.append(r.TLS_DESC_PCADD_LO12)
 _FROM_THE_PC = {r.PCALA_HI20: op.PCALAU12I, r.PCADD_HI20: op.PCADDU12I, r.PCREL20_S2: op.PCADDI}
@@ -89,6 +94,39 @@ def _offset_pairs(code: Code, setting: Setting, high: Reloc, low: Reloc, load: o
         usual & any_in_group(code.group, is_low) & ~any_in_group(code.group, (is_high | is_low) & ~usual)
     )
     return chosen
+
+
+def _scheduled_offset_loads(code: Code, setting: Setting) -> Mask:
+    """Marked initial-exec loads whose halves the compiler has moved apart.
+
+    Hand-written code may let one `pcalau12i` serve the slots of several symbols. So all such halves of an
+    object change or none does, and only if they name one symbol or all offsets have the same upper part.
+    """
+    machine = op.FOR_BITS[setting.bits]
+    is_high, is_low = code.type == r.TLS_IE_PC_HI20.number, code.type == r.TLS_IE_PC_LO12.number
+    is_loose = is_one_of(code.type, *_SLOT_PAGES, r.GOT_PC_LO12, r.TLS_IE_PC_LO12)
+    highs = np.flatnonzero(is_one_of(code.type, *_SLOT_PAGES) & ~code.entered)
+    for low, opcode in (
+        (r.GOT_PC_LO12, machine.ld),
+        (r.GOT_PC_LO12, machine.addi),
+        (r.TLS_IE_PC_LO12, machine.ld),
+    ):
+        firsts = highs[paired_with(code, highs, low, opcode)]
+        is_loose[firsts] = is_loose[firsts + 1] = False
+    rows = np.flatnonzero(is_loose)
+    word, file, group = code.word[rows], setting.file[rows], code.group[rows]
+    may_change = is_high[rows] & op.PCALAU12I.matches(word) | is_low[rows] & machine.ld.matches(word)
+    may_change &= code.marked[rows] & code.fixed[rows] & setting.optional[rows] & (code.addend[rows] == 0)
+    if not setting.small_tls:
+        some_group = np.zeros(file.max(initial=0) + 1, np.int64)
+        some_group[file] = group
+        may_change &= group == some_group[file]
+    return mask_of(len(code.type), rows[~any_in_group(file, ~may_change)])
+
+
+def _offset_loads(code: Code, setting: Setting) -> Mask:
+    chosen: Mask = _slot_loads(code, setting, _IE_FORMS) | _scheduled_offset_loads(code, setting)
+    return chosen & (not setting.shared)
 
 
 def _got_loads(code: Code, setting: Setting) -> Mask:
@@ -197,7 +235,7 @@ TRANSITIONS = (
     Transition(
         name="tls-ie-to-le",
         description="build a thread-local offset instead of loading it",
-        applies=lambda code, setting: _slot_loads(code, setting, _IE_FORMS) & (not setting.shared),
+        applies=_offset_loads,
         steps=lambda _: _to_immediates(_IE_FORMS, r.TLS_LE_HI20, r.TLS_LE_LO12),
         loads=(r.TLS_IE_PC_LO12, r.TLS_IE_PCADD_LO12),
         is_optional=True,

@@ -1,5 +1,7 @@
 """An instruction without R_LARCH_RELAX changes only in a sequence that stands alone, and within its range."""
 
+import re
+
 import pytest
 
 from tests.linker.linking import EXIT, START, link, script
@@ -9,6 +11,11 @@ FAR_APART = "\n.data\n.p2align 8\n.globl one, two\none: .dword 1\n.space 8192\nt
 THREAD_LOCAL = '\n.section .tdata,"awT"\n.p2align 3\n.globl one, two\none: .dword 1\ntwo: .dword 2'
 
 
+def marked(source):
+    """As GNU as marks every use of a slot."""
+    return re.sub(r"%(got|ie)_pc_\w+\(\w+\)", r"\g<0>; .reloc .-4, R_LARCH_RELAX", source)
+
+
 def agree(source, folder, options=""):
     """Whether the code leaves the same value in $t2 and $t3."""
     code, _, data = source.partition("---")
@@ -16,7 +23,10 @@ def agree(source, folder, options=""):
     return link(program, options=options, verify=False).exit_status(folder) == 0
 
 
-@pytest.mark.parametrize("kind, data", [("got", FAR_APART), ("ie", THREAD_LOCAL)])
+@pytest.mark.parametrize(
+    "kind, data",
+    [("got", FAR_APART), ("ie", THREAD_LOCAL), ("ie", THREAD_LOCAL.replace("\ntwo", "\n.space 8192\ntwo"))],
+)
 def test_one_page_serves_two_slots(kind, data, tmp_path):
     source = f"""pcalau12i $t0, %{kind}_pc_hi20(one)
         ld.d $t1, $t0, %{kind}_pc_lo12(one)
@@ -24,6 +34,24 @@ def test_one_page_serves_two_slots(kind, data, tmp_path):
         pcalau12i $t0, %{kind}_pc_hi20(two)
         ld.d $t3, $t0, %{kind}_pc_lo12(two) ---{data}"""
     assert agree(source, tmp_path)
+    assert agree(marked(source), tmp_path)
+
+
+@pytest.mark.parametrize("page, load", [("got", "ie"), ("ie", "got")])
+def test_one_page_serves_both_kinds_of_slot(page, load, tmp_path):
+    symbols = {"got": "_start", "ie": "two"}
+    source = f"""pcalau12i $t0, %{page}_pc_hi20({symbols[page]})
+        ld.d $t1, $t0, %{page}_pc_lo12({symbols[page]})
+        ld.d $t2, $t0, %{load}_pc_lo12({symbols[load]})
+        pcalau12i $t3, %{load}_pc_hi20({symbols[load]})
+        ld.d $t3, $t3, %{load}_pc_lo12({symbols[load]}) ---{THREAD_LOCAL}"""
+    assert agree(marked(source), tmp_path)
+
+
+def test_halves_that_stand_apart_change_only_if_marked():
+    source = "pcalau12i $t0, %ie_pc_hi20(two)\nmove $t2, $t3\nld.d $t1, $t0, %ie_pc_lo12(two)"
+    assert link(START + source + THREAD_LOCAL).mnemonics() == ["pcalau12i", "move", "ld.d"]
+    assert link(START + marked(source) + THREAD_LOCAL).mnemonics() == ["move", "ori"]
 
 
 def test_branch_without_a_relocation_enters_a_pair(tmp_path):

@@ -241,11 +241,16 @@ def gnu_damages_unwind_records(plan, difference, verdicts):
 
 def link_order_survives_collection(plan, difference, verdicts):
     """A SHF_LINK_ORDER section goes with its leader, or keeps it if it is retained itself. The peers fail."""
-    followers = any(piece.follows is not None for piece in plan.pieces)
-    collects = "--gc-sections" in [*plan.options, *(plan.partial or [])]
-    if not (followers and collects and difference.kind == "acceptance" and difference.larch == "links"):
+    followers = [piece for piece in plan.pieces if piece.follows is not None]
+    if not (followers and "--gc-sections" in [*plan.options, *(plan.partial or [])]):
         return False
-    return re.search("sh_link|__st(art|op)_table", difference.gnu)
+    if difference.kind == "acceptance":
+        causes = "sh_link|__st(art|op)_table|in discarded section"
+        return difference.larch == "links" and re.search(causes, difference.gnu)
+    script = plan.script.text if plan.script else ""
+    retained = [p for p in followers if "R" in p.flags or re.search(rf"KEEP\(\S*\({p.name}\)", script)]
+    names = {f"kept:s{number}" for piece in retained for number in (piece.number, piece.follows)}
+    return difference.name in names and difference.larch is True
 
 
 def bounds_of_an_empty_section(plan, difference, verdicts):
@@ -258,6 +263,8 @@ def bounds_of_an_empty_section(plan, difference, verdicts):
 def one_name_is_one_section(plan, difference, verdicts):
     """GNU ld parts orphans of one name by type, so __start_NAME misses some. We store the zeros."""
     types = {piece.type for piece in plan.pieces if piece.name == "table"}
+    if difference.name.startswith("bounds hold") and len(types) > 1:
+        return difference.name.endswith(str(difference.larch))
     if not difference.name.startswith("section type:s") or len(types) < 2:
         return False
     return plan.pieces[int(re.search(r"\d+", difference.name)[0])].name == "table"
@@ -269,11 +276,23 @@ def gnu_strands_an_overlay(plan, difference, verdicts):
     return inherits and difference.name.startswith("load address:")
 
 
+def gnu_forgets_the_load_offset(plan, difference, verdicts):
+    """Behind an OVERLAY without contents, GNU ld loads sections where they run, despite an earlier AT."""
+    if not (plan.overlays and "AT(" in plan.script.text and difference.name.startswith("load address:")):
+        return False
+    is_empty = not any(name.startswith("size:.over") for name in verdicts["larch"].facts)
+    return is_empty and difference.name.endswith(f" at {difference.gnu}")
+
+
 def gnu_misstates_a_load_address(plan, difference, verdicts):
     """Behind zeros in one PHDRS segment, GNU ld's header differs from its own LOADADDR. We add a header."""
-    zeros = any(piece.name == "table" and piece.type == "nobits" for piece in plan.pieces)
+    # Only the sections that have a size but no load address are zeros.
+    facts, start = verdicts["larch"].facts, difference.name.rpartition(" at ")[2]
+    unstored = [name for name in facts if name[:5] == "size:" and f"load address:{name[5:]}" not in facts]
     in_rom = plan.script and "PHDRS" in plan.script.text and "AT > rom" in plan.script.text
-    return zeros and in_rom and difference.name.startswith("load address:")
+    if not (in_rom and difference.name.startswith("load address:")):
+        return False
+    return any(int(name.rpartition(" at ")[2], 16) < int(start, 16) for name in unstored)
 
 
 TOLERATED = {
@@ -311,6 +330,7 @@ TOLERATED = {
         bounds_of_an_empty_section,
         one_name_is_one_section,
         gnu_strands_an_overlay,
+        gnu_forgets_the_load_offset,
         gnu_misstates_a_load_address,
     ],
 }

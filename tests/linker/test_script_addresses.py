@@ -35,6 +35,7 @@ SCRIPTS = {
         MEMORY,
         f"{TEXT} > rom OVERLAY : {OVERLAY} > ram AT > rom {DATA} > ram AT > rom",
     ),
+    "empty overlay": ("", f"{TEXT} OVERLAY 0x20000 : {{ .none {{ *(.none) }} }} {DATA}"),
     "overlay with fills": (
         "",
         "OVERLAY 0x20000 : { .big { *(.big) . += 3; } =0x11 .small { *(.small) . += 3; } } =0x22",
@@ -147,6 +148,13 @@ def test_writable_orphan_stays_off_the_code(tmp_path, orphan):
     text = f"SECTIONS {{ {TEXT} . = ALIGN(0x10000); {DATA} }}"
     program = link(f"{START}nop\n{orphan}", options=script(tmp_path, text))
     assert [load["p_flags"] for load in program.segments()] == [5, 6]
+
+
+def test_gap_among_constants_leaves_the_code_read_only(tmp_path):
+    program = link(START + "nop", options=script(tmp_path, f"SECTIONS {{ {TEXT} .rodata : {{ . += 8; }} }}"))
+    assert [(load["p_flags"], load["p_filesz"] == load["p_memsz"]) for load in program.segments()] == [
+        (5, True)
+    ]
 
 
 def test_symbols_that_feed_each_other_are_refused(tmp_path):

@@ -137,11 +137,7 @@ class ScriptPass(Evaluator):
         number = self._numbers[name]
         if number == self.dot.section and kind == "ADDR":
             return self.dot._replace(number=self.dot.base)
-        if (
-            kind == "ALIGNOF"
-            and number < len(self.placements)
-            and not (self.plan.outputs[number].has_inputs or self.placements[number].is_kept)
-        ):
+        if kind == "ALIGNOF" and number < len(self.placements) and not (_exists(self.plan.outputs[number])):
             return ScriptValue(0)
         return (
             _section_value(kind, number, self.placements[number]) if number < len(self.placements) else None
@@ -271,6 +267,8 @@ class ScriptPass(Evaluator):
                     load_region.claim(output, load_address, size)
             elif description.address is not None and not description.overlay:
                 self._unused_address = address
+            elif description.address is not None and description.overlay == output.name:
+                self._occupy(output, region, address, 0)
             if not (output.is_tbss or load_region) and (output.has_inputs or is_kept or assigned):
                 region.note_load_address(address, load_address, size)
         return Placement(address, load_address, size, align, is_kept, data, fills, -unaligned % boundary)
@@ -387,6 +385,11 @@ class ScriptPass(Evaluator):
                 end = self._overlay_ends[overlay] = max(self._overlay_ends.get(overlay, 0), region.current)
                 self._memory.current = region.current = end
             self.dot = ScriptValue(region.current & MASK, IMAGE_RELATIVE)
+
+
+def _exists(output: OutputSection) -> bool:
+    """GNU ld never makes a section of nothing but rules that match nothing."""
+    return output.has_inputs or not all(isinstance(item, InputRule) for item in output.description.body)
 
 
 def _starts_data_segment(statement: Assignment | Evaluation | int) -> bool:

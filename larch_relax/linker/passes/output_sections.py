@@ -136,6 +136,8 @@ def _describe(
 ) -> OutputSection:
     has_data = any(isinstance(item, Data) for item in description.body)
     is_uniform = inputs.highest_entry_size == inputs.lowest_entry_size and not has_data
+    # A gap alone is writable zeros, as a stack is, unless that would make the code beside it writable.
+    has_data |= not inputs.total and description.name.startswith((b".rodata", b".text"))
     flags = _flags(options, description, inputs, has_data)
     return OutputSection(
         description=description,
@@ -153,8 +155,7 @@ def _flags(options: Options, description: SectionDescription, inputs: _InputSumm
     if options.relocatable:
         flags |= inputs.any_flags & _FLAGS_FOR_THE_FINAL_LINK
     if not inputs.total and not description.name.startswith((b".debug", b".stab", b".comment")):
-        is_constant = has_data or description.name.startswith((b".rodata", b".text"))
-        flags = elf.SHF_ALLOC if is_constant else elf.SHF_ALLOC | elf.SHF_WRITE
+        flags = elf.SHF_ALLOC if has_data else elf.SHF_ALLOC | elf.SHF_WRITE
     if options.writable_text and description.name == b".text":
         flags |= elf.SHF_WRITE
     if description.kind in _NOT_LOADED:

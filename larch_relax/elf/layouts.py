@@ -55,6 +55,13 @@ class Record:
         codes = {"Q": "i8", "q": "i8", "L": "u4", "l": "i4", "H": "u2", "B": "u1"}
         return np.dtype([(name, "<" + codes[code]) for name, code in self.codes.items()])
 
+    @cached_property
+    def opaque_dtype(self) -> Any:
+        """Without members, which NumPy gathers fastest."""
+        import numpy as np
+
+        return np.dtype(f"V{self.size}")
+
 
 def _wrapped(value: int | bytes, code: str) -> int | bytes:
     if isinstance(value, bytes) or code not in "LQ":

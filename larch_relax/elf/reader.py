@@ -183,7 +183,7 @@ class ElfFile:
     def symbols(self) -> SymbolTable:
         return self.symbol_table(self.find_section(elf.SHT_SYMTAB))
 
-    @property
+    @cached_property
     def dynamic_symbols(self) -> SymbolTable:
         return self.symbol_table(self.find_section(elf.SHT_DYNSYM))
 

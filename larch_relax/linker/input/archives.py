@@ -6,11 +6,12 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import MAGIC, Archive, Member
 from larch_relax.files import FileData
 from larch_relax.linker.input.objects import ObjectFile, is_bitcode
+from larch_relax.linker.names import versioned_names
 
 
 def with_version_aliases(names: list[bytes]) -> list[bytes]:
     """A definition of `f@@V` also satisfies references to `f` and `f@V`."""
-    if b"@@" not in b"".join(names):
+    if not versioned_names(names):
         return names
     return [alias for name in names for alias in (name.partition(b"@@")[0], name.replace(b"@@", b"@"))]
 
@@ -36,7 +37,7 @@ class ArchiveFile:
         names, self.offsets = self._read_index()
         self.positions = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
         """Each name's first entry in the index. `offsets` gives that entry's member."""
-        for position, name in enumerate(names) if b"@@" in b"".join(names) else ():
+        for position, name in enumerate(names) if versioned_names(names) else ():
             for alias in with_version_aliases([name]):
                 self.positions.setdefault(alias, position)
 

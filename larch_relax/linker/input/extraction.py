@@ -2,12 +2,17 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from itertools import compress
+from itertools import compress, filterfalse
+from operator import not_
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile, with_version_aliases
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.shared import SharedFile
+from larch_relax.linker.names import versioned_names
+
+_FULL_SWEEPS = 3
+"""Most groups need no more, and are spared an index of all their names."""
 
 
 class NameStates:
@@ -26,41 +31,50 @@ class NameStates:
         self._not_importable: set[bytes] = set()
         self._libraries: list[SharedFile] = []
         self._before_libraries: list[tuple[ObjectFile, list[bytes]]] | None = []
+        self._versioned: set[bytes] = set()
+        """The names with an `@` among the first `_log_seen` of the log."""
+        self._log_seen = 0
         self._commons_extract = True
 
     def define(self, names: Iterable[bytes]) -> None:
         names = set(names)
         self.defined |= names
-        self.undefined -= names
-        self.common -= names
+        self.undefined -= self.undefined & names
+        if self.common:
+            self.common -= names
 
     def reference(self, names: Iterable[bytes]) -> None:
         fresh = set(names) - self.defined - self.undefined
-        if self._libraries and b"@" in b"".join(fresh):
-            self._shared |= _versions_in(self._libraries, fresh) - self._not_importable
-        self._imported |= fresh & self._shared
-        fresh -= self._shared
+        if self._libraries:
+            self._shared |= _versions_in(self._libraries, versioned_names(list(fresh))) - self._not_importable
+            self._imported |= fresh & self._shared
+            fresh -= self._shared
         self.undefined |= fresh
         self.log += fresh
 
     def add_object(self, file: ObjectFile, names: list[bytes]) -> None:
-        definitions, references = [], []
-        for name, (_, info, shndx) in zip(names, file.globals, strict=True):
-            if shndx == elf.SHN_UNDEF:
-                if info >> 4 != elf.STB_WEAK:
-                    references.append(name)
-            elif shndx == elf.SHN_COMMON and self._commons_extract and name not in self.defined:
-                self.define([name])
-                self.common.add(name)
-                self.log.append(name)
-            elif shndx != elf.SHN_COMMON or name not in self.common:
-                definitions.append(name)
+        sections = file.global_records["st_shndx"].tolist()
+        definitions = list(compress(names, sections))
+        if elf.SHN_COMMON in sections:
+            commons = {name for name, shndx in zip(names, sections, strict=True) if shndx == elf.SHN_COMMON}
+            definitions = [name for name in definitions if name not in commons]
+            self._add_commons(commons)
         self.define(with_version_aliases(definitions))
         if self._before_libraries is None:
             self._note_visibility(file, names)
         else:
             self._before_libraries.append((file, names))
-        self.reference(references)
+        if elf.SHN_UNDEF in sections:
+            entries = zip(names, file.global_records["st_info"].tolist(), strict=True)
+            undefined = compress(entries, map(not_, sections))
+            self.reference([name for name, info in undefined if info >> 4 != elf.STB_WEAK])
+
+    def _add_commons(self, names: set[bytes]) -> None:
+        fresh = names - self.defined
+        self.define(fresh)
+        if self._commons_extract:
+            self.common |= fresh
+            self.log += fresh
 
     def add_library(self, file: SharedFile, as_needed: bool) -> bool:
         """Says whether the library is needed so far."""
@@ -68,7 +82,10 @@ class NameStates:
             self._note_visibility(*earlier)
         self._before_libraries = None
         self._libraries.append(file)
-        offered = (file.exports.keys() | _versions_in([file], self.undefined)) - self._not_importable
+        self._versioned.update(versioned_names(self.log[self._log_seen :]))
+        self._log_seen = len(self.log)
+        offered = {*file.exports, *_versions_in([file], self._versioned & self.undefined)}
+        offered -= offered & self._not_importable
         used = self.undefined & offered
         self._shared |= offered
         self._imported |= used
@@ -85,15 +102,15 @@ class NameStates:
         self._commons_extract = False
 
     def _note_visibility(self, file: ObjectFile, names: list[bytes]) -> None:
-        restricted = set(compress(names, file.global_visibilities))
-        self._not_importable |= restricted
-        self._shared -= restricted
-        self.reference(restricted & self._imported)
+        if restricted := set(compress(names, file.global_visibilities)):
+            self._not_importable |= restricted
+            self._shared -= restricted
+            self.reference(restricted & self._imported)
 
 
-def _versions_in(libraries: list[SharedFile], names: set[bytes]) -> set[bytes]:
-    """The names of the form f@V that one of the libraries defines."""
-    return {name for name in names if b"@" in name and any(file.find(name) is not None for file in libraries)}
+def _versions_in(libraries: list[SharedFile], names: Iterable[bytes]) -> set[bytes]:
+    """Of names of the form f@V, those that one of the libraries defines."""
+    return {name for name in names if any(file.find(name) is not None for file in libraries)}
 
 
 class Extractor:
@@ -141,14 +158,34 @@ class Extractor:
         names, index, seen = self.names, self.file.positions, self.log_seen
         self.log_seen = len(names.log)
         if len(names.log) - seen > len(index):
-            return {name for name in index if name in names.undefined or name in names.common}
-        return {name for name in names.log[seen:] if name in index}
+            return set(filter(names.undefined.__contains__, index)) | index.keys() & names.common
+        return index.keys() & names.log[seen:]
 
     def _is_needed(self, name: bytes, offset: int) -> bool:
         if name not in self.names.common:
             return name in self.names.undefined
         # A common symbol gives way only to initialised data.
         member = self.file.member(offset)
-        _, info, shndx = dict(zip(member.global_names, member.globals, strict=True)).get(name, (0, 0, 0))
+        _, info, shndx = member.globals_by_name.get(name, (0, 0, 0))
         is_data = info >> 4 != elf.STB_WEAK and info & 0xF != elf.STT_FUNC
         return is_data and shndx not in (elf.SHN_UNDEF, elf.SHN_COMMON)
+
+
+def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
+    """As sweeping over the archives until none gives a member, but it skips those that can have none."""
+    for _ in range(_FULL_SWEEPS):
+        if not sum(archive.extract_needed() for archive in archives):
+            return
+    homes: dict[bytes, list[int]] = {}
+    for number, archive in enumerate(archives):
+        for name in filterfalse(names.defined.__contains__, archive.file.positions):
+            homes.setdefault(name, []).append(number)
+    queue = [(0, number) for number in range(len(archives))]
+    queued = set(range(len(archives)))
+    while queue:
+        (sweep, current), seen = heapq.heappop(queue), len(names.log)
+        archives[current].extract_needed()
+        for number in {number for name in names.log[seen:] for number in homes.get(name, ())} - queued:
+            heapq.heappush(queue, (sweep + (number < current), number))
+            queued.add(number)
+        queued.remove(current)

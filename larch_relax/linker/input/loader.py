@@ -15,7 +15,7 @@ from larch_relax.linker.globs import NameIndex, matches
 from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
 from larch_relax.linker.input.dependencies import find_dependency
-from larch_relax.linker.input.extraction import Extractor, NameStates
+from larch_relax.linker.input.extraction import Extractor, NameStates, search_repeatedly
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
 from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode, is_bitcode
@@ -245,8 +245,7 @@ class Loader:
         self._search_repeatedly(archives)
 
     def _search_repeatedly(self, archives: list[Extractor]) -> None:
-        while sum(archive.extract_needed() for archive in archives):
-            pass
+        search_repeatedly(archives, self.names)
 
     def _add_file(self, file: InputFile) -> None:
         if file.name in self.linked_once and file.name in self.files.opened:

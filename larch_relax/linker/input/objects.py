@@ -1,14 +1,12 @@
 """A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
 
 import re
-import struct
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
-from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Buffer, FileData
@@ -28,11 +26,6 @@ class OnlyBytecode(LarchError):
 
 def is_bitcode(data: Buffer | FileData) -> bool:
     return data[:4] == LLVM_BITCODE
-
-
-@cache
-def _symbol_reader(layouts: Layouts) -> struct.Struct:
-    return layouts.symbol.select("st_name", "st_info", "st_shndx")
 
 
 class ObjectFile(ElfFile):
@@ -56,16 +49,23 @@ class ObjectFile(ElfFile):
             raise error(name, NOT_LINKABLE)
         if not self.header.names_index:
             raise error(name, "the object has no table of section names")
-        reader = _symbol_reader(self.layouts)
-        table, self.first_global, self.strtab = self._find_symtab(reader.size)
-        self.symtab = np.frombuffer(table, f"V{reader.size}")
-        """As opaque records, which NumPy gathers fastest."""
-        self.global_symtab = table[self.first_global * reader.size :]
-        self.globals: list[tuple[int, int, int]] = list(reader.iter_unpack(self.global_symtab))
-        """`st_name`, `st_info` and `st_shndx` of each."""
+        record = self.layouts.symbol
+        table, self.first_global, self.strtab = self._find_symtab(record.size)
+        self.symtab = np.frombuffer(table, record.opaque_dtype)
+        self.global_symtab = table[self.first_global * record.size :]
+        self.global_records = np.frombuffer(self.global_symtab, record.dtype)
         self.global_names = self._global_names()
         if SLIM_MARKER in self.global_names and not self.may_be_slim:
             raise OnlyBytecode(name)
+
+    @cached_property
+    def globals(self) -> list[tuple[int, int, int]]:
+        """`st_name`, `st_info` and `st_shndx` of each."""
+        return list(self.global_records[["st_name", "st_info", "st_shndx"]].tolist())
+
+    @cached_property
+    def globals_by_name(self) -> dict[bytes, tuple[int, int, int]]:
+        return dict(zip(self.global_names, self.globals, strict=True))
 
     def has_section_name(self, text: bytes) -> bool:
         """Whether the table of section names holds `text` anywhere, which is quicker than reading them."""
@@ -78,9 +78,7 @@ class ObjectFile(ElfFile):
 
     @property
     def global_visibilities(self) -> list[int]:
-        return [
-            other & 3 for (other,) in self.layouts.symbol.select("st_other").iter_unpack(self.global_symtab)
-        ]
+        return list((self.global_records["st_other"] & 3).tolist())
 
     def name_at(self, offset: int) -> bytes:
         match = _NAME.match(self.strtab, offset)
@@ -104,12 +102,13 @@ class ObjectFile(ElfFile):
         return memoryview(bytes(record_size)), 1, memoryview(b"\0")
 
     def _global_names(self) -> list[bytes]:
-        if not self.globals:
+        offsets = self.global_records["st_name"].tolist()
+        if not offsets:
             return []
-        if max(self.globals)[0] >= len(self.strtab):
+        if max(offsets) >= len(self.strtab):
             raise error(self.name, "a symbol's name lies outside the string table")
         # The names of the many local labels come first, and need no copy.
-        base = min(self.globals)[0]
+        base = min(offsets)
         text = bytes(self.strtab[base:])
         find = text.find
-        return [text[(start := offset - base) : find(0, start)] for offset, _, _ in self.globals]
+        return [text[(start := offset - base) : find(0, start)] for offset in offsets]

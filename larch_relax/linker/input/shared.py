@@ -14,6 +14,7 @@ from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import error
 from larch_relax.files import FileData
 from larch_relax.linker.input.objects import NOT_LINKABLE
+from larch_relax.linker.names import AT_SIGN
 
 VERSION_HIDDEN = 0x8000
 
@@ -35,14 +36,17 @@ class SharedFile(ElfFile):
 
         visible = (symbols.binding != elf.STB_LOCAL) & (symbols.section != 0)
         default = np.flatnonzero(visible & (self.versions & VERSION_HIDDEN == 0) & (self.versions != 0))
-        self.exports = {self.names[index]: index for index in default.tolist()}
+        self._exported = default
+        self.exports = dict(zip(self._names_of(default), default.tolist(), strict=True))
         """By plain name: the default versions."""
         self._visible = np.flatnonzero(visible)
         undefined = np.flatnonzero(symbols.section == 0)[1:]
-        self.imports = [self.names[index] for index in undefined.tolist()]
-        self.public_names = dict(zip(self.imports, undefined.tolist(), strict=True)) | self.exports
-        required = undefined[symbols.binding[undefined] != elf.STB_WEAK]
-        self.required_imports = [self.names[index] for index in required.tolist()]
+        self.imports = self._names_of(undefined)
+        self.import_indices = dict(zip(self.imports, undefined.tolist(), strict=True))
+        self.required_imports = self._names_of(undefined[symbols.binding[undefined] != elf.STB_WEAK])
+
+    def _names_of(self, indices: Column) -> list[bytes]:
+        return list(map(self.names.__getitem__, indices.tolist()))
 
     def version_of(self, index: int) -> bytes | None:
         number = int(self.versions[index]) & ~VERSION_HIDDEN
@@ -50,7 +54,7 @@ class SharedFile(ElfFile):
 
     def find(self, name: bytes) -> int | None:
         """The symbol that a reference to `name` or `name@version` binds to."""
-        return (self._by_version if b"@" in name else self.exports).get(name)
+        return (self._by_version if AT_SIGN in name else self.exports).get(name)
 
     @cached_property
     def _by_version(self) -> dict[bytes, int]:
@@ -67,14 +71,18 @@ class SharedFile(ElfFile):
 
     def aliased_variables(self) -> list[bytes]:
         """When a program copies a variable, the library's other names for it must lead to the copy."""
-        rows = column(list(self.exports.values()))
+        rows = self._exported
+        if len(rows) > len(self.exports):
+            rows = column(list(self.exports.values()))
         rows = rows[self.dynamic_symbols.type[rows] == elf.STT_OBJECT]
         _, places = number_distinct(self.dynamic_symbols.value[rows])
         return [self.names[row] for row in rows[np.bincount(places)[places] > 1].tolist()]
 
     @cached_property
-    def defined_names(self) -> set[bytes]:
-        return {self.names[index] for index in self._visible.tolist()}
+    def other_definitions(self) -> list[bytes]:
+        """The names that it defines in a version that is not the default."""
+        versions = self.versions[self._visible]
+        return self._names_of(self._visible[(versions & VERSION_HIDDEN != 0) | (versions == 0)])
 
     def _dynamic_values(self, tag: int) -> list[int]:
         entries = self.records(self.find_section(elf.SHT_DYNAMIC), self.layouts.record("Dyn"))

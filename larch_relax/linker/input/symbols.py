@@ -44,7 +44,7 @@ def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> G
     """A definition in a section that is not linked, such as a duplicate COMDAT, counts as a reference."""
     objects = sections.objects
     counts, local_counts = (
-        column([len(file.globals) for file in objects]),
+        column([len(file.global_names) for file in objects]),
         column([f.first_global for f in objects]),
     )
     records = np.frombuffer(b"".join(file.global_symtab for file in objects), sections.layouts.symbol.dtype)
@@ -66,7 +66,7 @@ def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> G
 
 
 def read_entries(sections: InputSections, files: Runs, indices: Column) -> SymbolEntries:
-    opaque = np.empty(len(indices), f"V{sections.layouts.symbol.size}")
+    opaque = np.empty(len(indices), sections.layouts.symbol.opaque_dtype)
     used = take(files, files.length > 0)
     bounds = running_total(used.length)
     highest = np.maximum.reduceat(indices, bounds[:-1])

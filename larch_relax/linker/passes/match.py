@@ -1,7 +1,7 @@
 """Which rule of the script takes each input section."""
 
 from functools import cache, cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +147,8 @@ class _Matcher:
         self.free: list[bool] = sections.live.tolist()
         self.apart = frozenset(np.flatnonzero(stands_apart(options, sections)).tolist())
         self.grouped = frozenset(np.flatnonzero(sections.group * options.relocatable).tolist())
-        self.files_matching = cache(self._files_matching)
+        self.files_matching, self.files_named = cache(self._files_matching), cache(self._files_named)
+        self.in_files, self.named = cache(self._in_files), cache(self._named)
 
     def take(self, rule: InputRule, *, discards: bool) -> list[int]:
         taken: list[int] = []
@@ -172,19 +173,24 @@ class _Matcher:
 
     def _candidates(self, rule: InputRule, pattern: SectionPattern) -> list[int]:
         free, sections = self.free, self.sections
+        named = self.named(pattern.glob)
         if rule.files.glob == b"*":
-            names = sections.name_index.matching(pattern.glob)
-            found = [index for name in names for index in sections.by_name[name] if free[index]]
+            found = [index for index in named if free[index]]
         else:
-            files = self.files_matching(rule.files.glob)
-            owned = (index for file in files for index in self._sections_of_file[file])
-            found = [index for index in owned if free[index] and matches(sections.names[index], pattern.glob)]
+            found = [index for index in self.in_files(rule.files.glob) & named if free[index]]
         for glob in (*rule.files.excluded_files, *pattern.excluded_files) if found else ():
             excluded = self.files_matching(glob, or_archive=True)
             found = [index for index in found if self.file_of[index] not in excluded]
         if tested := rule.required_flags | rule.forbidden_flags:
             found = [index for index in found if sections.flags[index] & tested == rule.required_flags]
         return found
+
+    def _named(self, glob: bytes) -> set[int]:
+        names = self.sections.name_index.matching(glob)
+        return set(chain.from_iterable(map(self.sections.by_name.__getitem__, names)))
+
+    def _in_files(self, glob: bytes) -> set[int]:
+        return set(chain.from_iterable(map(self._sections_of_file.__getitem__, self.files_matching(glob))))
 
     @cached_property
     def _sections_of_file(self) -> list[list[int]]:
@@ -204,11 +210,12 @@ class _Matcher:
             indexes.append((NameIndex(files), files))
         return indexes
 
-    def _files_matching(self, glob: bytes, *, or_archive: bool = False) -> set[int]:
-        def find(part: int, pattern: bytes) -> set[int]:
-            index, files = self._file_indexes[part]
-            return {file for name in index.matching(pattern) if name or not pattern for file in files[name]}
+    def _files_named(self, part: int, glob: bytes) -> set[int]:
+        index, files = self._file_indexes[part]
+        return {file for name in index.matching(glob) if name or not glob for file in files[name]}
 
+    def _files_matching(self, glob: bytes, *, or_archive: bool = False) -> set[int]:
+        find = self.files_named
         archive, colon, member = glob.partition(b":")
         if colon:
             return find(1, archive) & find(0, member or b"*")

@@ -71,14 +71,17 @@ def _tls_mismatches(
     witnesses = np.full((2, symbols.local + 1), -1)
     witnesses[column(is_tls[is_typed]), symbols.of_entry[is_typed]] = entries.file[is_typed]
     is_dynamic = symbols.mask(symbols.of_entry[is_typed]) & (symbols.visibility == elf.STV_DEFAULT)
-    files = [*sections.objects, *(imports.libraries[index].file for index in imports.needed)]
-    for number, index in enumerate(imports.needed, len(sections.objects)):
-        file = imports.libraries[index].file
-        for name in file.public_names.keys() & symbols.ids.keys():
-            if is_dynamic[row := symbols.ids[name]]:
-                witnesses[int(file.dynamic_symbols.type[file.public_names[name]] == elf.STT_TLS), row] = (
-                    number
-                )
+    libraries = [imports.libraries[index].file for index in imports.needed]
+    # Only a name that is thread-local somewhere can be a mismatch.
+    suspects = set(symbols.names_at(np.flatnonzero(witnesses[1] >= 0))) if libraries else set()
+    for file in libraries:
+        suspects.update(file.dynamic_symbols.names(file.dynamic_symbols.type == elf.STT_TLS))
+    suspects = {name for name in suspects if name in symbols.ids and is_dynamic[symbols.ids[name]]}
+    for number, file in enumerate(libraries, len(sections.objects)):
+        for name in file.exports.keys() & suspects | file.import_indices.keys() & suspects:
+            index = file.exports[name] if name in file.exports else file.import_indices[name]
+            witnesses[int(file.dynamic_symbols.type[index] == elf.STT_TLS), symbols.ids[name]] = number
+    files = [*sections.objects, *libraries]
     for row, plain, thread_local in rows_of(
         np.arange(symbols.local + 1), *witnesses, where=witnesses.min(axis=0) >= 0
     ):

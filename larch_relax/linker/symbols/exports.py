@@ -73,17 +73,21 @@ def check_shlib_undefined(
     """A library is excused if one that it needs, however indirectly, cannot be found."""
     if not (loaded and options.checks_shlib_undefined):
         return []
-    offered = {symbols.names[row].partition(b"@")[0] for row in np.flatnonzero(exported).tolist()}
-    offered.update(options.ignored_undefined, *(file.defined_names for file in loaded.values()))
+    missing = {name for file in loaded.values() for name in file.required_imports}
+    missing.difference_update(options.ignored_undefined, symbols.plain_names_at(np.flatnonzero(exported)))
+    for file in loaded.values():
+        missing -= file.exports.keys() & missing
+    for file in loaded.values() if missing else ():
+        missing.difference_update(file.other_definitions)
     severity = "warning" if options.warn_unresolved else "error"
     return [
         Diagnostic(
             file.name, f"undefined symbol {display_name(name)}, which this library needs", (), severity
         )
         for file in loaded.values()
-        if not offered.issuperset(file.required_imports) and _is_complete(file, loaded)
+        if not missing.isdisjoint(file.required_imports) and _is_complete(file, loaded)
         for name in file.required_imports
-        if name not in offered
+        if name in missing
     ]
 
 

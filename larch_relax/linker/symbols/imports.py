@@ -6,7 +6,8 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, column
 from larch_relax.elf import constants as elf
-from larch_relax.linker.input.shared import Library
+from larch_relax.linker.input.shared import Library, SharedFile
+from larch_relax.linker.names import versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 NO_LIBRARY = -1
@@ -30,31 +31,43 @@ def resolve_imports(symbols: GlobalSymbols, libraries: list[Library]) -> tuple[G
     """An imported symbol gets the library's type, which a reference need not state."""
     needed, types = list[int](), symbols.type.copy()
     library, library_symbol = np.full((2, len(types)), NO_LIBRARY)
-    missing = np.flatnonzero(~symbols.defined & (symbols.visibility == elf.STV_DEFAULT)).tolist()
-    protected = symbols.mask([])
+    undefined = np.flatnonzero(~symbols.defined & (symbols.visibility == elf.STV_DEFAULT)).tolist()
+    missing = {symbols.names[row] for row in undefined} if libraries else set()
+    versioned, protected, earlier = set(versioned_names(list(missing))), symbols.mask([]), _Needs(symbols)
     for index, candidate in enumerate(libraries):
-        found = {row: hit for row in missing if (hit := candidate.file.find(symbols.names[row])) is not None}
-        rows, hits = column(list(found)), column(list(found.values()))
-        earlier = [libraries[other] for other in needed]
-        if (
-            not candidate.as_needed
-            or symbols.required[rows].any()
-            or _is_used_by(earlier, candidate, symbols)
-        ):
+        file = candidate.file
+        found = {name: file.exports[name] for name in (file.exports.keys() & missing) - versioned}
+        found |= {name: hit for name in versioned & missing if (hit := file.find(name)) is not None}
+        rows, hits = symbols.find(found), column(list(found.values()))
+        if not candidate.as_needed or symbols.required[rows].any() or earlier.are_met_by(candidate):
             needed.append(index)
             library[rows], library_symbol[rows] = index, hits
-            kinds = candidate.file.dynamic_symbols.type[hits]
+            kinds = file.dynamic_symbols.type[hits]
             types[rows] = np.where(kinds == elf.STT_GNU_IFUNC, elf.STT_FUNC, kinds)
-            protected[rows] = candidate.file.dynamic_symbols.other[hits] & 3 == elf.STV_PROTECTED
-            missing = [row for row in missing if row not in found]
+            protected[rows] = file.dynamic_symbols.other[hits] & 3 == elf.STV_PROTECTED
+            missing.difference_update(found)
+            earlier.add(file)
     return symbols._replace(type=types), Imports(libraries, needed, library, library_symbol, protected)
 
 
-def _is_used_by(earlier: list[Library], candidate: Library, symbols: GlobalSymbols) -> bool:
-    """Whether an earlier library needs a symbol of the candidate, but has no DT_NEEDED for it."""
-    files = [library.file for library in earlier]
-    if any(candidate.soname in file.dependencies for file in files):
-        return False
-    offered = (name for file in files for name in file.required_imports if name in candidate.file.exports)
-    lacking = [name for name in offered if not any(name in file.exports for file in files)]
-    return bool(len(lacking) > (symbols.defined & ~symbols.hidden)[symbols.find(lacking)].sum())
+class _Needs:
+    """What the libraries that are needed so far leave undefined."""
+
+    def __init__(self, symbols: GlobalSymbols) -> None:
+        self.symbols = symbols
+        self.files: list[SharedFile] = []
+        self.dependencies: set[bytes] = set()
+        self.names: set[bytes] = set()
+
+    def add(self, file: SharedFile) -> None:
+        self.files.append(file)
+        self.dependencies.update(file.dependencies)
+        self.names.update(file.required_imports)
+
+    def are_met_by(self, candidate: Library) -> bool:
+        """Whether one of them needs a symbol of the candidate, but has no DT_NEEDED for it."""
+        if candidate.soname in self.dependencies:
+            return False
+        offered, symbols = candidate.file.exports.keys() & self.names, self.symbols
+        lacking = [name for name in offered if not any(name in file.exports for file in self.files)]
+        return bool(lacking and len(lacking) > (symbols.defined & ~symbols.hidden)[symbols.find(lacking)].sum())

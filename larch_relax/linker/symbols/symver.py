@@ -1,6 +1,7 @@
 """The names that `.symver` makes: which of `f`, `f@V` and `f@@V` are one symbol."""
 
 from larch_relax.linker.input.symbols import GlobalEntries
+from larch_relax.linker.names import versioned_names
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.names import assignments_in
 from larch_relax.linker.script.syntax import Script
@@ -11,11 +12,13 @@ from larch_relax.linker.symbols.versions import match_version_script
 
 def unify_versioned_names(options: Options, script: Script, entries: GlobalEntries) -> GlobalEntries:
     """Renames entries so that those of one symbol have one name, and notes the versions that they define."""
-    if b"@" not in b"".join(entries.names):
+    if not (with_version := set(versioned_names(entries.names))):
         return entries
     is_defined: list[bool] = (entries.section != UNDEF).tolist()
     versioned = {
-        row: _split(name) for row, name in enumerate(entries.names) if b"@" in name and is_defined[row]
+        row: _split(name)
+        for row, name in enumerate(entries.names)
+        if name in with_version and is_defined[row]
     }
     assigned = {assignment.name for assignment in assignments_in(script.statements) if not assignment.provide}
     stems = {stem for stem, _, _ in versioned.values()} - assigned

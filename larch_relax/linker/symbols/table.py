@@ -9,6 +9,7 @@ from larch_relax.columns import Column, Mask, Runs, column, mask_of, rows_of, ru
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
+from larch_relax.linker.names import versioned_names
 from larch_relax.linker.section_ids import UNDEF
 
 
@@ -77,6 +78,14 @@ class GlobalSymbols(NamedTuple):
     def find(self, names: Iterable[bytes]) -> Column:
         """The rows of those names that have one."""
         return column([self.ids[name] for name in names if name in self.ids])
+
+    def names_at(self, rows: Column) -> list[bytes]:
+        return list(map(self.names.__getitem__, rows.tolist()))
+
+    def plain_names_at(self, rows: Column) -> list[bytes]:
+        """Without their versions."""
+        names = self.names_at(rows)
+        return [name.partition(b"@")[0] for name in names] if versioned_names(names) else names
 
     def mask(self, rows: Column | list[int]) -> Mask:
         return mask_of(self.local + 1, rows)

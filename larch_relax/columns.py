@@ -1,6 +1,7 @@
 """Small operations on NumPy columns. Addresses are wrapping `int64`, never `uint64`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ Table = TypeVar("Table", bound=tuple[Any, ...])
 """A named tuple of columns of one length."""
 
 NO_ROWS: Column = np.zeros(0, np.int64)
+_ROWS_AT_ONCE = 1 << 13
 
 
 def column(values: Sequence[int] | NDArray[Any]) -> Column:
@@ -51,7 +53,18 @@ def rows_of(*columns: NDArray[Any], where: Mask | None = None) -> Iterator[tuple
     """Walks columns side by side, as Python values."""
     if where is not None:
         columns = tuple(member[where] for member in columns)
-    return zip(*(member.tolist() for member in columns), strict=True)
+    if len(columns[0]) <= _ROWS_AT_ONCE:
+        return zip(*(member.tolist() for member in columns), strict=True)
+    # Python's numbers take five times the memory, so they are made a few at a time.
+    copies = [member.copy() for member in columns]
+    parts = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(columns[0]), _ROWS_AT_ONCE))
+    return chain.from_iterable(rows_of(*(member[part] for member in copies)) for part in parts)
+
+
+def batch_bounds(sizes: Column, limit: int) -> Iterator[tuple[int, int]]:
+    """The first row and the end of each batch. All of a batch but its last row start within `limit`."""
+    firsts = np.flatnonzero(np.diff(starts_of(sizes) // limit, prepend=-1))
+    return pairwise([*firsts.tolist(), len(sizes)])
 
 
 def running_total(sizes: NDArray[Any]) -> Column:

@@ -17,10 +17,11 @@ class StringTable:
         self._offsets = {b"": 0}
 
     def add(self, text: bytes) -> int:
-        offset = self._offsets.get(text)
-        if offset is None:
-            offset = self._offsets[text] = len(self.data)
-            self.data += text + b"\0"
+        data = self.data
+        offset = self._offsets.setdefault(text, end := len(data))
+        if offset == end:
+            data += text
+            data.append(0)
         return offset
 
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from fnmatch import translate
 from functools import cached_property, lru_cache
 
@@ -14,8 +14,8 @@ _FEW = 64
 
 
 class NameIndex:
-    def __init__(self, names: Iterable[bytes]) -> None:
-        self.names = dict.fromkeys(names)
+    def __init__(self, names: Mapping[bytes, object]) -> None:
+        self.names = names
 
     @cached_property
     def _forwards(self) -> list[bytes]:

@@ -78,8 +78,7 @@ def read_relocs(
 ) -> Relocs:
     """`starts` gives the position of each section."""
     (tables, first, counts), size = ranges, sections.layouts.rela.size
-    extents = rows_of(sections.file[tables], sections.offset[tables] + first * size, counts * size)
-    pieces = [sections.objects[file].view[start : start + length] for file, start, length in extents]
+    pieces = sections.file_bytes(sections.file[tables], sections.offset[tables] + first * size, counts * size)
     offset, numbers, indices, addend = unpack_rela(sections.layouts, pieces)
     relocated = Runs(sections.in_same_file(tables, sections.info[tables]), counts)
     section, files = np.repeat(*relocated), Runs(sections.file[tables], counts).joined()

@@ -23,7 +23,7 @@ def eliminate_comdats(
     sizes = sections.size[groups]
     sections.refuse(groups[(sizes % 4 != 0) | (sizes == 0)], "it is not a list of sections")
     # A group is a word of flags, and then the indices of its members.
-    words = column(np.frombuffer(b"".join(sections.contents(groups)), "<u4"))
+    words = column(np.frombuffer(sections.joined_contents(groups), "<u4"))
     starts = running_total(sizes // 4)[:-1]
     is_member = ~mask_of(len(words), starts)
     owners, group = np.repeat(groups, sizes // 4)[is_member], np.zeros(len(sections), np.int64)

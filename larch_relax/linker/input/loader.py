@@ -193,7 +193,7 @@ class Loader:
             return []
         offered = (name for archive in self.archives.values() for name in archive.file.positions)
         defined = (name for file in self.objects for name in file.global_names if name in self.names.defined)
-        index = NameIndex([*offered, *defined])
+        index = NameIndex(dict.fromkeys([*offered, *defined]))
         return [name for glob in self.options.undefined_globs for name in index.matching(glob)]
 
     def _add(self, item: Input) -> None:

@@ -171,6 +171,19 @@ class InputSections:
         pieces: list[Buffer] = [objects[file].view[start:end] for file, start, end in extents]
         return list(map(self.inflated.get, ids.tolist(), pieces)) if self.inflated else pieces
 
+    def joined_contents(self, ids: Column) -> bytes:
+        if self.inflated:
+            return b"".join(self.contents(ids))
+        return b"".join(self.file_bytes(self.file[ids], self.offset[ids], self.size[ids]))
+
+    def file_bytes(self, files: Column, starts: Column, sizes: Column) -> list[memoryview]:
+        """Those stretches of the objects, with neighbours as one piece."""
+        ends, objects = starts + sizes, self.objects
+        is_first = np.ones(len(files) + 1, bool)
+        is_first[1:-1] = (files[1:] != files[:-1]) | (starts[1:] != ends[:-1])
+        extents = rows_of(files[is_first[:-1]], starts[is_first[:-1]], ends[is_first[1:]])
+        return [objects[file].view[start:end] for file, start, end in extents]
+
     def in_same_file(self, ids: Column, indices: Column) -> Column:
         """Turns section indices, such as the `link` of each of `ids`, into ids."""
         files = self.file[ids]

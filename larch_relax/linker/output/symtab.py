@@ -12,7 +12,6 @@ from larch_relax.columns import (
     NO_ROWS,
     Column,
     Mask,
-    column,
     distinct,
     find_sorted,
     join,
@@ -112,7 +111,7 @@ def build_symtab(
         listed = listed._replace(is_listed=listed.is_listed & (retained | ~symbols.defined))
     rows, chosen, global_names = _globals(options, symbols, sections.dead, listed)
     names = [*extras.label_names, *local_names, *global_names]
-    name_offsets = 1 + running_total(column(list(map(len, names))) + 1)[:-1]
+    name_offsets = 1 + running_total(np.fromiter(map(len, names), np.int64, len(names)) + 1)[:-1]
     records, numbers = encoder.records(
         join_tables(OutputSymbols, [extras.labels, locals_, chosen]), name_offsets
     )
@@ -166,7 +165,7 @@ def _globals(
     if options.common_type is not None:
         values.type[(values.section == COMMON) & (values.type != elf.STT_TLS)] = options.common_type
     versions = symbols.versions() if options.relocatable else {}
-    names = [symbols.names[row] for row in rows.tolist()]
+    names = symbols.names_at(rows)
     for position, row in enumerate(rows.tolist()) if versions else ():
         if row in versions and b"@" not in names[position]:
             names[position] += b"@@" + versions[row]

@@ -98,7 +98,7 @@ def merge_sections(sections: InputSections, runs: list[Column], hints: Alignment
     contents, aligns, starts, shifts = {}, {}, [], []
     total, is_loaded_text = 0, sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)
     for members in _kinds(sections, runs):
-        data = b"".join(sections.contents(members))
+        data = sections.joined_contents(members)
         bounds = running_total(sections.size[members])
         first = int(members[0])
         piece_starts = _split(
@@ -171,33 +171,45 @@ def _apply_hints(align: Column, piece_starts: Column, places: Column) -> None:
 
 def _share(data: bytes, piece_starts: Column, align: Column, share_tails: bool) -> tuple[bytes, Column]:
     """The merged bytes, and the offset of each piece in them."""
-    pieces = [data[start:end] for start, end in rows_of(piece_starts[:-1], piece_starts[1:])]
-    first_seen: dict[bytes, int] = {}
-    owner = np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(pieces))
+    owner, sizes = _first_equal(data, piece_starts), np.diff(piece_starts)
     np.maximum.at(align, owner, align.copy())
     if share_tails:
-        owner = _tail_owners(first_seen, align)[owner]
-    kept, sizes = np.flatnonzero(owner == np.arange(len(owner))), np.diff(piece_starts)
+        owner = _tail_owners(data, piece_starts, np.flatnonzero(owner == np.arange(len(owner))), align)[owner]
+    is_kept = owner == np.arange(len(owner))
+    kept = np.flatnonzero(is_kept)
 
     stops = np.flatnonzero(align[kept] > 1)
-    gaps = np.diff(running_total(sizes[kept])[stops], prepend=0)
-    padded = sizes[kept]
-    padded[stops] += plan_padding(0, gaps, Alignments(align[kept[stops]], 0 * stops))
-    ends = np.zeros(len(pieces), np.int64)
+    places = running_total(sizes[kept])[stops]
+    padding = plan_padding(0, np.diff(places, prepend=0), Alignments(align[kept[stops]], 0 * stops))
+    padded, ends = sizes[kept], np.zeros(len(owner), np.int64)
+    padded[stops] += padding
     ends[kept] = np.cumsum(padded)
-    merged = b"".join([pieces[piece].rjust(size, b"\0") for piece, size in rows_of(kept, padded)])
-    return merged, ends[owner] - sizes
+    merged = np.frombuffer(data, np.uint8)[np.repeat(is_kept, sizes)]
+    return np.insert(merged, np.repeat(places, padding), 0).tobytes(), ends[owner] - sizes
 
 
-def _tail_owners(strings: dict[bytes, int], align: Column) -> Column:
-    """For each piece, the one that ends with it at a fitting offset; else itself."""
-    owners, aligns = list(range(len(align))), align.tolist()
-    longer, owner = b"", 0
-    for text in sorted(strings, key=lambda text: text[::-1], reverse=True):
-        piece = strings[text]
-        fits = aligns[piece] <= aligns[owner] and not (len(longer) - len(text)) % aligns[piece]
-        if fits and longer.endswith(text):
-            owners[piece] = owner
-        else:
-            longer, owner = text, piece
-    return column(owners)
+def _first_equal(data: bytes, piece_starts: Column) -> Column:
+    first_seen: dict[bytes, int] = {}
+    pieces = (data[start:end] for start, end in rows_of(piece_starts[:-1], piece_starts[1:]))
+    return np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(piece_starts) - 1)
+
+
+def _tail_owners(data: bytes, piece_starts: Column, distinct: Column, align: Column) -> Column:
+    """For each piece, the one that ends with it at a fitting offset; else itself.
+
+    Spelled backwards and sorted, a tail comes right behind a longer string. Python sorts `str` fastest.
+    """
+    text, sizes = data[::-1].decode("latin-1"), np.diff(piece_starts)
+    extents = rows_of(len(data) - piece_starts[distinct + 1], len(data) - piece_starts[distinct])
+    backwards = np.array([text[start:end] for start, end in extents], object)
+    order = column(sorted(range(len(distinct)), key=backwards.tolist().__getitem__, reverse=True))
+    pieces, ordered = distinct[order], backwards[order].tolist()
+    tails = 1 + np.flatnonzero(np.fromiter(map(str.startswith, ordered, ordered[1:]), bool))
+    owners, earlier = np.arange(len(align)), pieces[tails - 1]
+    shared: dict[int, int] = {}
+    for piece, before in rows_of(pieces[tails], earlier):
+        owner, boundary = shared.get(before, before), align[piece]
+        if boundary <= align[owner] and not (sizes[owner] - sizes[piece]) % boundary:
+            shared[piece] = owner
+    owners[list(shared)] = list(shared.values())
+    return owners

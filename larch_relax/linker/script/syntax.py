@@ -137,12 +137,16 @@ class VersionPattern(NamedTuple):
     demangled: bool
 
 
+VersionPatterns = list[bytes | VersionPattern]
+"""An exact name that needs no demangling stands for itself, since a script may have very many."""
+
+
 class Version(NamedTuple):
     """An anonymous version has an empty name."""
 
     name: bytes
-    exported: list[VersionPattern]
-    hidden: list[VersionPattern]
+    exported: VersionPatterns
+    hidden: VersionPatterns
     parents: list[bytes]
 
 

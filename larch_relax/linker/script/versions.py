@@ -3,9 +3,10 @@
 import re
 
 from larch_relax.linker.script.scanner import GLOB, Scanner
-from larch_relax.linker.script.syntax import Version, VersionPattern
+from larch_relax.linker.script.syntax import Version, VersionPattern, VersionPatterns
 
 _ESCAPE, _WILDCARD = re.compile(rb"\\(.)"), re.compile(rb"[*?[]")
+_PLAIN_NAMES = re.compile(rb"(?:[\w.$]++;\s*+)++")
 
 
 def parse_version_script(name: str, text: bytes) -> list[Version]:
@@ -31,9 +32,13 @@ def parse_versions(scanner: Scanner) -> list[Version]:
     return list(versions.values())
 
 
-def _patterns(scanner: Scanner, version: Version, scope: list[VersionPattern], *, demangled: bool) -> None:
+def _patterns(scanner: Scanner, version: Version, scope: VersionPatterns, *, demangled: bool) -> None:
     scanner.expect(b"{")
     for _ in scanner.until(b"}", separator=b";"):
+        if not demangled and (names := scanner.peek(_PLAIN_NAMES)):
+            scope += names.replace(b";", b" ").split()
+            scanner.advance_to(scanner.position + len(names))
+            continue
         quoted, start = scanner.sees(b'"'), scanner.position
         keyword = scanner.accept_word("global", "local", "extern")
         if keyword == "extern" and scanner.sees(b'"'):
@@ -47,7 +52,8 @@ def _patterns(scanner: Scanner, version: Version, scope: list[VersionPattern], *
         else:
             scanner.advance_to(start)
             text = scanner.take("a symbol or a pattern", GLOB)
-            scope.append(VersionPattern(text, False, demangled) if quoted else _unescaped(text, demangled))
+            pattern = VersionPattern(text, False, demangled) if quoted else _unescaped(text, demangled)
+            scope.append(pattern if pattern.is_glob or demangled else pattern.text)
             if not scanner.sees(b"}"):
                 scanner.expect(b";")
 

@@ -1,7 +1,5 @@
 """Which symbols the output exports, and which ones the loader may bind elsewhere."""
 
-from collections.abc import Collection
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +39,7 @@ def compute_exports(
     """A program exports what the loaded libraries import, and what it overrides of those that it names."""
     exported = visible_symbols(symbols, versions) & options.is_dynamic
     if not (options.shared or options.export_dynamic):
-        mentions: list[Collection[bytes]] = [file.imports for file in loaded.values()]
+        mentions = [file.import_indices for file in loaded.values()]
         mentions += (library.file.exports for library in imports.libraries)
         exported &= versions.listed | _mentioned(symbols, mentions)
 
@@ -59,9 +57,10 @@ def compute_exports(
     return Exports(exported, preemptible & (symbols.visibility == elf.STV_DEFAULT) & options.has_loader)
 
 
-def _mentioned(symbols: GlobalSymbols, mentions: list[Collection[bytes]]) -> Mask:
+def _mentioned(symbols: GlobalSymbols, mentions: list[dict[bytes, int]]) -> Mask:
     """A library's `f` stands for every version of the program's."""
-    names = symbols.ids.keys() & chain.from_iterable(mentions)
+    defined = set(symbols.names_at(np.flatnonzero(symbols.defined[:-1]))) if mentions else set()
+    names = {name for own in mentions for name in own.keys() & defined}
     versioned = [symbols.names[row] for row in symbols.versions()]
     names.update(name for name in versioned if any(name.partition(b"@")[0] in own for own in mentions))
     return symbols.mask(symbols.find(names))

@@ -70,4 +70,6 @@ class _Needs:
             return False
         offered, symbols = candidate.file.exports.keys() & self.names, self.symbols
         lacking = [name for name in offered if not any(name in file.exports for file in self.files)]
-        return bool(lacking and len(lacking) > (symbols.defined & ~symbols.hidden)[symbols.find(lacking)].sum())
+        return bool(
+            lacking and len(lacking) > (symbols.defined & ~symbols.hidden)[symbols.find(lacking)].sum()
+        )

@@ -2,12 +2,12 @@
 
 import os
 from functools import cached_property
-from itertools import count
+from itertools import compress, count, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, is_any, mask_of
+from larch_relax.columns import NO_ROWS, Column, Mask, column, is_any, join, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.demangle import demangle
 from larch_relax.errors import Diagnostic
@@ -15,14 +15,14 @@ from larch_relax.files import decode_name
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.script.syntax import Script, Version, VersionPattern
+from larch_relax.linker.script.syntax import Script, Version, VersionPattern, VersionPatterns
 from larch_relax.linker.section_ids import ABS
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 LOCAL_VERSION, GLOBAL_VERSION, FIRST_NAMED_VERSION = 0, 1, 2
 MAX_VERSIONS = 0x4000
-_EVERYTHING, _PATTERN, _EXACT = range(3)
+_UNMATCHED, _HIDDEN = -1, -2
 
 
 class Versions(NamedTuple):
@@ -56,29 +56,32 @@ def assign_versions(
     for globs, demangled in ((options.exported_patterns, False), (options.exported_cxx_patterns, True)):
         patterns += (VersionPattern(os.fsencode(glob), is_glob=True, demangled=demangled) for glob in globs)
     is_asked = script.versions or patterns
-    rows = np.flatnonzero(symbols.defined[:-1]).tolist() if is_asked else []
-    stems = {row: symbols.names[row].partition(b"@")[0] for row in rows}
-    matcher = _Matcher(list(stems.values()))
+    rows = np.flatnonzero(symbols.defined[:-1]) if is_asked else NO_ROWS
+    matcher = _Matcher(plain_names := symbols.plain_names_at(rows))
     diagnostics += [] if options.undefined_versions else _undefined_names(matcher, script.versions)
-    scripted, with_symver = matcher.versions(script.versions), {(stems.get(row), own[row]) for row in own}
+    scripted = matcher.versions(script.versions)
+    stems = {row: matcher.numbers.get(symbols.names[row].partition(b"@")[0], -1) for row in own}
     # An unversioned `f` is hidden if the script would give it the version of an `f@V` that exists.
-    chosen = {
-        row: None if (stem, scripted[stem]) in with_symver else scripted[stem]
-        for row, stem in stems.items()
-        if stem in scripted
-    }
-    chosen |= own
-    if own and not options.export_dynamic:
-        hidden = {name: matcher.hidden_by(named[name]) for name in set(own.values())}
-        chosen |= {row: None for row, name in own.items() if stems.get(row) in hidden[name]}
+    for row, stem in stems.items():
+        if stem >= 0 and scripted[stem] >= 0 and script.versions[scripted[stem]].name == own[row]:
+            scripted[stem] = _HIDDEN
 
-    numbers = {None: LOCAL_VERSION, b"": GLOBAL_VERSION} | dict(zip(named, count(FIRST_NAMED_VERSION)))
+    numbers = {b"": GLOBAL_VERSION} | dict(zip(named, count(FIRST_NAMED_VERSION)))
     numbers[b""] = numbers[fallback]
     index_of = np.full(symbols.local + 1, numbers[b""])
-    index_of[list(chosen)] = [numbers[name] for name in chosen.values()]
+    choices = column([*(numbers[version.name] for version in script.versions), LOCAL_VERSION, numbers[b""]])
+    index_of[rows] = choices[scripted[matcher.number_of]]
+    index_of[list(own)] = [numbers[name] for name in own.values()]
+    if not options.export_dynamic:
+        hidden = {name: matcher.hidden_by(named[name]) for name in set(own.values()) if named[name].hidden}
+        is_hidden = (
+            name in hidden and stems[row] >= 0 and hidden[name][stems[row]] for row, name in own.items()
+        )
+        index_of[list(compress(own, is_hidden))] = LOCAL_VERSION
     index_of[_in_excluded_libraries(options, objects)[symbols.file]] = LOCAL_VERSION
-    asked_for = matcher.names(patterns)
-    listed = symbols.mask(symbols.find(asked_for))
+    listed = symbols.mask(
+        symbols.find(compress(plain_names, matcher.mask(patterns)[matcher.number_of].tolist()))
+    )
     if options.lists_data:
         listed |= is_any(symbols.type, elf.STT_OBJECT, elf.STT_COMMON)
 
@@ -92,22 +95,42 @@ def assign_versions(
 
 def match_version_script(written: list[Version], names: list[bytes]) -> dict[bytes, bytes | None]:
     """The version that the script gives each name that it matches, or None if it makes it local."""
-    return _Matcher(names).versions(written)
+    matcher = _Matcher(names)
+    chosen = zip(names, matcher.versions(written)[matcher.number_of].tolist(), strict=True)
+    return {name: None if at == _HIDDEN else written[at].name for name, at in chosen if at != _UNMATCHED}
 
 
-def _only(precision: int, patterns: list[VersionPattern]) -> list[VersionPattern]:
-    def precision_of(pattern: VersionPattern) -> int:
-        return _EXACT if not pattern.is_glob else _EVERYTHING if pattern.text == b"*" else _PATTERN
+class _Scope(NamedTuple):
+    """The patterns under `global:` or `local:`, by how precise they are."""
 
-    return [pattern for pattern in patterns if precision_of(pattern) == precision]
+    has_star: bool
+    globs: list[VersionPattern]
+    demangled_names: list[VersionPattern]
+    names: list[bytes]
+
+    @classmethod
+    def of(cls, written: VersionPatterns) -> "_Scope":
+        names = [name for name in written if isinstance(name, bytes)]
+        others = (
+            [item for item in written if not isinstance(item, bytes)] if len(names) < len(written) else []
+        )
+        globs = [pattern for pattern in others if pattern.is_glob]
+        return cls(
+            any(pattern.text == b"*" for pattern in globs),
+            [pattern for pattern in globs if pattern.text != b"*"],
+            [pattern for pattern in others if not pattern.is_glob],
+            names,
+        )
 
 
 def _undefined_names(matcher: "_Matcher", written: list[Version]) -> list[Diagnostic]:
+    missing = []
+    for scope in (_Scope.of(version.exported) for version in written):
+        missing += [name for name in scope.names if name not in matcher.numbers]
+        missing += [pattern.text for pattern in scope.demangled_names if not matcher.matching([pattern])]
     return [
-        Diagnostic("", f"the version script names {display_name(pattern.text)}, which is not defined")
-        for version in written
-        for pattern in _only(_EXACT, version.exported)
-        if not matcher.names([pattern])
+        Diagnostic("", f"the version script names {display_name(name)}, which is not defined")
+        for name in missing
     ]
 
 
@@ -120,45 +143,70 @@ def _in_excluded_libraries(options: Options, objects: list[ObjectFile]) -> Mask:
 
 
 class _Matcher:
-    """Finds the names that patterns match."""
+    """Finds the names that patterns match. A name's number is its last position in the list."""
 
     def __init__(self, names: list[bytes]) -> None:
-        self.plain = NameIndex(names)
+        self.numbers = dict(zip(names, count()))
+        self.plain, self.number_of = NameIndex(self.numbers), np.arange(len(names))
+        if len(self.numbers) < len(names):
+            self.number_of = self._numbers_of(names)
 
     @cached_property
     def _demangled(self) -> tuple[NameIndex, dict[bytes, list[bytes]]]:
         mangled: dict[bytes, list[bytes]] = {}
-        for name in self.plain.names:
+        for name in self.numbers:
             mangled.setdefault(_spelled_alike(demangle(name)), []).append(name)
         return NameIndex(mangled), mangled
 
-    def names(self, patterns: list[VersionPattern]) -> set[bytes]:
-        found: set[bytes] = set()
+    def matching(self, patterns: list[VersionPattern]) -> list[bytes]:
+        found: list[bytes] = []
         for text, is_glob, is_demangled in patterns:
             if is_demangled:
                 index, mangled = self._demangled
                 for spelled in index.matching(text) if is_glob else [_spelled_alike(text)]:
-                    found.update(mangled.get(spelled, ()))
-            elif is_glob:
-                found.update(self.plain.matching(text))
-            elif text in self.plain.names:
-                found.add(text)
+                    found += mangled.get(spelled, ())
+            else:
+                found += self.plain.matching(text)
         return found
 
-    def versions(self, written: list[Version]) -> dict[bytes, bytes | None]:
-        """An exact name beats a pattern, which beats `*`. Among equals, global beats local."""
-        found: dict[bytes, bytes | None] = {}
-        for precision in (_EVERYTHING, _PATTERN, _EXACT):
-            for version in written:
-                found |= dict.fromkeys(self.names(_only(precision, version.hidden)))
-            # The first version to name a symbol gets it, but the last whose pattern fits.
-            for version in reversed(written) if precision == _EXACT else written:
-                found |= dict.fromkeys(self.names(_only(precision, version.exported)), version.name)
+    def _numbers_of(self, names: list[bytes]) -> Column:
+        numbers = np.fromiter(map(self.numbers.get, names, repeat(-1)), np.int64, len(names))
+        return numbers[numbers >= 0]
+
+    def _by_star(self, scope: _Scope) -> Column:
+        return self.number_of if scope.has_star else NO_ROWS
+
+    def _by_glob(self, scope: _Scope) -> Column:
+        return self._numbers_of(self.matching(scope.globs)) if scope.globs else NO_ROWS
+
+    def _by_name(self, scope: _Scope) -> Column:
+        return self._numbers_of(scope.names + self.matching(scope.demangled_names))
+
+    def mask(self, patterns: VersionPatterns) -> Mask:
+        scope = _Scope.of(patterns)
+        return mask_of(
+            len(self.number_of), join([self._by_star(scope), self._by_glob(scope), self._by_name(scope)])
+        )
+
+    def versions(self, written: list[Version]) -> Column:
+        """For each number: a position in `written`, _HIDDEN or _UNMATCHED.
+
+        An exact name beats a pattern, which beats `*`. Among equals, global beats local.
+        """
+        found = np.full(len(self.number_of), _UNMATCHED)
+        hidden = [_Scope.of(version.hidden) for version in written if version.hidden]
+        exported = [*enumerate(_Scope.of(version.exported) for version in written)]
+        # The first version to name a symbol gets it, but the last whose pattern fits.
+        for find, order in ((self._by_star, 1), (self._by_glob, 1), (self._by_name, -1)):
+            for scope in hidden:
+                found[find(scope)] = _HIDDEN
+            for position, scope in exported[::order]:
+                found[find(scope)] = position
         return found
 
-    def hidden_by(self, version: Version) -> set[bytes]:
+    def hidden_by(self, version: Version) -> Mask:
         """Only its own version's patterns can hide a symbol that has a `.symver`."""
-        return self.names(version.hidden) - self.names(version.exported) if version.hidden else set()
+        return self.mask(version.hidden) & ~self.mask(version.exported)
 
 
 def _spelled_alike(name: bytes) -> bytes:

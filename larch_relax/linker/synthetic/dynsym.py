@@ -37,17 +37,13 @@ def choose_dynamic_symbols(
     symbols: GlobalSymbols, exported: Mask, imported: Mask, redirection: Redirection, relocs: DynamicRelocs
 ) -> Dynsym:
     """.gnu.hash wants the symbols that have an address last, and sorted by bucket."""
-
-    def plain_names(rows: Column) -> list[bytes]:
-        return [symbols.names[row].partition(b"@")[0] for row in rows.tolist()]
-
     has_address = exported | imported & (redirection.canonical_section != 0)
     unhashed = np.flatnonzero(symbols.mask(relocs.symbol[relocs.symbol != NO_SYMBOL]) & ~has_address)
     hashed = np.flatnonzero(has_address)
-    hashes = gnu_hashes(plain_names(hashed))
+    hashes = gnu_hashes(symbols.plain_names_at(hashed))
     by_bucket = np.argsort(hashes % gnu_bucket_count(len(hashes)), kind="stable")
     rows = join([unhashed, hashed[by_bucket]])
-    return Dynsym(rows, plain_names(rows), 1 + len(unhashed), hashes[by_bucket])
+    return Dynsym(rows, symbols.plain_names_at(rows), 1 + len(unhashed), hashes[by_bucket])
 
 
 def dynsym_sections(
@@ -59,7 +55,7 @@ def dynsym_sections(
     dynstr: StringTable,
 ) -> SyntheticSections:
     """Adds the names to `dynstr`."""
-    rows, name_offsets = dynsym.rows, column([dynstr.add(name) for name in dynsym.names])
+    rows, name_offsets = dynsym.rows, column(list(map(dynstr.add, dynsym.names)))
 
     def write(layout: Layout) -> bytes:
         listed, moved = take(output_symbols, rows), np.flatnonzero(redirection.canonical_section[rows])
@@ -79,5 +75,5 @@ def dynsym_sections(
             gnu_table(dynsym.hashes, dynsym.first_hashed, options.layouts.bits)
         )
     if options.hash_style != "gnu":
-        sections[Synthetic.HASH] = fixed(sysv_table([b"", *dynsym.names]))
+        sections[Synthetic.HASH] = fixed(sysv_table(dynsym.names))
     return sections

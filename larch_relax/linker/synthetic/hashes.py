@@ -1,36 +1,62 @@
 """The hash tables by which a loader finds dynamic symbols."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from larch_relax.columns import Column, column, running_total, spans
+from larch_relax.columns import Column, batch_bounds, column, running_total
 
 _BLOOM_SHIFT = 26
+_GNU_BATCH = 1 << 17
+_SYSV_BATCH, _MAX_SYSV_NAMES = 1 << 24, 1 << 13
+"""In letters, and in names: few enough that one letter of each stays in the processor's cache."""
 
 
-def _letters(names: list[bytes]) -> tuple[Column, Column]:
-    return column(np.frombuffer(b"".join(names), np.uint8)), column([len(name) for name in names])
+def _lengths(names: list[bytes]) -> Column:
+    return np.fromiter(map(len, names), np.int64, len(names))
+
+
+def _powers(base: int, count: int) -> NDArray[np.uint32]:
+    """From the first on, modulo 2^32."""
+    return np.cumprod(np.full(count, base, np.uint32), dtype=np.uint32)
 
 
 def gnu_hashes(names: list[bytes]) -> Column:
-    """h = h * 33 + letter, from 5381, as a sum of powers. Only the low 32 bits count, so it may wrap."""
-    letters, lengths = _letters(names)
-    powers = np.cumprod(np.concatenate([[1], np.full(lengths.max(initial=0), 33)]))
-    sums = running_total(letters * powers[-spans(1 - lengths, lengths)])[running_total(lengths)]
-    hashes: Column = (5381 * powers[lengths] + np.diff(sums)) & 0xFFFFFFFF
+    """h = h * 33 + letter, from 5381, modulo 2^32.
+
+    33 has an inverse there. So each letter of a batch is divided by the power for its place, and then the
+    sum of a name is multiplied by the power for its end.
+    """
+    sizes, hashes = _lengths(names) + 1, np.empty(len(names), np.int64)
+    batches = [slice(*bounds) for bounds in batch_bounds(sizes, _GNU_BATCH)]
+    longest = max((int(sizes[batch].sum()) for batch in batches), default=0)
+    powers, inverses = _powers(33, longest), _powers(pow(33, -1, 1 << 32), longest)
+    for batch in batches:
+        # The NUL before each name stands for its first value.
+        letters, bounds = (
+            np.frombuffer(b"\0".join([b"", *names[batch]]), np.uint8),
+            running_total(sizes[batch]),
+        )
+        sums = np.add.reduceat(letters * inverses[: len(letters)], bounds[:-1], dtype=np.uint32)
+        hashes[batch] = (sums + 5381 * inverses[bounds[:-1]]) * powers[bounds[1:] - 1]
     return hashes
 
 
 def sysv_hashes(names: list[bytes]) -> Column:
-    letters, lengths = _letters(names)
-    longest_first = np.argsort(-lengths, kind="stable")
-    starts = running_total(lengths)[longest_first]
-    still_going = np.searchsorted(-lengths[longest_first], -np.arange(lengths.max(initial=0)))
-    ordered = np.zeros(len(names), np.int64)
-    for index, count in enumerate(still_going.tolist()):
-        mixed = (ordered[:count] << 4) + letters[starts[:count] + index]
-        ordered[:count] = (mixed ^ (mixed >> 24 & 0xF0)) & 0x0FFFFFFF
-    hashes = np.empty_like(ordered)
-    hashes[longest_first] = ordered
+    """Names of about one length make a matrix, which is hashed a column at a time."""
+    lengths, hashes, first = _lengths(names), np.empty(len(names), np.int64), 0
+    longest_first, texts = np.argsort(-lengths, kind="stable"), np.array(names, object)
+    while first < len(names):
+        width = max(int(lengths[longest_first[first]]), 1)
+        rows = longest_first[first:][: min(_SYSV_BATCH // width + 1, _MAX_SYSV_NAMES)]
+        letters = texts[rows].astype(f"S{width}").view(np.uint8).reshape(-1, width)
+        mixed = np.zeros(len(rows), np.uint32)
+        for index, count in enumerate(np.searchsorted(-lengths[rows], -np.arange(width)).tolist()):
+            going = mixed[:count]
+            going <<= 4
+            going += letters[:count, index]
+            going ^= going >> 24 & 0xF0
+        hashes[rows] = mixed & 0x0FFFFFFF
+        first += len(rows)
     return hashes
 
 
@@ -58,8 +84,12 @@ def gnu_table(hashes: Column, first_symbol: int, bits: int) -> bytes:
 
 
 def sysv_table(names: list[bytes]) -> bytes:
-    """`names` start with that of the null symbol."""
-    buckets, chains = [0] * (len(names) | 1), [0] * len(names)
-    for symbol, bucket in enumerate((sysv_hashes(names[1:]) % len(buckets)).tolist(), start=1):
-        chains[symbol], buckets[bucket] = buckets[bucket], symbol
-    return np.array([len(buckets), len(chains), *buckets, *chains], "<u4").tobytes()
+    """`names` are those behind the null symbol. A chain leads from a bucket's last symbol to its first."""
+    buckets, chains = np.zeros((len(names) + 1) | 1, np.int64), np.zeros(len(names) + 1, np.int64)
+    bucket_of, symbols = np.divmod(
+        np.sort(sysv_hashes(names) % len(buckets) * len(chains) + np.arange(1, len(chains))), len(chains)
+    )
+    is_last = np.diff(bucket_of, append=-1) != 0
+    buckets[bucket_of[is_last]] = symbols[is_last]
+    chains[symbols[1:]] = np.where(is_last, 0, symbols)[:-1]
+    return np.concatenate([[len(buckets), len(chains)], buckets, chains]).astype("<u4").tobytes()

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, rows_of
+from larch_relax.columns import Column, column, join, number_distinct, starts_of
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.input.shared import VERSION_HIDDEN
+from larch_relax.linker.names import versioned_names
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.imports import Imports
@@ -35,15 +36,19 @@ def version_sections(
         number = FIRST_NAMED_VERSION + len(versions.defined) + len(numbers)
         return numbers.setdefault((libraries[library].soname, name), number)
 
-    versym = [0]
-    for row, library, is_defined in rows_of(rows, imports.library[rows], symbols.defined[rows]):
-        if is_defined:
-            versym.append(
-                int(versions.index_of[row]) | VERSION_HIDDEN * is_hidden_version(symbols.names[row])
-            )
-        else:
-            name = libraries[library].file.version_of(imports.library_symbol[row]) if library >= 0 else None
-            versym.append(need(library, name) if name else GLOBAL_VERSION)
+    versym = np.where(symbols.defined[rows], versions.index_of[rows], GLOBAL_VERSION)
+    hidden = symbols.find(filter(is_hidden_version, versioned_names(symbols.names)))
+    versym[(symbols.mask(hidden) & symbols.defined)[rows]] |= VERSION_HIDDEN
+    taken = np.flatnonzero((imports.imported & ~symbols.defined)[rows])
+    homes, indices = imports.library[rows[taken]], imports.library_symbol[rows[taken]]
+    tables = [library.file.versions for library in libraries]
+    theirs = join(tables)[starts_of(column(list(map(len, tables))))[homes] + indices]
+    firsts, kinds = number_distinct(homes << 16 | theirs)
+    ours = np.full(len(firsts), GLOBAL_VERSION)
+    for first in np.sort(firsts).tolist():
+        if name := libraries[homes[first]].file.version_of(indices[first]):
+            ours[kinds[first]] = need(homes[first], name)
+    versym[taken] = ours[kinds]
     for library in imports.needed:
         # Makes a loader that would ignore DT_RELR refuse the file instead.
         if has_relr and _GLIBC_KNOWS_RELR in libraries[library].file.version_names.values():
@@ -54,7 +59,7 @@ def version_sections(
 
     sections: SyntheticSections = {}
     if versions.defined or needed:
-        sections[Synthetic.VERSYM] = fixed(np.array(versym, "<u2").tobytes())
+        sections[Synthetic.VERSYM] = fixed(np.append(0, versym).astype("<u2").tobytes())
     if versions.defined:
         chains = [[options.base_version], *([version.name, *version.parents] for version in versions.defined)]
         sections[Synthetic.VERDEF] = fixed(_verdef(options.layouts, chains, dynstr), info=len(chains))

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from larch_relax.cli.output import emit
 from larch_relax.files import write_file
 from larch_relax.images.options import DEFAULT_MAX_GAP, FORMATS, Format, ImageOptions
 
@@ -20,7 +21,8 @@ def _number(text: str) -> int:
 @click.argument("program", type=click.Path(readable=False))
 @click.option("-O", "--output-target", "format", required=True,
               type=click.Choice(FORMATS, case_sensitive=False), help="The format to write.")
-@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The file to write.")
+@click.option("-o", "--output", required=True, type=click.Path(readable=False, allow_dash=True),
+              help="The file to write, or - for standard output.")
 @click.option("-j", "--only-section", "only", multiple=True, metavar="NAME",
               help="Take only this section; * and ? match.")
 @click.option("-R", "--remove-section", "remove", multiple=True, metavar="NAME",
@@ -48,4 +50,7 @@ def command(program: str, format: Format, output: str, **options: Any) -> None:
     result = image(program, format, **options)
     for warning in result.warnings:
         click.echo(warning, err=True)
-    write_file(output, [result.data])
+    if output == "-":
+        emit([result.data])
+    else:
+        write_file(output, [result.data])

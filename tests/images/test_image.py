@@ -182,3 +182,8 @@ def test_the_program_is_not_overwritten(tmp_path):
     (path := tmp_path / "program").write_bytes(program())
     result = command(path, "-O", "ihex", "-o", path)
     assert (result.exit_code, path.read_bytes()) == (1, program())
+
+
+def test_standard_output(tmp_path):
+    (tmp_path / "program").write_bytes(program())
+    assert command(tmp_path / "program", "-O", "HEX", "-j", ".text", "-S", "-o", "-").output == "002a0001\n"

@@ -1,6 +1,6 @@
-"""Damaging ELF files and archives, and putting them through dump, check and settle.
+"""Damaging ELF files and archives, and putting them through dump, check, settle and image.
 
-For a long run: python -m tests.inspect.fuzzing dump|check|linked|settle SECONDS [FILE ...]
+For a long run: python -m tests.inspect.fuzzing dump|check|linked|settle|image SECONDS [FILE ...]
 Further files are used as seeds. For `linked` they come in pairs: a program, then an object of it.
 """
 
@@ -14,10 +14,11 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-from larch_relax import LarchError, check, check_linked, link, read_relocations, settle
+from larch_relax import LarchError, check, check_linked, image, link, read_relocations, settle
 from larch_relax.columns import take
 from larch_relax.elf.archive_writer import NewMember, write_archive
 from larch_relax.elf.reader import ElfFile
+from larch_relax.images.options import FORMATS
 from larch_relax.inspect.dump.as_json import json_document
 from larch_relax.inspect.dump.as_text import text_document
 from larch_relax.inspect.dump.groups import open_listings
@@ -87,6 +88,11 @@ def fuzz_dump(rng, seeds):
     read_relocations(data)
 
 
+def fuzz_image(rng, seeds):
+    data = damage(rng.choice([*(program for program, _ in links()), *seeds]), rng)
+    image(data, rng.choice(FORMATS), only=rng.choice(((), ".text")), gap_fill=rng.choice((None, 0xFF)))
+
+
 def fuzz_check(rng, seeds):
     list(
         map(
@@ -110,7 +116,13 @@ def fuzz_settle(rng, seeds):
     assert again.data == settled
 
 
-TARGETS = {"dump": fuzz_dump, "check": fuzz_check, "linked": fuzz_linked, "settle": fuzz_settle}
+TARGETS = {
+    "dump": fuzz_dump,
+    "check": fuzz_check,
+    "linked": fuzz_linked,
+    "settle": fuzz_settle,
+    "image": fuzz_image,
+}
 
 
 def attempt(target, seed, seeds=()):

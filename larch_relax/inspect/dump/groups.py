@@ -9,7 +9,7 @@ from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.files import Source
 from larch_relax.inspect.dump.listing import Listing, Options
 
-_GROUP_BYTES = 1 << 21
+_GROUP_BYTES = 1 << 20
 
 
 def open_listings(

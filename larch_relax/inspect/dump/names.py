@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, distinct, row_count
+from larch_relax.columns import Column, Mask, column, distinct, row_count
 from larch_relax.elf import constants as elf
 from larch_relax.elf.demangle import demangle
 from larch_relax.elf.reader import ElfFile
@@ -65,7 +65,10 @@ def _names(
     cells = Cells(pool, starts.copy(), ends - starts)
     if len(odd := np.flatnonzero((pool[ends] != 0) | special)):
         offsets = distinct(starts[odd])
-        spelled = texts(map(spell, strings_at(strings, offsets)))
+        # GNU as names its own labels alike in each object.
+        numbers: dict[bytes, int] = {}
+        which = column([numbers.setdefault(name, len(numbers)) for name in strings_at(strings, offsets)])
+        spelled = texts(map(spell, numbers)).take(which)
         cells = _replaced(cells, odd, spelled.take(np.searchsorted(offsets, starts[odd])))
     return cells
 

@@ -191,6 +191,29 @@ def test_section_that_is_fallen_into_stays(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "beqz $zero, 1f\nret\n1:",
+        ".word 0x40000800\nret",  # beqz $zero, . + 8
+        "la.pcrel $t0, 1f\njr $t0\n1:",
+    ],
+)
+def test_code_may_jump_to_its_end_and_run_on(body, tmp_path):
+    def adds(name, number):
+        return function(name, f"addi.d $a0, $a0, {number}\nret")
+
+    pairs = function("f", body) + adds("after_f", 1) + function("g", body) + adds("after_g", 2)
+    program = link(main("move $a0, $zero\nbl f\nbl g"), adds("twin", 2), pairs, options="--icf=all")
+    assert program.exit_status(tmp_path) == 3
+
+
+def test_label_in_an_empty_section_stays_with_the_next(tmp_path):
+    alias = '.section .text.alias,"ax"\nalias:\n'
+    source = main("bl alias") + function("f") + alias + function("g") + function("h", "break 1")
+    assert link(source, options="--icf=safe").exit_status(tmp_path) == 7
+
+
+@pytest.mark.parametrize(
     ("rules", "expected"),
     [
         (".text : { *(.text*) }", True),
@@ -204,9 +227,10 @@ def test_sections_fold_within_one_rule(rules, expected, tmp_path):
     assert folds(function("f"), function("g"), options=["--icf=all", *layout]) == expected
 
 
-def test_target_of_a_short_branch_stays_in_reach():
-    far = '.section .text.far,"ax"\n.space 0x40000\nret\n'
-    assert folds(function("f"), far, function("h", "beq $a0, $a1, g\nret"), function("g"))
+@pytest.mark.parametrize("use", ["beq $a0, $a1, g", "bnez $a0, g", "pcaddi $a0, %pcrel_20(g)"])
+def test_target_of_a_short_reference_stays_in_reach(use):
+    far = '.section .text.far,"ax"\n.space 0x400000\nret\n'
+    assert folds(function("f"), far, function("h", f"{use}\nret"), function("g"))
 
 
 def test_leader_takes_the_strictest_alignment():
@@ -248,8 +272,10 @@ def test_addrsig_speaks_for_its_own_file(listed, expected):
         command = ["llvm-mc-22", "-triple=loongarch64", "-mattr=+d", "-filetype=obj"]
         return run(*command, input=f"{text}\n.addrsig\n{listed}\n".encode(), text=False).stdout
 
-    user = with_table(".data\n.dword g")
+    user = with_table('.section .data.rel.ro,"aw"\n.dword g')
     assert folds(function("f"), function("g"), user, options="--icf=safe") == expected
+    for inline_assembly in ("la.pcrel $a0, g\nret", ".data\n.dword g"):
+        assert not folds(function("f"), function("g"), with_table(inline_assembly), options="--icf=safe")
     assert not folds(function("f"), function("g"), user, use="la.got $a0, g", options="--icf=safe")
 
 

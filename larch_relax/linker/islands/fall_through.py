@@ -9,14 +9,20 @@ from numpy.typing import NDArray
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
 from larch_relax.columns import Column, Mask, is_any, rows_of, take
+from larch_relax.linker.control_flow import (
+    BREAK,
+    PAST_THE_OPCODES,
+    SYSCALL,
+    branch_distance,
+    is_jump,
+    is_relative_branch,
+)
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.relax.patching import read_words
 
 _ERTN = 0x06483800
-_BREAK, _SYSCALL = op.Opcode(0x002A0000, 17), op.Opcode(0x002B0000, 17)
 _TRAP = 0x38600400
 """`amswap.w $zero, $ra, $zero`, which faults, and which compilers write for __builtin_trap."""
-_PAST_THE_OPCODES = 0x78000000
 _SHORT_PADDING = 64
 _CHUNK = 1 << 16
 """In words. It fits the processor's cache."""
@@ -71,12 +77,10 @@ class Endings:
 
 
 def _classify(last: Column) -> Column:
-    is_jirl = op.JIRL.matches(last)
-    stops = op.B.matches(last) | is_jirl & (op.rd(last) == op.ZERO) | is_any(last, 0, _ERTN)
-    calls = op.BL.matches(last) | is_jirl | _BREAK.matches(last) | _SYSCALL.matches(last) | (last == _TRAP)
-    return np.select(
-        [stops | (last >= _PAST_THE_OPCODES), calls], [Ending.STOPS, Ending.MAY_FALL], Ending.FALLS
-    )
+    stops = is_jump(last) | is_any(last, 0, _ERTN) | (last >= PAST_THE_OPCODES)
+    calls = op.BL.matches(last) | op.JIRL.matches(last)
+    traps = BREAK.matches(last) | SYSCALL.matches(last) | (last == _TRAP)
+    return np.select([stops, calls | traps], [Ending.STOPS, Ending.MAY_FALL], Ending.FALLS)
 
 
 def _words(contents: Contents, start: int, size: int) -> NDArray[np.uint32]:
@@ -98,13 +102,8 @@ def _without_last_nops(contents: Contents, start: Column, size: Column) -> Colum
 def _branches_to(words: NDArray[np.uint32], padding: int) -> bool:
     """Whether one leads into the padding, or to the end."""
     for first in range(0, len(words), _CHUNK):
-        majors = words[first : first + _CHUNK] >> 26
-        at = first + np.flatnonzero((majors >> 4 == 1) & (majors != op.JIRL.bits >> 26))
-        found = words[at].astype(np.int64)
-        major = found >> 26
-        bits = np.select([major < op.JIRL.bits >> 26, major <= op.BL.bits >> 26], [21, 26], 16)
-        field, sign = (found >> 10 & 0xFFFF) | (found & 0x3FF) << 16, 1 << (bits - 1)
-        landings = 4 * (at + (field & (sign - 1)) - (field & sign))
+        at = first + np.flatnonzero(is_relative_branch(words[first : first + _CHUNK]))
+        landings = 4 * at + branch_distance(words[at].astype(np.int64))
         if ((landings >= padding) & (landings <= 4 * len(words))).any():
             return True
     return False

@@ -13,6 +13,7 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, starts_of
 from larch_relax.elf import constants as elf
+from larch_relax.linker.control_flow import entry_points, known_outside
 from larch_relax.linker.globs import matches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.fall_through import Ending, Endings, Entries
@@ -28,10 +29,9 @@ from larch_relax.linker.script.syntax import (
     SectionStatement,
 )
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
-from larch_relax.relax.types import where
+from larch_relax.relax.types import TARGET
 
 _LARGEST_TABLE_ENTRY = 64 << 10
-_IS_JUMP = where(lambda row: row.target is r.Target.CALL or row in (r.B16, r.B21))
 _PIECEWISE = (b".init", b".fini")
 """Each is one function, made of pieces from several files."""
 _SHORT_LIVED = re.compile(rb"(^|[._])(init|exit)($|[._])")
@@ -169,12 +169,12 @@ def _pins(item: SectionStatement) -> bool:
 
 def _find_entries(sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter) -> Entries:
     options, symbols = layouter.options, layouter.symbols
-    named = symbols.mask(symbols.find([options.entry_symbol, options.init, options.fini]))
-    roots = np.flatnonzero((named | exported | symbols.is_root) & (symbols.section > 0))
+    roots = np.flatnonzero(symbols.mask(known_outside(options, symbols, exported)) & (symbols.section > 0))
+    is_entry_point = symbols.mask(entry_points(options, symbols))
     rows = np.flatnonzero(~sections.is_eh_frame.take(relocs.section))
     section = join([relocs.target.take(rows), symbols.section[roots]])
     offset = np.maximum(join([(relocs.value + relocs.addend).take(rows), symbols.value[roots]]), 0)
-    is_jump = np.append(_IS_JUMP.take(relocs.type.take(rows)), named[roots])
+    is_jump = np.append(TARGET.take(relocs.type.take(rows)) == r.Target.CALL, is_entry_point[roots])
     is_end_marker = ~is_jump & (offset >= sections.size.take(section))
     last = np.full(len(sections), -1)
     np.maximum.at(last, section, np.where(is_end_marker, -1, offset))

@@ -6,9 +6,9 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
-from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, Mask, Runs, column, is_any, join, mask_of, running_total, take
 from larch_relax.elf import constants as elf
+from larch_relax.linker.control_flow import BREAK, branch_distance, is_jump, is_relative_branch
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_entries
 from larch_relax.linker.passes.contents import Contents
@@ -20,7 +20,6 @@ _PC_READERS = op.Opcode(op.PCADDI.bits, 5)
 """pcaddi, pcalau12i, pcaddu12i and pcaddu18i."""
 _FIRST_BRANCH, _LAST_BRANCH = 0x40000000, 0x6FFFFFFF
 """From beqz to bgeu, with jirl among them."""
-_BREAK = op.Opcode(0x002A0000, 17)
 _TOP_BYTES = np.arange(256) << 24
 _INVOLVES_PC = _PC_READERS.matches(_TOP_BYTES) | (_TOP_BYTES >= _FIRST_BRANCH) & (_TOP_BYTES <= _LAST_BRANCH)
 
@@ -85,8 +84,7 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
     is_candidate[relocs.position[~IS_MARKER.take(relocs.type)] >> 2] = False
     position = in_code(is_candidate)
     word = read_words(contents.data, position)
-    is_jirl = op.JIRL.matches(word)
-    is_branch = ~_PC_READERS.matches(word) & ~is_jirl
+    is_jirl, is_branch = op.JIRL.matches(word), is_relative_branch(word)
     return CodeScan(
         ids=ids,
         extents=extents,
@@ -97,7 +95,7 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
         pc_reads=position[_PC_READERS.matches(word)],
         indirect_jumps=position[is_jirl & (op.rd(word) == op.ZERO) & (op.rj(word) != op.RA)],
         branches=position[is_branch],
-        branch_targets=position[is_branch] + _branch_distance(word[is_branch]),
+        branch_targets=position[is_branch] + branch_distance(word[is_branch]),
     )
 
 
@@ -128,16 +126,9 @@ def _joined(unsorted: Ranges) -> Ranges:
     return Ranges(start[is_first], reach[np.roll(is_first, -1)])
 
 
-def _branch_distance(word: Column) -> Column:
-    is_jump, tests_one_register = op.B.matches(word) | op.BL.matches(word), word >> 28 == 0b0100
-    offset = word >> 10 & 0xFFFF | (word & 0x3FF) << 16
-    long, medium, short = (sign_extend(offset, bits) << 2 for bits in (26, 21, 16))
-    return column(np.select([is_jump, tests_one_register], [long, medium], short))
-
-
 def is_dead_end(word: Column) -> Mask:
     """Whether the instruction never goes on to the next."""
-    never: Mask = op.B.matches(word) | op.JIRL.matches(word) & (op.rd(word) == op.ZERO) | _BREAK.matches(word)
+    never: Mask = is_jump(word) | BREAK.matches(word)
     return never
 
 

@@ -11,6 +11,7 @@ from larch_relax.columns import Column, Mask, column, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
+from larch_relax.linker.control_flow import known_outside
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.contents import Contents
@@ -22,11 +23,11 @@ from larch_relax.linker.shrink.code import CodeScan, is_code, is_dead_end, scan_
 from larch_relax.linker.shrink.equivalence import find_classes
 from larch_relax.linker.shrink.uses import (
     CodeUses,
+    constant_data,
     exception_tables,
     find_uses,
     in_files_of,
     is_computed_with,
-    visible_symbols,
 )
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
@@ -59,13 +60,14 @@ def fold_identical_code(
 ) -> Folding:
     """`kept` are the sections under KEEP."""
     code, uses = scan_code(sections, contents, relocs), find_uses(sections, contents, relocs)
-    falls_out = _falls_out(sections, contents, code)
+    visible = symbols.section[known_outside(options, symbols, exported)]
+    falls_out = _falls_out(sections, contents, code, uses) | _empty_entries(sections, relocs, visible)
     unique = (
         kept | falls_out | _is_special(sections, symbols) | _depends_on_place(sections, contents, code, uses)
     )
     unique |= mask_of(len(sections), symbols.section[symbols.find(options.keep_unique)])
     if options.icf == "safe":
-        unique |= _is_address_significant(options, sections, symbols, uses, exported)
+        unique |= mask_of(len(sections), visible) | _is_address_significant(sections, symbols, uses)
     if options.has_layout_script:
         # Code that nothing refers to may be a slot of a table that the script lays out.
         unique |= ~mask_of(len(sections), uses.target[~uses.is_unwind & (uses.target != uses.section)])
@@ -74,9 +76,9 @@ def fold_identical_code(
     classes = find_classes(sections, symbols, contents, relocs, records, runs, foldable | tables, preemptible)
 
     order = join(runs)
-    order = order[sections.size[order] > 0]
-    # A copy elsewhere is no use to code that runs on into a section, or has a short branch to it.
-    is_near = is_one_of(uses.type, r.B16, r.B21) & (uses.section != uses.target)
+    order = order[(sections.size[order] > 0) | falls_out[order]]
+    # A copy elsewhere is no use to code that runs on into a section, or refers to it with a short reach.
+    is_near = is_one_of(uses.type, r.B16, r.B21, r.PCREL20_S2) & (uses.section != uses.target)
     must_stay = mask_of(len(sections), join([order[1:][falls_out[order[:-1]]], uses.target[is_near]]))
     leader = _leaders(classes, order[foldable[order]], must_stay)
     is_folded = leader != np.arange(len(sections))
@@ -111,12 +113,24 @@ def _leaders(classes: Column, members: Column, must_stay: Mask) -> Column:
     return leader
 
 
-def _falls_out(sections: InputSections, contents: Contents, code: CodeScan) -> Mask:
+def _falls_out(sections: InputSections, contents: Contents, code: CodeScan, uses: CodeUses) -> Mask:
     """The sections whose code may run on into the next. A function's last call does not return."""
     ends = code.extents.end
     last = read_words(contents.data, ends - 4)
     is_last_call = (op.BL.matches(last) | op.JIRL.matches(last)) & (code.functions.find(ends - 4) >= 0)
-    return mask_of(len(sections), code.ids[~(is_dead_end(last) | is_last_call) | (ends % 4 != 0)])
+    runs_on = code.ids[~(is_dead_end(last) | is_last_call) | (ends % 4 != 0)]
+    # A branch or a pointer may lead past the last instruction.
+    home = code.extents.find(code.branches)
+    is_past = ~uses.is_unwind & (uses.place >= contents.start[uses.target] + contents.size[uses.target])
+    bypassed = join([code.ids[home[code.branch_targets >= ends[home]]], uses.target[is_past]])
+    return mask_of(len(sections), join([runs_on, bypassed]))
+
+
+def _empty_entries(sections: InputSections, relocs: InputRelocs, visible: Column) -> Mask:
+    """Empty sections of code with a label in use. It is another name for the start of the next section."""
+    is_empty = sections.live & sections.flagged(elf.SHF_EXECINSTR) & (sections.size == 0)
+    used = relocs.target[is_empty.take(relocs.target)]
+    return is_empty & mask_of(len(sections), join([used, visible]))
 
 
 def _is_special(sections: InputSections, symbols: GlobalSymbols) -> Mask:
@@ -143,16 +157,14 @@ def _depends_on_place(sections: InputSections, contents: Contents, code: CodeSca
     return mask_of(len(sections), join([own, annotated])) | in_files_of(sections, bases)
 
 
-def _is_address_significant(
-    options: Options, sections: InputSections, symbols: GlobalSymbols, uses: CodeUses, exported: Mask
-) -> Mask:
+def _is_address_significant(sections: InputSections, symbols: GlobalSymbols, uses: CodeUses) -> Mask:
     addrsig = read_addrsig(sections, symbols)
-    # The table speaks of functions, not of labels.
+    # The compiler's table knows neither labels nor what inline assembly refers to. So it is believed only
+    # for functions named in constant data, where virtual tables are.
     is_vouched_for = addrsig.has_table[sections.file[uses.section]] & (uses.symbol_type == elf.STT_FUNC)
-    visible = symbols.section[visible_symbols(options, symbols, exported)]
-    return mask_of(
-        len(sections), join([uses.target[uses.takes_address & ~is_vouched_for], addrsig.significant, visible])
-    )
+    is_vouched_for &= constant_data(sections)[uses.section]
+    taken = uses.target[uses.takes_address & ~is_vouched_for]
+    return mask_of(len(sections), join([taken, addrsig.significant]))
 
 
 def _private_exception_tables(sections: InputSections, contents: Contents, relocs: InputRelocs) -> Mask:

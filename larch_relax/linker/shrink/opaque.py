@@ -12,7 +12,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.shrink.blocks import MAX_BOUNDARY, Blocks
 from larch_relax.linker.shrink.code import CodeScan, is_dead_end, marked
-from larch_relax.linker.shrink.uses import CodeUses, in_files_of, is_computed_with
+from larch_relax.linker.shrink.uses import CodeUses, constant_data, in_files_of, is_computed_with
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_DIFFERENCE, is_one_of, where
 
@@ -100,13 +100,12 @@ def _is_measured(uses: CodeUses) -> Mask:
 
 def _is_jump_table_entry(sections: InputSections, code: CodeScan, blocks: Blocks, uses: CodeUses) -> Mask:
     """Words of constant data that lead into a function with an indirect jump."""
-    is_constant = sections.named_like(b".rodata", b".data.rel.ro") & ~sections.flagged(elf.SHF_EXECINSTR)
     # A case that cannot happen may be a label at the very end.
     around = blocks.ranges.find(uses.place - (uses.symbol_type != elf.STT_FUNC))
     jumps = np.append(blocks.holding(code.indirect_jumps) & blocks.is_function, False)[around]
     is_label = blocks.is_inside(uses.place) | (uses.symbol_type == elf.STT_NOTYPE) & IS_DIFFERENCE[uses.type]
     is_entry: Mask = (
-        is_constant[uses.section] & jumps & is_label & (uses.place % 4 == 0) & ~_is_measured(uses)
+        constant_data(sections)[uses.section] & jumps & is_label & (uses.place % 4 == 0) & ~_is_measured(uses)
     )
     return is_entry
 

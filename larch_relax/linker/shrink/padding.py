@@ -7,6 +7,7 @@ that before the start, unless the program may know that address. docs/size.md ha
 import numpy as np
 
 from larch_relax.columns import Column, Mask, any_in_group, column, join, mask_of, take
+from larch_relax.linker.control_flow import known_outside
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.alignments import AlignRelocs
@@ -15,7 +16,7 @@ from larch_relax.linker.relocs import InputRelocs
 from larch_relax.linker.shrink.blocks import MAX_BOUNDARY, Blocks, join_neighbours
 from larch_relax.linker.shrink.code import is_code, marked, scan_code
 from larch_relax.linker.shrink.opaque import classify, rigid_sections
-from larch_relax.linker.shrink.uses import find_uses, visible_symbols
+from larch_relax.linker.shrink.uses import find_uses
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 _SHORTEST_TABLE = 4
@@ -39,7 +40,7 @@ def drop_padding(
     paddings, padding_of = join_neighbours(code, take(aligns, in_code))
     blocks = Blocks(code, paddings)
     uses = find_uses(sections, contents, relocs)
-    visible = visible_symbols(options, symbols, exported)
+    visible = known_outside(options, symbols, exported)
     visible = visible[is_code(sections, contents)[symbols.section[visible]]]
     named = contents.positions(symbols.section[visible], symbols.value[visible])
     if options.has_layout_script or options.section_starts or options.flat_format:

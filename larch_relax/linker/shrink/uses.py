@@ -10,11 +10,9 @@ from larch_relax.arch.relocations import Target
 from larch_relax.columns import Bytes, Column, Mask, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
-from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.linker.shrink.code import is_code
-from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_MARKER, TARGET, is_one_of
 
@@ -47,6 +45,10 @@ class CodeUses(NamedTuple):
 
 def exception_tables(sections: InputSections) -> Mask:
     return sections.named_like(b".gcc_except_table") & ~sections.flagged(elf.SHF_EXECINSTR)
+
+
+def constant_data(sections: InputSections) -> Mask:
+    return sections.named_like(b".rodata", b".data.rel.ro") & ~sections.flagged(elf.SHF_EXECINSTR)
 
 
 def find_uses(sections: InputSections, contents: Contents, every: InputRelocs) -> CodeUses:
@@ -111,9 +113,3 @@ def _adds_to(word: Column, register: Column) -> Mask:
 def in_files_of(sections: InputSections, members: Column) -> Mask:
     """All sections of the files that have these."""
     return mask_of(len(sections.objects) + 1, sections.file[members])[sections.file]
-
-
-def visible_symbols(options: Options, symbols: GlobalSymbols, exported: Mask) -> Column:
-    """The global symbols whose address is seen without a relocation: by the loader, a library or a script."""
-    named = symbols.find([options.entry_symbol, options.init, options.fini])
-    return join([named, np.flatnonzero(exported | symbols.is_root)])

@@ -17,11 +17,12 @@ from larch_relax.linker.relocs import Relocs, diagnose
 from larch_relax.linker.section_ids import NO_FILE, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import patch
-from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, present, where
+from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, present, where
 
 _IS_THIRD_OF_FOUR = where(lambda row: row.field is fields.LO20_OF_64)
 _IS_FIRST_OF_FOUR = where(lambda row: row.field is fields.HI20)
 _IS_ABSOLUTE = where(lambda row: row.value is r.absolute)
+_FROM_THREAD_POINTER = [row for row in ROWS.values() if row.target is Target.TP]
 
 _NO_ISLANDS = "; no chain of branch islands can span the gap, so build the caller with -mcmodel=medium"
 
@@ -52,8 +53,9 @@ def target_values(layout: Layout, relocs: Relocs) -> Column:
     """X in each row's formula."""
     targets = layout.addresses.of(relocs.target, relocs.value)
     targets += relocs.addend
-    rows = np.flatnonzero(TARGET.take(relocs.type) == Target.TP)
-    targets[rows[relocs.target[rows] != UNDEF]] -= layout.tls_start
+    rows = np.flatnonzero(is_one_of(relocs.type, *_FROM_THREAD_POINTER))
+    if len(rows):
+        targets[rows[relocs.target[rows] != UNDEF]] -= layout.tls_start
     return targets
 
 

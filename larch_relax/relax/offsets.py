@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from larch_relax.columns import Bytes, Column, Mask
 
-_ENTRIES_PER_SEARCH = 8
+_ENTRIES_PER_SEARCH = 32
 
 
 class OffsetMap:

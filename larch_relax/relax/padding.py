@@ -41,13 +41,14 @@ def plan_padding(address: int, gaps: Column, alignments: Alignments) -> Column:
     kept = []
     masks = alignments.boundary - 1
     limits = np.where(alignments.max_bytes > 0, alignments.max_bytes, masks)
-    # Only the low bits matter, and small integers are quicker.
-    address &= int(masks.max(initial=0))
-    for gap, mask, limit in rows_of(gaps, masks, limits):
-        address += gap
-        needed = -address & mask
+    # The walk follows the distance to the largest boundary, since Python need not allocate small integers.
+    largest = int(masks.max(initial=0))
+    distance = -address & largest
+    for step, mask, limit in rows_of(-gaps & largest, masks, limits):
+        distance = (distance + step) & largest
+        needed = distance & mask
         if needed > limit:
             needed = 0
-        address += needed
+        distance -= needed
         kept.append(needed)
-    return np.array(kept, np.int64)
+    return np.fromiter(kept, np.int64, len(kept))

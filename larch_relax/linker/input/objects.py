@@ -1,10 +1,16 @@
 """A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
 
 import re
+<<<<<<< HEAD
 from functools import cached_property
+=======
+import struct
+from functools import cache, cached_property
+>>>>>>> 29db6da (Save repeated work in layouts, the symbol table and the build id)
 
 import numpy as np
 
+from larch_relax.columns import Column, column
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
 from larch_relax.elf.reader import ElfFile
@@ -79,6 +85,15 @@ class ObjectFile(ElfFile):
     @property
     def global_visibilities(self) -> list[int]:
         return list((self.global_records["st_other"] & 3).tolist())
+
+    @cached_property
+    def named_locals(self) -> Column:
+        """The indices of those that are no temporary labels, which are named .L... or, by GNU as, L0^A."""
+        # A record starts with its name's offset.
+        names = column(np.ndarray(self.first_global, "<u4", self.symtab, strides=self.symtab.itemsize))
+        text = np.frombuffer(self.strtab, np.uint8)
+        first, second, third = (text[min(at, len(text) - 1) :].take(names, mode="clip") for at in range(3))
+        return np.flatnonzero(((first != ord(".")) | (second != ord("L"))) & (third != 1))
 
     def name_at(self, offset: int) -> bytes:
         match = _NAME.match(self.strtab, offset)

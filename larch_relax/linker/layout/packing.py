@@ -54,6 +54,14 @@ class _RunPlan(NamedTuple):
     padding: Column
 
 
+class _PlacedRun(NamedTuple):
+    """The size holds at every address that has this phase under the mask."""
+
+    mask: int
+    phase: int
+    size: int
+
+
 class Packer:
     """The stops of all runs, in the order of the output."""
 
@@ -133,6 +141,7 @@ class Packing:
         self.gaps[[start for start in packer.run_bounds if start < packer.stop_count]] = 0
         self.padding = np.zeros(packer.stop_count, np.int64)
         self.run_starts = [0] * (len(packer.run_bounds) - 1)
+        self._placed: dict[int, _PlacedRun] = {}
 
     def place(self, run: int, address: int, subalign: int | None) -> int:
         """Gives the address of the run's end."""
@@ -141,16 +150,24 @@ class Packing:
         if stops.start == stops.stop:
             return address
         self.run_starts[run] = sign_extend(address, 64)
+        placed = self._placed.get(run)
+        if subalign or placed is None or address & placed.mask != placed.phase:
+            placed = self._placed[run] = self._pad(run, stops, address, subalign)
+        return address + placed.size
+
+    def _pad(self, run: int, stops: slice, address: int, subalign: int | None) -> _PlacedRun:
+        packer = self.packer
         gaps, boundary = self.gaps[stops], packer.boundary[stops]
         if subalign:
             first, last = np.searchsorted(packer.section_stops, (stops.start, stops.stop))
             boundary[packer.section_stops[first:last] - stops.start] = subalign
-        phase, plan = address & (int(boundary.max()) - 1), packer.plans.get(run)
+        mask = int(boundary.max()) - 1
+        phase, plan = address & mask, packer.plans.get(run)
         if subalign or plan is None or plan.phase != phase or not np.array_equal(plan.gaps, gaps):
             padding = plan_padding(phase, gaps, Alignments(boundary, packer.max_bytes[stops]))
             plan = packer.plans[run] = _RunPlan(phase, gaps, padding)
         self.padding[stops] = plan.padding
-        return address + int(plan.padding.sum() + self.lengths[stops].sum())
+        return _PlacedRun(mask, phase, int((plan.padding + self.lengths[stops]).sum()))
 
     def extent_of(self, section: int) -> tuple[int, int]:
         """The start and the end of a section that does not shrink."""

@@ -29,7 +29,7 @@ class Contents(NamedTuple):
     def positions(self, sections: Column, offsets: Column) -> Column:
         """An offset outside its section counts as the nearer end."""
         positions = self.size.take(sections)
-        np.clip(offsets, 0, positions, out=positions)
+        np.maximum(np.minimum(offsets, positions, out=positions), 0, out=positions)
         positions += self.start.take(sections)
         return positions
 

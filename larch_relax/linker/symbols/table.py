@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, Runs, column, mask_of, rows_of, running_total
+from larch_relax.columns import Column, Mask, Runs, column, join, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
@@ -119,16 +119,7 @@ class GlobalSymbols(NamedTuple):
 
 
 def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
-    """The local symbols without the temporary labels, which are named .L... or, by GNU as, L0^A."""
-    bounds = running_total(symbols.entries.local_counts)
-    letters = np.empty((3, bounds[-1]), np.uint8)
-    for file, (start, end) in zip(sections.objects, rows_of(bounds[:-1], bounds[1:]), strict=True):
-        # A record starts with its name's offset.
-        names = column(np.ndarray(end - start, "<u4", file.symtab, strides=file.symtab.itemsize))
-        text = np.frombuffer(file.strtab, np.uint8)
-        for position, found in enumerate(letters):
-            text[min(position, len(text) - 1) :].take(names, out=found[start:end], mode="clip")
-    rows = np.flatnonzero(((letters[0] != ord(".")) | (letters[1] != ord("L"))) & (letters[2] != 1))
-    files = np.searchsorted(bounds, rows, "right") - 1
-    keys: Column = rows + (symbols.first_local_key - bounds)[files]
+    """The local symbols without the temporary labels."""
+    indices = [file.named_locals for file in sections.objects]
+    keys: Column = join(indices) + np.repeat(symbols.first_local_key[:-1], list(map(len, indices)))
     return keys

@@ -54,7 +54,9 @@ def build_id_note(style: str | None, file: Sequence[Buffer] = ()) -> bytes:
         views = [memoryview(chunk) for chunk in file]
         blocks = [view[at : at + _BLOCK_SIZE] for view in views for at in range(0, len(view), _BLOCK_SIZE)]
         digest = partial(_digest, "sha256" if style == "sha256" else "sha1")
-        identity = digest(b"".join(map_on_all_cores(digest, blocks)))[: _ID_SIZES.get(style, 20)]
+        is_worth_a_thread = sum(map(len, blocks)) > _BLOCK_SIZE
+        digests = map_on_all_cores(digest, blocks) if is_worth_a_thread else map(digest, blocks)
+        identity = digest(b"".join(digests))[: _ID_SIZES.get(style, 20)]
     return _note(b"GNU", _NT_GNU_BUILD_ID, identity)
 
 

@@ -1,12 +1,7 @@
 """A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
 
 import re
-<<<<<<< HEAD
 from functools import cached_property
-=======
-import struct
-from functools import cache, cached_property
->>>>>>> 29db6da (Save repeated work in layouts, the symbol table and the build id)
 
 import numpy as np
 

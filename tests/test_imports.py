@@ -22,7 +22,7 @@ LAYERS = [
     {"relax"},
     {"elf"},
     {"arch"},
-    {"cache", "response_files", "gnu_options"},
+    {"response_files", "gnu_options"},
     {"files", "columns"},
     {"drafts", "errors", "interrupts"},
 ]

@@ -15,7 +15,7 @@ from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import Number
 from larch_relax.arch.opcodes import A0, ZERO, rd, rj
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Column, Mask, any_in_group, mask_of
+from larch_relax.columns import Column, Mask, any_in_group, find_sorted, mask_of
 from larch_relax.relax.code import Code, Step
 from larch_relax.relax.patterns import paired_with
 from larch_relax.relax.types import (
@@ -74,7 +74,7 @@ def _slot_loads(code: Code, setting: Setting, forms: Forms) -> Mask:
     firsts = highs[is_pair & ~code.entered[highs]]
     # A `pcalau12i` outside a pair can serve any slot of its page, and a branch that has no relocation can
     # carry its result into a pair. Only a mark says that neither happens.
-    has_loose_page = np.isin(code.section[firsts], code.section[highs[~is_pair]])
+    has_loose_page = find_sorted(np.sort(code.section[highs[~is_pair]]), code.section[firsts]) >= 0
     firsts = firsts[code.marked[firsts] & code.marked[firsts + 1] | ~has_loose_page & setting.unmarked]
     chosen[firsts] = chosen[firsts + 1] = True
     allowed: Mask = chosen & code.fixed & setting.optional

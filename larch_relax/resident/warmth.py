@@ -5,8 +5,8 @@ import pkgutil
 from importlib import import_module
 
 import larch_relax
-from larch_relax.cache import LIBRARIES
 from larch_relax.cli.process import pool_array_memory, tune
+from larch_relax.linker.input.cache import LIBRARIES
 
 MAX_LIBRARY_BYTES = 256 << 20
 _SAMPLE = b"""\

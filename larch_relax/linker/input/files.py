@@ -3,12 +3,12 @@
 What is parsed here depends on the file alone and never changes, so one link can reuse another's.
 """
 
-from larch_relax.cache import LIBRARIES
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import MAGIC, THIN_MAGIC, Archive
 from larch_relax.elf.header import read_header
 from larch_relax.files import FileData, map_file
 from larch_relax.linker.input.archives import ArchiveFile
+from larch_relax.linker.input.cache import LIBRARIES
 from larch_relax.linker.input.objects import ObjectFile, OnlyBytecode, is_bitcode
 from larch_relax.linker.input.shared import SharedFile
 

@@ -14,6 +14,7 @@ from larch_relax.files import FileData, decode_name
 from larch_relax.linker.globs import NameIndex, matches
 from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
+from larch_relax.linker.input.cache import LIBRARIES
 from larch_relax.linker.input.dependencies import find_dependency
 from larch_relax.linker.input.extraction import Extractor, NameStates, search_repeatedly
 from larch_relax.linker.input.files import InputFiles, ParsedFile
@@ -77,7 +78,7 @@ class Inputs(NamedTuple):
 def load_inputs(options: Options, files: InputFiles) -> Inputs | None:
     """Gives None at the first sign of bytecode, if there is a plugin for it: `lto/` then starts over."""
     try:
-        return Loader(options, files).load()
+        return LIBRARIES.speculate(lambda: Loader(options, files).load())
     except OnlyBytecode:
         if options.plugins:
             return None

@@ -2,7 +2,9 @@
 
 import mmap
 
-from larch_relax.cache import FileCache
+import pytest
+
+from larch_relax.linker.input.cache import FileCache
 
 
 def parses(cache, path, data):
@@ -42,3 +44,26 @@ def test_drops_the_least_recently_used_at_the_cap():
         parses(cache, path, bytes(24))
     assert [parses(cache, path, bytes(24)) for path in "acdeb"] == [False] * 4 + [True]
     assert all(parses(cache, "large", bytes(25)) for _ in range(3))
+
+
+@pytest.mark.parametrize("offset", [8, 1 << 20, -1])
+@pytest.mark.parametrize("fails", [False, True])
+def test_work_on_an_archive_that_proves_to_have_changed_is_repeated(offset, fails):
+    cache, data, seen = FileCache(1 << 30), mmap.mmap(-1, 3 << 20), []
+    data.write(b"!<arch>\n")
+
+    def load():
+        seen.append(cache.parse("a", data, lambda path, contents: contents[offset]))
+        if fails and data[offset] != seen[-1]:
+            raise ValueError
+        return seen[-1]
+
+    assert [cache.speculate(load) for _ in range(3)] == seen == [0, 0, 0]
+    data[offset] = 1
+    assert cache.speculate(load) == 1
+    assert seen[3:] == [0, 1]
+
+
+def test_a_failure_with_unchanged_archives_stands():
+    with pytest.raises(ZeroDivisionError):
+        FileCache(100).speculate(lambda: 1 // 0)

@@ -130,7 +130,8 @@ def _empty_entries(sections: InputSections, relocs: InputRelocs, visible: Column
     """Empty sections of code with a label in use. It is another name for the start of the next section."""
     is_empty = sections.live & sections.flagged(elf.SHF_EXECINSTR) & (sections.size == 0)
     used = relocs.target[is_empty.take(relocs.target)]
-    return is_empty & mask_of(len(sections), join([used, visible]))
+    entries: Mask = is_empty & mask_of(len(sections), join([used, visible]))
+    return entries
 
 
 def _is_special(sections: InputSections, symbols: GlobalSymbols) -> Mask:

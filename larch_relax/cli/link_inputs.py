@@ -41,7 +41,7 @@ class InputFinder:
     def binary_files(self) -> Iterator[tuple[str, FileData, bool]]:
         """Each path once, with its contents and whether `--whole-archive` ever applies to it."""
         found: dict[str, tuple[str, FileData, bool]] = {}
-        for path, data, is_whole in self._expand(self.options.inputs):
+        for path, data, is_whole in self._expand(self.options.inputs_to_read):
             key = os.path.realpath(path)
             found[key] = path, data, is_whole or (key in found and found[key][2])
         return iter(found.values())

@@ -76,16 +76,19 @@ class _Link:
         options = self.options
         if options.version_only or options.show_help or not options.inputs:
             return Outcome(self._run_only())
-        if options.relocatable:
+        if obstacle := self._obstacle():
             status = self._run_only()
-            return Outcome(
-                status, reason="the link failed" if status else "-r makes an object, not a program"
-            )
+            return Outcome(status, reason="the link failed" if status else obstacle)
         if not options.strip_all:
             return self._run_and_verify(None, None)
         with tempfile.TemporaryDirectory() as folder:
             verifier = self._prepare()
             return self._run_and_verify(verifier, self._link_unstripped(verifier, folder))
+
+    def _obstacle(self) -> str | None:
+        if any(word.lstrip("-").startswith("remap-inputs") for word in self.words):
+            return "linkers differ in which files --remap-inputs replaces"
+        return "-r makes an object, not a program" if self.options.relocatable else None
 
     def _run_only(self) -> int:
         with _running([*self.linker, *self.arguments]) as process:

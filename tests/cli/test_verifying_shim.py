@@ -108,19 +108,21 @@ def test_what_cannot_be_verified_is_recorded(folder):
         assert run(ld, probe).stdout == run(f"{TRIPLE}-ld", probe).stdout
     run(ld, "-r", "a.o", "-o", "r.o")
     run(ld, "a.o", "f.o", "-o", os.devnull)
+    run(ld, "--remap-inputs=g.o=f.o", "a.o", "g.o")
     failure = run(ld, "a.o", check=False)
     assert (failure.returncode, "undefined reference" in failure.stderr) == (1, True)
-    assert [record["result"] for record in records(folder)] == ["not-verified", "not-verified", "link-failed"]
+    assert [record["result"] for record in records(folder)] == ["not-verified"] * 3 + ["link-failed"]
     assert all(record["reason"] for record in records(folder))
 
 
-def test_what_a_script_asks_for_is_only_a_warning(folder):
+@pytest.mark.parametrize("option", ["-T", "-dT"])
+def test_what_a_script_asks_for_is_only_a_warning(folder, option):
     save(folder / "d.o", text('.section .data.rel.ro, "aw"; .p2align 6; .globl x; x: .word 1'))
     save(
         folder / "a.ld",
         b"SECTIONS { .text : { *(.text) } .data.rel.ro : SUBALIGN(4) { LONG(0) *(.data.rel.ro) } }",
     )
-    run(shim("ld.lld-22", "--log", "log"), "-shared", "f.o", "d.o", "-T", "a.ld")
+    run(shim("ld.lld-22", "--log", "log"), "-shared", "f.o", "d.o", option, "a.ld")
     (record,) = records(folder)
     assert (record["result"], {row["kind"] for row in record["warnings"]}) == (
         "verified",

@@ -30,6 +30,7 @@ from larch_relax.linker.options.model import (
     Options,
     ScriptFile,
     SymbolsFile,
+    scripts_in,
 )
 from larch_relax.linker.script.default import default_script
 from larch_relax.linker.script.names import assignments_in, names_in
@@ -116,11 +117,8 @@ class Loader:
 
     def load(self) -> Inputs:
         options, script = self.options, self.script
-        items, scripts = options.inputs, _scripts_in(options.inputs)
-        if options.default_script and not scripts:
-            scripts = [ScriptFile(options.default_script, InputMode())]
-            items = [*items, *scripts]
-        self.add_all([*self._find_startup(scripts), *items])
+        items = options.inputs_to_read
+        self.add_all([*self._find_startup(scripts_in(items)), *items])
         self.finish()
         if not script.replaces_default and not options.relocatable:
             _add_default_layout(script, options, self.layouts)
@@ -364,11 +362,6 @@ class Loader:
     def _add_roots(self, names: list[bytes]) -> None:
         self.roots += names
         self.names.reference(names)
-
-
-def _scripts_in(items: list[Input]) -> list[ScriptFile]:
-    nested = (_scripts_in(item.files) if isinstance(item, InputGroup) else [item] for item in items)
-    return [item for found in nested for item in found if isinstance(item, ScriptFile)]
 
 
 def _drop_linker_version(script: Script) -> None:

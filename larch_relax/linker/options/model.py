@@ -63,6 +63,11 @@ class Plugin(NamedTuple):
 Input = InputFile | InputGroup | ScriptFile | SymbolsFile | SymbolDefinition
 
 
+def scripts_in(items: list[Input]) -> list[ScriptFile]:
+    nested = (scripts_in(item.files) if isinstance(item, InputGroup) else [item] for item in items)
+    return [item for found in nested for item in found if isinstance(item, ScriptFile)]
+
+
 class Options:
     """`table.py` documents each option, and sets it. `complete_options` fills in what the inputs decide."""
 
@@ -223,6 +228,13 @@ class Options:
         """By the parser, for options that name a list."""
         self.warnings: list[Diagnostic] = []
         """About the command line itself."""
+
+    @property
+    def inputs_to_read(self) -> list[Input]:
+        """With the script of -dT, if there is no other."""
+        if self.default_script and not scripts_in(self.inputs):
+            return [*self.inputs, ScriptFile(self.default_script, InputMode())]
+        return self.inputs
 
     @property
     def layouts(self) -> Layouts:

@@ -130,6 +130,18 @@ def test_what_a_script_asks_for_is_only_a_warning(folder, option):
     )
 
 
+def test_code_that_subalign_moves_off_its_boundary_is_still_found(folder):
+    calls = "call36 f; " * 10
+    save(
+        folder / "b.o",
+        text(f".option norelax; .p2align 5; .option relax; break 5; {calls} .globl h; h: break 6"),
+    )
+    save(folder / "a.ld", b"SECTIONS { .text 0x1000 : SUBALIGN(4) { LONG(0) *(.text) } }")
+    run(shim("larch-relax", "--log", "log"), "a.o", "f.o", "b.o", "-T", "a.ld")
+    (record,) = records(folder)
+    assert (record["findings"], record["unverified"]) == ([], [])
+
+
 @pytest.mark.parametrize(
     "linker, options",
     [("mold", ["-static", "-s"]), (f"{TRIPLE}-ld", ["-static-pie", "-Wl,--hash-style=both"])],

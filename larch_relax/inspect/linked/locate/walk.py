@@ -127,9 +127,11 @@ class Walker:
 
         addresses = self._possible_starts(start, anchor, int(sections.align[section]) or 1)
         spans, mismatches, matched = walk_from(start, addresses, anchor)
-        may_be_unaligned = self.may_drop(int(sections.align[section]), is_code)
-        if may_be_unaligned and (mismatches or not _agrees_with(spans, anchor)):
-            spans, mismatches, matched = walk_from(start, self._possible_starts(start, anchor, 4), anchor)
+        if is_code and sections.align[section] > 4 and (mismatches or not _agrees_with(spans, anchor)):
+            # --drop-padding or a script's SUBALIGN may have put it off its boundary.
+            unaligned = walk_from(start, self._possible_starts(start, anchor, 4), anchor)
+            if unaligned.matched > matched or self.may_drop(int(sections.align[section]), is_code):
+                spans, mismatches, matched = unaligned
         for point in resync_points if mismatches else ():
             if len(mismatches) >= MAX_MISMATCHES:
                 break

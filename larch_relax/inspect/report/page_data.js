@@ -75,7 +75,7 @@ function showSymbol(symbol) {
     parts[parts.length - 1] += token;
     if (closes && --depth === 0) parts.push("");
   }
-  return element("span", { title: mangled }, parts.map((part, index) => index % 2 ? faint(part) : part));
+  return element("span", { className: "cxx", title: mangled }, parts.map((part, index) => index % 2 ? faint(part) : part));
 }
 
 const showObject = object => element("span", { title: data.object_paths[object] },

@@ -78,8 +78,9 @@ const outputTable = search => ({
 });
 
 // A site with a transition may also have a rule or a reason, and is found under each.
+const REASONS = new Set([...Object.keys(totals.left_long), "out of range"]);
 const OUTCOME_FILTERS = new Map([["relaxed", outcome => !outcome.reason], ["left long", outcome => outcome.reason]]);
-for (const reason of Object.keys(totals.left_long)) OUTCOME_FILTERS.set(reason, outcome => outcome.reason === reason);
+for (const reason of REASONS) OUTCOME_FILTERS.set(reason, outcome => outcome.reason === reason);
 for (const name of outcomes.flatMap(({ transition, rule }) => [transition, rule]).filter(Boolean).sort())
   OUTCOME_FILTERS.set(name, outcome => outcome.transition === name || outcome.rule === name);
 
@@ -87,7 +88,7 @@ function outcomeChooser(rows) {
   const counts = outcomes.map(() => 0);
   for (const row of rows) counts[sites.outcome[row]]++;
   const options = [...OUTCOME_FILTERS].map(([name, test]) => new Option(
-    `${Object.hasOwn(totals.left_long, name) ? "left long: " : ""}${name} (${format(sum(range(counts.length), index => test(outcomes[index]) ? counts[index] : 0))})`,
+    `${REASONS.has(name) ? "left long: " : ""}${name} (${format(sum(range(counts.length), index => test(outcomes[index]) ? counts[index] : 0))})`,
     name, false, name === state.outcome));
   return element("select", { id: "outcome", ariaLabel: "Outcome", autocomplete: "off",
     onchange: event => adjust({ outcome: event.target.value, "sort.sites": "" }) },

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from larch_relax.columns import Column, column, join, mask_of, number_distinct, rows_of, running_total, take
+from larch_relax.columns import Column, column, join, mask_of, number_distinct, rows_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import as_text
 from larch_relax.inspect.report.api import Report
@@ -136,13 +136,9 @@ class _Tables:
         )
 
     def function_table(self) -> FunctionTable:
-        functions, aligns = self.functions, self.relaxation.aligns
+        functions = self.functions
         homes = self.sections.after_folding(functions.section)
         is_folded = homes != functions.section
-        # A folded section has its NOPs where its copy has them.
-        starts = self.addresses.contents.positions(homes, functions.offset)
-        nops_before = running_total(aligns.reserved)
-        first, last = np.searchsorted(aligns.position, [starts, starts + functions.size])
         is_first = np.diff(functions.section, prepend=-1) != 0
         # NOPs at the very start of a section are its first function's.
         in_copy = np.maximum(
@@ -152,7 +148,7 @@ class _Tables:
         return FunctionTable(
             section=self.number_of[functions.section],
             address=self.addresses.of(homes, functions.offset),
-            input_bytes=functions.size - (nops_before[last] - nops_before[first]) * is_folded,
+            input_bytes=functions.size - functions.reserved * is_folded,
             gap_bytes=self._gaps()[functions.section] * is_first,
             folded_into=np.where(is_folded, in_copy, -1),
         )

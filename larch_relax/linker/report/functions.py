@@ -7,7 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, distinct, find_sorted, join, mask_of, rows_of, starts_of
+from larch_relax.columns import (
+    Column,
+    Mask,
+    distinct,
+    find_sorted,
+    join,
+    join_tables,
+    mask_of,
+    rows_of,
+    spans,
+    starts_of,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.elf.tables import as_text
 from larch_relax.inspect.report.tables import NO_FUNCTION
@@ -17,11 +29,20 @@ from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 
 
 class Nops(NamedTuple):
-    """What each alignment reserves."""
+    """What each alignment reserves, by section."""
 
     section: Column
     offset: Column
     length: Column
+
+    def with_folded(self, sections: InputSections) -> "Nops":
+        """A section that --icf folded has its NOPs where its copy has them."""
+        folded = np.flatnonzero(sections.folded_into)
+        first, last = (
+            np.searchsorted(self.section, sections.folded_into[folded], side) for side in ("left", "right")
+        )
+        copied = take(self, spans(first, last - first))._replace(section=np.repeat(folded, last - first))
+        return join_tables(Nops, [self, copied])
 
 
 class _Labels(NamedTuple):
@@ -43,6 +64,7 @@ class Functions:
         keys = distinct(join([bases, label_keys]))
         section = code[np.searchsorted(bases, keys, "right") - 1]
 
+        nops = nops.with_folded(sections)
         starts, nop_keys = keys.copy(), self._key(nops.section, nops.offset)
         np.minimum.at(starts, np.searchsorted(keys, nop_keys + nops.length, "right") - 1, nop_keys)
         starts = np.minimum.accumulate(starts[::-1])[::-1]
@@ -51,6 +73,8 @@ class Functions:
 
         self._keys, self.section, self.size = keys[rows], section[rows], (ends - starts)[rows]
         self.offset = self._keys - self._base[self.section]
+        owners = self.at(nops.section, nops.offset + nops.length)
+        self.reserved = np.bincount(owners, nops.length, len(self._keys)).astype(np.int64)
         self.names, self.aliases = _name(len(self._keys), np.searchsorted(self._keys, label_keys), labels)
 
     def _key(self, sections: Column, offsets: Column) -> Column:

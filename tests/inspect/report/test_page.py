@@ -89,6 +89,7 @@ def reports(folder):
         "kernel": kernel,
         "grown": link_files(folder, grown, "--icf=all", "--drop-padding", *baseline(folder, kernel)),
         "islands": bridge(folder, "ret", "--report-baseline", FIRST_RELEASE),
+        "near": link(function("_start", "call36 _start")),
         "empty": link(".data\n.globl _start\n_start: .word 0"),
     }
     for name, program in programs.items():
@@ -147,6 +148,11 @@ def test_what_just_missed_its_range(page, reports):
     assert page.numbers("sites", "Bytes too far") == missed[::-1]
     page.choose("got-to-address")
     assert page.column("sites", "Target") == ["third", "first"]
+
+
+def test_with_every_target_in_range_nothing_missed(page):
+    page.open(name="near")
+    assert page.texts("#misses p") == ["No site is out of range."]
 
 
 @pytest.mark.parametrize("name", ["malloc", "__libc_malloc"])

@@ -92,6 +92,19 @@ def test_a_folded_function_is_listed_under_its_own_object():
     assert "--icf folded 1 sections, with 16 bytes of code." in report.summary()
 
 
+def test_nops_in_front_of_a_folded_function_make_no_function_of_their_own():
+    nops = ".reloc ., R_LARCH_ALIGN, 12\n" + "nop\n" * 3
+    sources = [
+        f'.section .text.{name},"ax"\n{nops}' + function(name, section=f".text.{name}") for name in "fg"
+    ]
+    report = link(TWINS, *sources, options="--icf=all").result.report
+    assert [(row["name"], row["folded_bytes"]) for row in report.functions()] == [
+        ("_start", 0),
+        ("f", 0),
+        ("g", 4),
+    ]
+
+
 def test_dropped_alignments_are_marked():
     report = link(TWINS, function("f", TWIN), function("g"), options="--drop-padding").result.report
     document = json.loads(report.to_json())

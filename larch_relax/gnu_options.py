@@ -1,6 +1,8 @@
 """Command lines as GNU as and GNU ld read them (`getopt_long_only`), and "did you mean" hints."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 State = TypeVar("State")
@@ -65,6 +67,7 @@ class OptionTable(Generic[State]):
         self._by_name = {name: option for option in self.options for name in option.names.split()}
         self._refused = {name: why for names, why in (refused or {}).items() for name in names.split()}
         self._long_names = {name for name in (*self._by_name, *self._refused) if len(name) > 1}
+        self._sorted_names = sorted(self._long_names)
         self._short_first = short_first
         self._one_dash = one_dash
         self._clusters = clusters
@@ -109,7 +112,8 @@ class OptionTable(Generic[State]):
     def _complete(self, word: str, typed: str) -> str | None:
         if typed in self._long_names:
             return typed
-        names = sorted(name for name in self._long_names if typed and name.startswith(typed))
+        following = self._sorted_names[bisect_left(self._sorted_names, typed) :] if typed else []
+        names = list(takewhile(lambda name: name.startswith(typed), following))
         meanings = {self._by_name[name].names if name in self._by_name else name for name in names}
         if len(meanings) > 1:
             raise OptionError(f"{word} is ambiguous; it could be {', '.join(map(self.spelling, names))}")

@@ -86,3 +86,13 @@ def test_no_modules_or_packages_import_each_other_in_a_cycle():
 def test_assembling_loads_neither_numpy_nor_capstone():
     program = "import sys, larch_relax; larch_relax.assemble(b'nop'); print(*sys.modules)"
     assert not {"numpy", "capstone"} & set(run(sys.executable, "-c", program).stdout.split())
+
+
+def test_the_link_command_loads_neither_click_nor_masked_arrays(tmp_path):
+    source = b".globl _start\n_start: la.got $a0, _start\n"
+    (tmp_path / "a.o").write_bytes(larch_relax.assemble(source))
+    program = f"""import sys
+from larch_relax.cli.process import run_command
+assert run_command(["link", {str(tmp_path / "a.o")!r}, "-o", {str(tmp_path / "a")!r}]) == 0
+print(*sys.modules)"""
+    assert not {"click", "numpy.ma"} & set(run(sys.executable, "-c", program).stdout.split())

@@ -1,16 +1,14 @@
-"""`larch-relax link`."""
+"""`larch-relax link`. It needs nothing of click, whose import would take longer than a small link."""
 
 import os
+import sys
 from itertools import accumulate
 
-import click
-
 from larch_relax import __version__
-from larch_relax.cli.passthrough import PassThrough
 from larch_relax.cli.process import pool_array_memory
 from larch_relax.errors import printable
 from larch_relax.linker.options.model import InputFile, Options
-from larch_relax.linker.options.parser import TABLE, UsageError, help_text, parse_arguments
+from larch_relax.linker.options.parser import UsageError, help_text, parse_arguments
 from larch_relax.response_files import expand
 
 # Build systems learn which options a linker takes from the first words and the last.
@@ -29,8 +27,8 @@ def link(arguments: tuple[str, ...]) -> None:
         if not options.inputs:
             raise UsageError("no input files")
     except UsageError as failure:
-        click.echo(f"{failure}\nTry `larch-relax link --help`.", err=True)
-        raise click.exceptions.Exit(2) from None
+        print(f"{failure}\nTry `larch-relax link --help`.", file=sys.stderr)
+        raise SystemExit(2) from None
     pool_array_memory(is_large_job=_is_large(options))
     from larch_relax.linker.api import LinkResult
 
@@ -38,9 +36,9 @@ def link(arguments: tuple[str, ...]) -> None:
     options.owns_streams = True
     result = LinkResult(options)
     for warning in result.warnings:
-        click.echo(warning, err=True)
+        print(warning, file=sys.stderr)
     result.save()
-    click.echo(result.listing, nl=False, err=options.output == "-")
+    print(result.listing, end="", file=sys.stderr if options.output == "-" else sys.stdout, flush=True)
 
 
 def _is_large(options: Options) -> bool:
@@ -52,22 +50,17 @@ def _is_large(options: Options) -> bool:
 
 def _answer_questions(options: Options) -> None:
     if options.show_help:
-        click.echo(help_text())
+        print(help_text())
     if options.show_version:
-        click.echo(_VERSION_LINE)
+        print(_VERSION_LINE)
     if options.print_sysroot and options.sysroot:
-        click.echo(printable(options.sysroot))
+        print(printable(options.sysroot))
     if options.print_output_format:
-        click.echo(options.output_format or f"elf{options.bits or 64}-loongarch")
+        print(options.output_format or f"elf{options.bits or 64}-loongarch")
     if options.version_only:
-        click.echo(f"This is larch-relax {__version__}, which takes the options of that version of GNU ld.")
+        print(f"This is larch-relax {__version__}, which takes the options of that version of GNU ld.")
     if options.verbose and not options.version_only:
         from larch_relax.linker.script.default import default_script
 
         rule = "=" * 50
-        click.echo(
-            f"using internal linker script:\n{rule}\n{default_script(options, options.bits or 64)}{rule}"
-        )
-
-
-command = PassThrough(link, TABLE.spellings)
+        print(f"using internal linker script:\n{rule}\n{default_script(options, options.bits or 64)}{rule}")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from larch_relax.cli.failures import reporting_failures
 from larch_relax.cli.streams import open_standard_streams
 from larch_relax.errors import LarchError
 from larch_relax.files import Owner, own_process
@@ -37,12 +38,10 @@ def run_command(
 
     open_standard_streams()
     own_process(Owner(abort, before_stream_use, close_later))
-    from larch_relax.cli.main import main
-
     status = 0
     try:
         try:
-            main(arguments, prog_name="larch-relax")
+            _dispatch(arguments)
         except SystemExit as ending:
             status = int(ending.code or 0)
         sys.stdout.flush()
@@ -53,6 +52,19 @@ def run_command(
         status = 1
     sys.stderr.flush()
     return status
+
+
+def _dispatch(arguments: list[str]) -> None:
+    """click would only pass on the arguments of `link`."""
+    if arguments[:1] == ["link"]:
+        from larch_relax.cli.link import link
+
+        with reporting_failures():
+            link(tuple(arguments[1:]))
+    else:
+        from larch_relax.cli.main import main
+
+        main(arguments, prog_name="larch-relax")
 
 
 def pool_array_memory(*, is_large_job: bool) -> None:

@@ -38,7 +38,7 @@ class _Output(BlockingFile):
             self.has_failed = True
             if sys.platform == "win32" and isinstance(cause, OSError) and cause.errno == errno.EINVAL:
                 raise BrokenPipeError(errno.EPIPE, cause.strerror) from None
-            # A closed pipe is left to click, which exits quietly.
+            # A closed pipe ends the command quietly.
             if isinstance(cause, BrokenPipeError | LarchError):
                 raise
             raise error("standard output", f"cannot write: {cause.strerror}") from None

@@ -72,7 +72,7 @@ class Inputs(NamedTuple):
     def names_outside_objects(self) -> list[bytes]:
         """Names from scripts, and aliases of libraries' variables. Each needs a symbol all the same."""
         assigned = (assignment.name for assignment in assignments_in(self.script.statements))
-        aliases = (name for library in self.libraries for name in library.file.aliased_variables())
+        aliases = (name for library in self.libraries for name in library.file.aliased_variables)
         return [*assigned, *aliases, *(version.name for version in self.script.versions if version.name)]
 
 

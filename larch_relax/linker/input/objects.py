@@ -72,7 +72,7 @@ class ObjectFile(ElfFile):
         """Whether the table of section names holds `text` anywhere, which is quicker than reading them."""
         return text in bytes(self.string_table(self.header.names_index))
 
-    @property
+    @cached_property
     def has_bytecode(self) -> bool:
         """A rare wrong yes costs only a question to the plugin."""
         return self.has_section_name(b".gnu.lto_") or self.has_section_name(b".llvm.lto")

@@ -97,4 +97,4 @@ class FileSearch:
 
 
 def _is_inside(path: str, folder: str) -> bool:
-    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))
+    return folder == "/" or os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))

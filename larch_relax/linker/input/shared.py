@@ -69,6 +69,7 @@ class SharedFile(ElfFile):
         is_code = symbols.type[index] in (elf.STT_FUNC, elf.STT_GNU_IFUNC)
         return not (has_no_bytes or is_code or symbols.binding[index] == elf.STB_WEAK)
 
+    @cached_property
     def aliased_variables(self) -> list[bytes]:
         """When a program copies a variable, the library's other names for it must lead to the copy."""
         rows = self._exported

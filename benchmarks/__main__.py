@@ -15,7 +15,7 @@ from benchmarks.build_corpus import MARKER, build_corpus
 from benchmarks.correctness import corpus
 from benchmarks.dump_many import dump_many
 from benchmarks.islands import islands
-from benchmarks.resident import resident
+from benchmarks.resident import resident, resident_build
 from benchmarks.scaling import scaling
 from benchmarks.shapes import more_shapes, shapes
 from benchmarks.shrinking import shrinking
@@ -31,6 +31,7 @@ TIMED = {
     "dump-many": dump_many,
     "start-up": targets.start_up,
     "resident": resident,
+    "resident-build": resident_build,
     "verify": verifying,
     "scaling": scaling,
     "shapes": shapes,

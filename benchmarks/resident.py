@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import time
 from dataclasses import replace
+from functools import partial
 
 from benchmarks import sources
 from benchmarks.bench import ASSEMBLERS, LINKERS, OURS
@@ -28,29 +29,38 @@ SECONDS_TO_WARM_UP = 1
 
 
 def resident(bench):
-    bench = replace(bench, installs={OURS: bench.installs[OURS]})
-    shims = bench.scratch / "resident"
-    subprocess.run([bench.installs[OURS], "shims", "--resident", shims], check=True)
-
-    def row(job, against, limits, jobs, peers=None):
-        if against != "mold":
-            _print_times(f"Resident: {job}", jobs)
-        return Target(f"resident: {job}", against, *limits, mean_ratios(bench, jobs, peers or [against]))
-
+    bench, shims = _with_shims(bench)
+    row = partial(_row, bench)
     large, everyday = (_links(bench, shims, links) for links in (LINKS, EVERYDAY_LINKS))
     assembled = {
         source: _race(bench, bench.assemblers(ROOT / source), [shims / "as", ROOT / source], bench.scratch)
         for source in SOURCES
     }
-    builds = _autoconf(bench, shims)
     return [
         row("large links", "lld", (0.5, 0.5), large),
         *([row("large links", "mold", (None, 1.0), large)] if "mold" in LINKERS else []),
         row("everyday links", "lld", (0.8, 0.5), everyday),
         row("assemble the large files", "the faster peer", (0.5, 0.4), assembled, ASSEMBLERS),
         row("one-line programs with GCC", GNU, (1.5, 1.0), _one_liners(bench, shims)),
-        *(row(step, GNU, (1.2, 1.0), {step: costs}) for step, costs in builds.items()),
     ]
+
+
+def resident_build(bench):
+    bench, shims = _with_shims(bench)
+    steps = _autoconf(bench, shims)
+    return [_row(bench, step, GNU, (1.2, 1.0), {step: costs}) for step, costs in steps.items()]
+
+
+def _with_shims(bench):
+    shims = bench.scratch / "resident"
+    subprocess.run([bench.installs[OURS], "shims", "--resident", shims], check=True)
+    return replace(bench, installs={OURS: bench.installs[OURS]}), shims
+
+
+def _row(bench, job, against, limits, jobs, peers=None):
+    if against != "mold":
+        _print_times(f"Resident: {job}", jobs)
+    return Target(f"resident: {job}", against, *limits, mean_ratios(bench, jobs, peers or [against]))
 
 
 def _warm_up(command, folder):

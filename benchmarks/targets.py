@@ -98,8 +98,8 @@ def assemble(bench):
 def link(bench):
     jobs = {each.program: bench.race(bench.linkers(f"@{each.response_file}"), each.folder) for each in LINKS}
     print_costs("Link, static", jobs, [*bench.installs, *LINKERS])
-    limits = {"lld": (1.0, 0.5), "GNU ld": (0.2, 0.1), "mold": (None, 1.0)}
-    job = f"link, static: {', '.join(jobs)}"
+    limits = {"lld": (0.85, 0.5), "GNU ld": (0.2, 0.1), "mold": (None, 1.0)}
+    job = f"cold: link, static: {', '.join(jobs)}"
     return [
         *(
             Target(job, peer, *limits[peer], mean_ratios(bench, jobs, [peer]))

@@ -5,7 +5,7 @@ import sys
 from itertools import accumulate
 
 from larch_relax import __version__
-from larch_relax.cli.process import pool_array_memory
+from larch_relax.cli.memory import pool_array_memory
 from larch_relax.errors import printable
 from larch_relax.linker.options.model import InputFile, Options
 from larch_relax.linker.options.parser import UsageError, help_text, parse_arguments

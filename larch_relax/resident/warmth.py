@@ -5,7 +5,8 @@ import pkgutil
 from importlib import import_module
 
 import larch_relax
-from larch_relax.cli.process import pool_array_memory, tune
+from larch_relax.cli.memory import pool_array_memory
+from larch_relax.cli.process import tune
 from larch_relax.linker.input.cache import LIBRARIES
 
 MAX_LIBRARY_BYTES = 256 << 20

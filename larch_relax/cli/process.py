@@ -12,7 +12,6 @@ from larch_relax.errors import LarchError
 from larch_relax.files import Owner, own_process
 
 
-
 def tune() -> None:
     # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
     gc.disable()

@@ -44,7 +44,7 @@ def _split(path: str, contents: bytes) -> list[str]:
     if os.name == "nt" and "\\" in re.sub(_ESCAPE, "", text):
         text = text.replace("\\", "\\\\")
         text = re.sub(r"""("[^"]*")|'""", lambda match: match[1] or "\\'", text)
-    words = []
+    words, quoted = [], re.compile(_QUOTED, re.DOTALL)
     for match in re.finditer(_WORD, text, re.DOTALL | re.ASCII):
         word = match[0]
         if word in ("'", '"'):
@@ -52,7 +52,7 @@ def _split(path: str, contents: bytes) -> list[str]:
             raise error(f"{path}:{line}", "cannot split into arguments: no closing quotation")
         # A backslash that only continues the line is no argument.
         if word.replace("\\\n", ""):
-            words.append(re.sub(_QUOTED, _unquote, word, flags=re.DOTALL))
+            words.append(quoted.sub(_unquote, word))
     return words
 
 

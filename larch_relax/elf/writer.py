@@ -1,6 +1,7 @@
 """Writing ELF headers, and whole relocatable objects."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -112,10 +113,11 @@ def write_segments_only(
 
 
 def _contents(sections: Sequence[Section], offsets: Sequence[int], position: int) -> Iterator[Buffer]:
-    for offset, section in sorted(zip(offsets, sections, strict=True), key=lambda pair: pair[0]):
-        if section.data:
-            yield from (bytes(offset - position), section.data)
-            position = offset + len(section.data)
+    for offset, section in sorted(zip(offsets, sections, strict=True), key=itemgetter(0)):
+        if data := section.data:
+            yield bytes(offset - position)
+            yield data
+            position = offset + len(data)
 
 
 def _file_header(
@@ -154,15 +156,10 @@ def _null_section(layouts: Layouts, count: int) -> bytes:
 
 
 def _section_header(layouts: Layouts, section: Section, name_offset: int, offset: int) -> bytes:
-    return layouts.section.pack(
-        sh_name=name_offset,
-        sh_type=section.type,
-        sh_flags=section.flags,
-        sh_addr=section.address,
-        sh_offset=offset,
-        sh_size=section.size,
-        sh_link=section.link,
-        sh_info=section.info,
-        sh_addralign=section.align,
-        sh_entsize=section.entry_size,
-    )
+    """Both classes have their members in this order. An object may have a million sections."""
+    _, kind, _, flags, align, link, info, entry_size, _, address = section
+    mask = (1 << layouts.bits) - 1
+    return layouts.section.codec.pack(
+        name_offset, kind, flags & mask, address & mask, offset & mask, section.size & mask,
+        link, info, align & mask, entry_size & mask,
+    )  # fmt: skip

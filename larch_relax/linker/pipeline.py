@@ -124,8 +124,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())
     symbols = run(resolve_commons_with_libraries, symbols, inputs.libraries)
     sections, symbols = run(allocate_commons, options, sections, symbols)
-    output_names = cache(partial(output_section_names, options, inputs.script, sections))
-    script = run(provide_linker_symbols, options, inputs.script, symbols, output_names)
+    script = run(provide_linker_symbols, options, inputs.script, symbols,
+                 cache(partial(output_section_names, options, inputs.script, sections)))
     sections, symbols = run(define_script_symbols, options, script, sections, symbols, inputs.libraries)
     symbols, imports = run(resolve_imports, symbols, inputs.libraries)
     loaded = run(load_dependencies, options, inputs.search, inputs.libraries, imports.needed)
@@ -170,6 +170,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         from larch_relax.linker.relocatable import realign, writer
 
         kept = take(input_relocs, is_live)
+        del input_relocs
         warnings = warnings_or_raise(diagnostics + run(check_discarded, sections, symbols, kept))
         realignment = run(realign.plan_realignment, sections, draft, kept)
         packer = realign.unrelaxed_packer(sections, draft, contents, eh_frame.deletions, realignment)
@@ -193,6 +194,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
         sections, aligns = run(drop_padding, options, sections, symbols, contents, input_relocs, aligns,
                                draft.runs, matching.kept, exported)
+    del input_relocs  # The largest table of most links.
     needs = run(scan_relocations, options, sections, symbols, references, imports, exported, preemptible)
     copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
     plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)

@@ -84,13 +84,15 @@ class NameStates:
         self._libraries.append(file)
         self._versioned.update(versioned_names(self.log[self._log_seen :]))
         self._log_seen = len(self.log)
-        offered = {*file.exports, *_versions_in([file], self._versioned & self.undefined)}
-        offered -= offered & self._not_importable
-        used = self.undefined & offered
-        self._shared |= offered
+        versions, exports = _versions_in([file], self._versioned & self.undefined), file.exports.keys()
+        used = (exports & self.undefined | versions) - self._not_importable
+        self._shared.update(file.exports, used)
+        self._shared -= exports & self._not_importable
         self._imported |= used
         self.undefined -= used
-        overridden = {name for name in self.common & offered if file.overrides_common(name)}
+        overridden = {
+            name for name in (exports & self.common) - self._not_importable if file.overrides_common(name)
+        }
         self.common -= overridden
         is_used = bool(used or overridden or not as_needed)
         self.reference(file.required_imports if is_used else ())

@@ -60,6 +60,8 @@ def align_code(sections: InputSections) -> InputSections:
 
 def inflate_sections(sections: InputSections) -> InputSections:
     compressed = np.flatnonzero(sections.live & sections.flagged(elf.SHF_COMPRESSED))
+    if not len(compressed):
+        return sections
     is_misused = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_NOBITS))[compressed]
     sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
     size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}

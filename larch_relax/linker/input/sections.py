@@ -1,8 +1,9 @@
 """The section headers of all objects as one table, whose row numbers are the section ids of the link."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -102,6 +103,8 @@ class InputSections:
 
     def appended(self, added: Sequence[NewSection]) -> Self:
         """The first new section's id is `len(self)`."""
+        if not added:
+            return self
         columns = {name: join([getattr(self, name), _member(added, name)]) for name in _COLUMNS}
         masks = {
             name: np.append(getattr(self, name), _member(added, "type") != elf.SHT_NULL) for name in _MASKS
@@ -166,10 +169,13 @@ class InputSections:
         return table
 
     def contents(self, ids: Column) -> list[Buffer]:
+        return list(self.each_content(ids))
+
+    def each_content(self, ids: Column) -> Iterator[Buffer]:
         starts, objects = self.offset[ids], self.objects
         extents = rows_of(self.file[ids], starts, starts + self.size[ids])
-        pieces: list[Buffer] = [objects[file].view[start:end] for file, start, end in extents]
-        return list(map(self.inflated.get, ids.tolist(), pieces)) if self.inflated else pieces
+        pieces = (objects[file].view[start:end] for file, start, end in extents)
+        return map(self.inflated.get, ids.tolist(), pieces) if self.inflated else pieces
 
     def joined_contents(self, ids: Column) -> bytes:
         if self.inflated:
@@ -226,4 +232,6 @@ class InputSections:
 
 
 def _member(sections: Sequence[NewSection], name: str) -> Column:
-    return column([getattr(section, name, 0) for section in sections])
+    if name not in NewSection._fields:
+        return np.zeros(len(sections), np.int64)
+    return np.fromiter(map(attrgetter(name), sections), np.int64, len(sections))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, column, join, running_total
+from larch_relax.columns import Column, Mask, column, join, running_total, starts_of
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.merge import Merged
@@ -95,11 +95,21 @@ class Packer:
 
         self.boundary = self._by_stop(sizes.align[self.order], aligns.boundary)
         self.max_bytes = self._by_stop(0, aligns.limit)
+        self.stop_counts = np.diff(self.run_bounds)
+        self.first_stops = column(self.run_bounds[:-1])[self.stop_counts > 0]
+        self.first_boundaries = self.by_run(self.boundary[self.first_stops])
+        self.widest_boundaries = self.by_run(np.maximum.reduceat(self.boundary, self.first_stops))
         self._index_by_position()
         self.lengths = self._lengths(last_stops=firsts[1:] - 1) - self.bytes_cut(dropped)
         """The bytes behind each stop, up to the next."""
         self.plans: dict[int, _RunPlan] = {}
         """The last one for each run. Most runs are the same in every layout."""
+
+    def by_run(self, values: Column | Mask) -> list[int]:
+        """From the values of the runs that are not empty."""
+        spread = np.zeros(len(self.stop_counts), np.int64)
+        spread[self.stop_counts > 0] = values
+        return list(spread.tolist())
 
     def _by_stop(self, at_sections: Column | int, at_paddings: Column) -> Column:
         values = np.empty(self.stop_count, np.int64)
@@ -138,25 +148,36 @@ class Packing:
         self.deleted = Deletions(deleted, np.full(len(deleted), 4))
         self.lengths = packer.lengths - packer.bytes_cut(self.deleted)
         self.gaps = np.roll(self.lengths, 1)
-        self.gaps[[start for start in packer.run_bounds if start < packer.stop_count]] = 0
+        self.gaps[packer.first_stops] = 0
         self.padding = np.zeros(packer.stop_count, np.int64)
         self.run_starts = [0] * (len(packer.run_bounds) - 1)
+        firsts, offsets = packer.first_stops, starts_of(self.lengths)
+        offsets -= np.repeat(offsets[firsts], packer.stop_counts[packer.stop_counts > 0])
+        self._run_lengths = packer.by_run(np.add.reduceat(self.lengths, firsts))
+        self._is_uneven = packer.by_run(np.logical_or.reduceat(offsets & packer.boundary - 1 != 0, firsts))
+        """Whether a stop of the run needs padding even if the run starts on its widest boundary."""
         self._placed: dict[int, _PlacedRun] = {}
 
     def place(self, run: int, address: int, subalign: int | None) -> int:
         """Gives the address of the run's end."""
         packer = self.packer
-        stops = slice(*packer.run_bounds[run : run + 2])
-        if stops.start == stops.stop:
+        if not (boundary := packer.first_boundaries[run]):
             return address
+        start = address + -address % boundary
+        if not (
+            subalign or self._is_uneven[run] or start % packer.widest_boundaries[run] or run in self._placed
+        ):
+            self.run_starts[run] = sign_extend(start, 64)
+            return start + self._run_lengths[run]
         self.run_starts[run] = sign_extend(address, 64)
         placed = self._placed.get(run)
         if subalign or placed is None or address & placed.mask != placed.phase:
-            placed = self._placed[run] = self._pad(run, stops, address, subalign)
+            placed = self._placed[run] = self._pad(run, address, subalign)
         return address + placed.size
 
-    def _pad(self, run: int, stops: slice, address: int, subalign: int | None) -> _PlacedRun:
+    def _pad(self, run: int, address: int, subalign: int | None) -> _PlacedRun:
         packer = self.packer
+        stops = slice(*packer.run_bounds[run : run + 2])
         gaps, boundary = self.gaps[stops], packer.boundary[stops]
         if subalign:
             first, last = np.searchsorted(packer.section_stops, (stops.start, stops.stop))

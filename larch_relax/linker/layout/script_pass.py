@@ -231,7 +231,7 @@ class ScriptPass(Evaluator):
                 f"the location counter cannot move back from {self.dot.number:#x} to {address:#x}"
             )
             return
-        self.dot = self.dot._replace(number=address)
+        self.dot = ScriptValue(address, self.dot.section, self.dot.base)
 
     def _place(self, number: int, output: OutputSection) -> Placement:
         description, outer_dot = output.description, self.dot
@@ -301,6 +301,8 @@ class ScriptPass(Evaluator):
             return self._region(output.description.region)
         if output.description.load_region and output.description.address is None:
             return self._region(output.description.load_region)
+        if not self.regions:
+            return self._memory
         body = output.description.body
         has_contents = output.has_inputs or any(
             isinstance(item, Data) or _may_move_dot(item) for item in body
@@ -316,7 +318,8 @@ class ScriptPass(Evaluator):
         description = output.description
         if self.options.relocatable:
             return 0, 1
-        if (start := self.options.section_starts.get(decode_name(output.name))) is not None:
+        starts = self.options.section_starts
+        if starts and (start := starts.get(decode_name(output.name))) is not None:
             return start, 1
         if description.address is not None:
             return self.number(description.address), forced_align
@@ -375,10 +378,11 @@ class ScriptPass(Evaluator):
             self.defer_error(f"{decode_name(output.name)} runs past the end of the address space")
         self._unused_address = None
         follows_tbss = self._end_of_tbss is not None
-        self._end_of_tbss = address + size if output.is_tbss else None
-        if output.is_tbss and region is not self._memory and not follows_tbss:
+        is_tbss = output.is_tbss
+        self._end_of_tbss = address + size if is_tbss else None
+        if is_tbss and region is not self._memory and not follows_tbss:
             region.claim(output, address, 0)
-        if not output.is_tbss:
+        if not is_tbss:
             region.claim(output, address, size)
             if overlay := output.description.overlay:
                 # What follows an OVERLAY starts behind its largest section.

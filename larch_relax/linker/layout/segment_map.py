@@ -1,7 +1,7 @@
 """Which output sections each segment holds: as PHDRS says, or by GNU ld's defaults."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -38,8 +38,12 @@ class AllocSection(NamedTuple):
 
     @property
     def permissions(self) -> int:
-        flags = self.output.flags
-        return elf.PF_R | elf.PF_W * bool(flags & elf.SHF_WRITE) | elf.PF_X * bool(flags & elf.SHF_EXECINSTR)
+        return _permissions(self.output.flags)
+
+
+@cache
+def _permissions(flags: int) -> int:
+    return int(elf.PF_R | elf.PF_W * bool(flags & elf.SHF_WRITE) | elf.PF_X * bool(flags & elf.SHF_EXECINSTR))
 
 
 class SegmentMap(NamedTuple):
@@ -51,7 +55,7 @@ class SegmentMap(NamedTuple):
 
     @property
     def permissions(self) -> int:
-        return reduce(or_, (member.permissions for member in self.members), 0)
+        return reduce(or_, map(_permissions, {member.output.flags for member in self.members}), 0)
 
 
 def headers_size(run: ScriptPass, segment_count: int) -> int:
@@ -134,11 +138,14 @@ def _described_map(run: ScriptPass, segment: SegmentDescription, members: list[A
 
 def map_by_default(run: ScriptPass, members: list[AllocSection]) -> list[SegmentMap]:
     loads: list[SegmentMap] = []
+    permissions = 0
     in_memory = [member for member in members if not member.output.is_tbss]
     for member in sorted(in_memory, key=lambda member: member.load_address):
-        if not loads or _needs_new_segment(run, loads[-1], member):
+        if not loads or _needs_new_segment(run, loads[-1].members[-1], permissions, member):
             loads.append(SegmentMap(elf.PT_LOAD, []))
+            permissions = 0
         loads[-1].members.append(member)
+        permissions |= member.permissions
     interpreter = _holding(run, members, Synthetic.INTERP)
     leading = [SegmentMap(elf.PT_PHDR, []), SegmentMap(elf.PT_INTERP, interpreter)] if interpreter else []
     others = [mapped for mapped in _other_maps(run, members, loads) if mapped.members] + [
@@ -159,8 +166,9 @@ def map_by_default(run: ScriptPass, members: list[AllocSection]) -> list[Segment
     return [*leading, *loads, *others]
 
 
-def _needs_new_segment(run: ScriptPass, load: SegmentMap, member: AllocSection) -> bool:
-    page, last = run.options.page_size, load.members[-1]
+def _needs_new_segment(run: ScriptPass, last: AllocSection, permissions: int, member: AllocSection) -> bool:
+    """`permissions` are those of the segment that ends with `last`."""
+    page = run.options.page_size
     if member.load_offset != last.load_offset or member.address < last.end:
         return True
     if (last.end - 1) // page == member.address // page:
@@ -171,11 +179,7 @@ def _needs_new_segment(run: ScriptPass, load: SegmentMap, member: AllocSection) 
         last.address in run.relro and member.address - last.end < member.align and member.address in run.relro
     )
     has_bytes_behind_zeros = member.output.is_stored and not last.output.is_stored
-    return (
-        gap_is_wide
-        or has_bytes_behind_zeros
-        or (run.options.paged and load.permissions != member.permissions)
-    )
+    return gap_is_wide or has_bytes_behind_zeros or (run.options.paged and permissions != member.permissions)
 
 
 def _holding(run: ScriptPass, members: list[AllocSection], section: Synthetic) -> list[AllocSection]:

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, column, join, rows_of, running_total
+from larch_relax.columns import Bytes, Column, batch_bounds, column, join, rows_of, running_total
 from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.synthetic.section import SyntheticSections
 
 MAX_PADDING = 1 << 30
 """How many more bytes an output may have than twice its inputs."""
 NOWHERE = -1
+_COPIED_AT_ONCE = 1 << 23
 
 
 class OutputBuffer(NamedTuple):
@@ -58,9 +60,7 @@ def copy_sections(
     is_copied = (buffer.position != NOWHERE) & (addresses.merged.base < 0) & ~sections.is_synthetic
     is_copied &= (sections.stored_size > 0) & (addresses.size > 0)
     _copy_undeleted(buffer, layout, patched, np.flatnonzero(is_copied & (addresses.contents.size > 0)))
-    non_alloc, view = np.flatnonzero(is_copied & (addresses.contents.size == 0)), buffer.view
-    for start, piece in zip(buffer.position[non_alloc].tolist(), sections.contents(non_alloc), strict=True):
-        view[start : start + len(piece)] = piece
+    _copy_whole(buffer, sections, np.flatnonzero(is_copied & (addresses.contents.size == 0)))
     for number, placed in enumerate(layout.placements):
         if (placed.data or placed.fills) and buffer.of_output(number):
             _write_script_bytes(buffer, layout, number)
@@ -77,6 +77,14 @@ def _allocate(sections: InputSections, layout: Layout) -> OutputBuffer:
         layout.addresses.start[members] + (bounds[:-1] - layout.output_starts)[output_of[members]]
     )
     return OutputBuffer(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
+
+
+def _copy_whole(buffer: OutputBuffer, sections: InputSections, members: Column) -> None:
+    def copy(ids: Column) -> None:
+        for start, piece in zip(buffer.position[ids].tolist(), sections.contents(ids), strict=True):
+            buffer.data[start : start + len(piece)] = np.frombuffer(piece, np.uint8)
+
+    map_on_all_cores(copy, [members[a:b] for a, b in batch_bounds(sections.size[members], _COPIED_AT_ONCE)])
 
 
 def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Bytes, members: Column) -> None:

@@ -4,18 +4,20 @@ A *position* is an offset in that buffer. Relaxation decides and patches at posi
 remain are copied out once.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Bytes, Column, Mask, rows_of, starts_of, take
 from larch_relax.elf import constants as elf
-from larch_relax.files import Buffer
+from larch_relax.elf.rela import RelaRanges
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.match import Matching
-from larch_relax.linker.relocs import InputRelocs, read_relocs, rela_tables
+from larch_relax.linker.relocs import InputRelocs, Relocs, read_relocs, rela_tables
 from larch_relax.linker.symbols.table import GlobalSymbols
 
+_BATCH_SIZE = 1 << 18
 _MARGIN = 8
 """Keeps a section's end apart from the next one's start, and any read inside the buffer."""
 
@@ -44,7 +46,7 @@ def read_contents(
 ) -> tuple[Contents, InputRelocs]:
     allocated = sections.live & sections.flagged(elf.SHF_ALLOC) & ~sections.is_synthetic
     contents, word = _concatenate(sections, allocated), sections.layouts.word_size
-    relocs = read_relocs(sections, symbols, rela_tables(sections, allocated), contents.start)
+    relocs = _read_in_batches(sections, symbols, rela_tables(sections, allocated), contents.start)
     # .ctors and .dtors run backwards, so they are reversed on their way into .init_array and .fini_array.
     is_reversed = matching.placed_in(b".init_array", b".fini_array") & sections.named_like(
         b".ctors", b".dtors"
@@ -61,12 +63,29 @@ def read_contents(
     return contents, InputRelocs(relocs)
 
 
+def _read_in_batches(
+    sections: InputSections, symbols: GlobalSymbols, tables: RelaRanges, starts: Column
+) -> Relocs:
+    """Reading takes twice the memory of its result."""
+    total, batches = int(tables.length.sum()), tables.batches(_BATCH_SIZE)
+    first = read_relocs(sections, symbols, next(batches, tables), starts)
+    if total <= _BATCH_SIZE:
+        return first
+    relocs = Relocs._make(np.empty(total, member.dtype) for member in first)
+    rest = (read_relocs(sections, symbols, batch, starts) for batch in batches)
+    for number, part in enumerate(chain([first], rest)):
+        for name in Relocs._fields:
+            getattr(relocs, name)[number * _BATCH_SIZE :][: len(part.type)] = getattr(part, name)
+    return relocs
+
+
 def _concatenate(sections: InputSections, chosen: Mask) -> Contents:
     ids = np.flatnonzero(chosen & (sections.type != elf.SHT_NOBITS))
     margins = _MARGIN + -sections.size[ids] % 4
     start, size = np.zeros((2, len(sections)), np.int64)
     start[ids], size[ids] = _MARGIN + starts_of(sections.size[ids] + margins), sections.size[ids]
-    blanks = [bytes(length) for length in range(_MARGIN + 4)]
-    pieces: list[Buffer] = [blanks[_MARGIN]] * (2 * len(ids) + 1)
-    pieces[1::2], pieces[2::2] = sections.contents(ids), [blanks[length] for length in margins.tolist()]
-    return Contents(np.frombuffer(bytearray().join(pieces), np.uint8), start, size)
+    data = np.zeros(_MARGIN + int((sections.size[ids] + margins).sum()), np.uint8)
+    view = data.data
+    for first, piece in zip(start[ids].tolist(), sections.each_content(ids), strict=True):
+        view[first : first + len(piece)] = piece
+    return Contents(data, start, size)

@@ -72,8 +72,8 @@ def gc_sections(
         *_script_edges(options, script, sections, symbols),
     ]
     keys = distinct(join(sources * node_count + targets for sources, targets in edges))
-    targets = (keys % node_count).tolist()
-    bounds = running_total(np.bincount(keys // node_count, minlength=node_count)).tolist()
+    targets = (keys % node_count).data
+    bounds = running_total(np.bincount(keys // node_count, minlength=node_count)).data
     pending, reached = roots.tolist(), bytearray(node_count)
     while pending:
         node = pending.pop()

@@ -4,7 +4,7 @@ It is that of the command line, unless the script or --sort-section sorts them, 
 or they have SHF_LINK_ORDER.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _LOWEST_PRIORITY = 65536
 class Sorter:
     def __init__(self, options: Options, sections: InputSections) -> None:
         self.extra_key, self.sections = options.sort_section, sections
-        self.file_of: list[int] = sections.file.tolist()
+        self.file_of: Sequence[int] = sections.file.data
         self.key_functions: dict[str, Callable[[int], bytes | int]] = {
             "name": sections.names.__getitem__,
             "alignment": lambda section: -int(sections.align[section]),

@@ -1,8 +1,10 @@
 """Finding a place for each section that the script leaves out, as GNU ld does."""
 
+from functools import cache
+
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, rows_of, split_by
+from larch_relax.columns import Column, Mask, column, join, mask_of, rows_of, split_by, starts_of
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -22,7 +24,8 @@ from larch_relax.linker.section_ids import Synthetic
 
 _OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
 _STANDARD_NAMES = (b".text", b".rodata", b".data", b".bss", b".tdata", b".tbss", b".eh_frame", b".comment")
-_ORPHAN_RULE = InputRule(SectionPattern(b"*"), ())
+_ORPHAN_BODY = (InputRule(SectionPattern(b"*"), ()),)
+_IN_NO_REGION = SectionDescription("", b"")
 _KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE
 # An orphan follows the output section that is named after its kind, or else the last one of these kinds.
 _MAY_FOLLOW = {
@@ -37,6 +40,7 @@ _MAY_FOLLOW = {
     "writable code": (),
     "non-alloc": (),
 }
+_RANKS = {kind: rank for rank, kind in enumerate(_MAY_FOLLOW)}
 _AT_THE_START = -1
 Family = tuple[bytes, tuple[int, ...]]
 """Orphans that share an output section: its name, and under -r what sets them apart from their namesakes."""
@@ -47,7 +51,7 @@ def place_orphans(
 ) -> list[Statement | MatchedSection]:
     """The statements, with every live section in a run and no other."""
     statements = [
-        item._replace(runs=[run[live[run]] for run in item.runs])
+        MatchedSection(item.description, [run[live[run]] for run in item.runs])
         if isinstance(item, MatchedSection)
         else item
         for item in matching.statements
@@ -61,16 +65,18 @@ def place_orphans(
     ]
     # The sections of a dynamic link show what kind an output is, even when they turn out empty.
     telling = live | sections.is_synthetic & options.is_dynamic
-    kinds = {
-        index: _kind_of(sections, members) if len(members) else "script data"
+    scripted = {
+        index: members
         for index, item in enumerate(matching.statements)
         if isinstance(item, MatchedSection)
-        if len(members := join(run[telling[run]] for run in item.runs))
+        if len(members := (every := join(item.runs))[telling[every]])
         or any(isinstance(part, Data) for part in item.description.body)
     }
+    kinds = dict(zip(scripted, _kinds_of(sections, list(scripted.values())), strict=True))
     placer = _OrphanPlacer(options, sections, statements, kinds)
-    for family, members in zip(families, split_by(column(numbers), orphans, len(families)), strict=True):
-        placer.place(family, members)
+    groups = split_by(column(numbers), orphans, len(families))
+    for family, members, kind in zip(families, groups, _kinds_of(sections, groups), strict=True):
+        placer.place(family, members, kind)
     return placer.finished()
 
 
@@ -110,21 +116,29 @@ def _family(options: Options, sections: InputSections, index: int, is_alone: int
     return _OUTPUT_NAMES.get(name, name), ()
 
 
-def _kind_of(sections: InputSections, members: Column) -> str:
-    flags, types = int(np.bitwise_or.reduce(sections.flags[members])), set(sections.type[members].tolist())
-    if not flags & elf.SHF_ALLOC:
-        return "non-alloc"
-    if flags & elf.SHF_TLS:
-        return "tbss" if types == {elf.SHT_NOBITS} else "tdata"
-    if types == {elf.SHT_NOTE}:
-        return "note"
-    if types == {elf.SHT_NOBITS}:
-        return "bss"
-    if flags & elf.SHF_WRITE:
-        return "data"
-    if flags & elf.SHF_EXECINSTR:
-        return "text"
-    return "interp" if sections.names[members[0]] == b".interp" else "rodata"
+def _kinds_of(sections: InputSections, groups: list[Column]) -> list[str]:
+    """What kind of output section each group of input sections makes."""
+    counts, members = column(list(map(len, groups))), join(groups)
+    owners, flags = np.repeat(np.arange(len(groups)), counts), np.zeros(len(groups), np.int64)
+    np.bitwise_or.at(flags, owners, sections.flags[members])
+    only_zeros, only_notes = (
+        ~mask_of(len(groups), owners[sections.type[members] != kind])
+        for kind in (elf.SHT_NOBITS, elf.SHT_NOTE)
+    )
+    tests = {
+        "script data": counts == 0,
+        "non-alloc": flags & elf.SHF_ALLOC == 0,
+        "tbss": (flags & elf.SHF_TLS != 0) & only_zeros,
+        "tdata": flags & elf.SHF_TLS != 0,
+        "note": only_notes,
+        "bss": only_zeros,
+        "data": flags & elf.SHF_WRITE != 0,
+        "text": flags & elf.SHF_EXECINSTR != 0,
+        "interp": sections.named(b".interp")[np.append(members, 0)[starts_of(counts)]],
+        "rodata": counts > 0,
+    }
+    first_to_hold = np.argmax(list(tests.values()), axis=0)
+    return list(map(list(tests).__getitem__, first_to_hold.tolist()))
 
 
 class _OrphanPlacer:
@@ -144,26 +158,24 @@ class _OrphanPlacer:
             if isinstance(item, MatchedSection) and item.description.constraint != "SPECIAL":
                 self.by_name.setdefault(item.description.name, index)
         self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
+        self.anchor_of = cache(self._anchor)
         self.followers: dict[tuple[int, int], list[MatchedSection]] = {}
         """By anchor, and then by the rank of their kind."""
 
-    def place(self, family: Family, members: Column) -> None:
+    def place(self, family: Family, members: Column, kind: str) -> None:
         name, apart = family
         if not apart and (existing := self._section_at(self.by_name.get(name, _AT_THE_START))):
-            description = existing.description._replace(body=(*existing.description.body, _ORPHAN_RULE))
+            description = existing.description._replace(body=existing.description.body + _ORPHAN_BODY)
             self.statements[self.by_name[name]] = MatchedSection(description, [*existing.runs, members])
             return
-        kind = _kind_of(self.sections, members)
         # An orphan with a --section-start goes last, so that it does not move `.` for other sections.
         is_last = kind == "non-alloc" or decode_name(name) in self.options.section_starts
         # GNU ld makes a .bss at the very end for common symbols alone.
         is_last |= self.options.has_layout_script and all(
             self.sections.names[index] == b"COMMON" for index in members
         )
-        anchor = len(self.statements) if is_last else self._anchor(kind)
-        description = SectionDescription(
-            self.sections.place(members[0]), name, (_ORPHAN_RULE,), is_orphan=True
-        )
+        anchor = len(self.statements) if is_last else self.anchor_of(kind)
+        align = None
         is_writable_code = kind == "data" and (self.sections.flags[members] & elf.SHF_EXECINSTR).any()
         if (
             is_writable_code
@@ -171,13 +183,18 @@ class _OrphanPlacer:
             and not self.options.has_layout_script
             and not is_last
         ):
-            kind, anchor = "writable code", self._anchor("bss")
-            description = description._replace(align=self.options.page_size)
-        if neighbour := self._section_at(anchor):
-            model = neighbour.description
-            description = description._replace(region=model.region, load_region=model.load_region)
-        rank = list(_MAY_FOLLOW).index(kind)
-        self.followers.setdefault((anchor, rank), []).append(MatchedSection(description, [members]))
+            kind, anchor, align = "writable code", self.anchor_of("bss"), self.options.page_size
+        model = neighbour.description if (neighbour := self._section_at(anchor)) else _IN_NO_REGION
+        description = SectionDescription(
+            self.sections.place(members[0]),
+            name,
+            _ORPHAN_BODY,
+            align=align,
+            region=model.region,
+            load_region=model.load_region,
+            is_orphan=True,
+        )
+        self.followers.setdefault((anchor, _RANKS[kind]), []).append(MatchedSection(description, [members]))
 
     def finished(self) -> list[Statement | MatchedSection]:
         slots: dict[int, list[MatchedSection]] = {}

@@ -50,7 +50,7 @@ class OutputSection(NamedTuple):
     @property
     def is_tbss(self) -> bool:
         """It takes no room in the image: it has an address only in each thread's block."""
-        return self.is_thread_local and not self.is_stored
+        return bool(self.type == elf.SHT_NOBITS and self.flags & elf.SHF_TLS)
 
 
 class OutputSections(NamedTuple):
@@ -95,7 +95,8 @@ def create_output_sections(
     bounds = running_total(column([len(item.runs) for item in matched]))
     members = join(runs)
     output_of = np.full(len(sections), -1)
-    output_of[members] = np.repeat(np.arange(len(matched)), [sum(map(len, item.runs)) for item in matched])
+    counts = np.diff(running_total(column(list(map(len, runs))))[bounds])
+    output_of[members] = np.repeat(np.arange(len(matched)), counts)
     summaries = _summarise(sections, aligns, members, output_of[members], len(matched))
     outputs = [
         _describe(options, item.description, range(*own_runs), inputs)
@@ -103,7 +104,7 @@ def create_output_sections(
     ]
     _align_thread_local_block(outputs, summaries)
     numbers = iter(range(len(outputs)))
-    plain = [item if isinstance(item, Assignment | Evaluation) else next(numbers) for item in statements]
+    plain = [item if isinstance(item, (Assignment, Evaluation)) else next(numbers) for item in statements]
     code_size = int(sections.size[members[sections.flagged(elf.SHF_EXECINSTR)[members]]].sum())
     return OutputSections(plain, outputs, runs, output_of, code_size)
 
@@ -128,26 +129,20 @@ def _summarise(
         combined(np.maximum, aligns, 1),
         combined(np.maximum, sections.size, 0),
     )
-    return [_InputSummary(*summary) for summary in summaries]
+    return list(map(_InputSummary._make, summaries))
 
 
 def _describe(
     options: Options, description: SectionDescription, runs: range, inputs: _InputSummary
 ) -> OutputSection:
-    has_data = any(isinstance(item, Data) for item in description.body)
+    has_data = Data in map(type, description.body)
     is_uniform = inputs.highest_entry_size == inputs.lowest_entry_size and not has_data
     # A gap alone is writable zeros, as a stack is, unless that would make the code beside it writable.
     has_data |= not inputs.total and description.name.startswith((b".rodata", b".text"))
-    flags = _flags(options, description, inputs, has_data)
-    return OutputSection(
-        description=description,
-        runs=runs,
-        has_inputs=inputs.total > 0,
-        type=_type(description, inputs, has_data),
-        flags=flags | (inputs.all_flags & _FLAGS_OF_ALL if is_uniform else 0),
-        align=inputs.align,
-        entry_size=inputs.highest_entry_size if is_uniform else 0,
-    )
+    kind, flags = _type(description, inputs, has_data), _flags(options, description, inputs, has_data)
+    flags |= inputs.all_flags & _FLAGS_OF_ALL if is_uniform else 0
+    entry_size = inputs.highest_entry_size if is_uniform else 0
+    return OutputSection(description, runs, inputs.total > 0, kind, flags, inputs.align, entry_size)
 
 
 def _flags(options: Options, description: SectionDescription, inputs: _InputSummary, has_data: bool) -> int:

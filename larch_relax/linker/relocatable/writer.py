@@ -4,7 +4,18 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP_BYTES
-from larch_relax.columns import Column, Mask, Runs, join, join_tables, number_distinct, rows_of, split_by
+from larch_relax.columns import (
+    Column,
+    Mask,
+    Runs,
+    column,
+    join,
+    join_tables,
+    number_distinct,
+    rows_of,
+    running_total,
+    starts_of,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import FileHeader, Section, write_elf
 from larch_relax.files import Buffer
@@ -102,24 +113,35 @@ class _Groups:
         members = np.flatnonzero((sections.group > 0) & (self.output_of >= 0))
         firsts, numbers = number_distinct(sections.group[members])
         groups = sections.group[members[firsts]]
-        self.outputs = [found.tolist() for found in split_by(numbers, self.output_of[members], len(groups))]
-        self.flags = [int.from_bytes(words[:4], "little") for words in sections.contents(groups)]
+        self.owners, self.outputs = numbers, self.output_of[members]
+        """For each member: its group's number, and its output section."""
+        words = np.frombuffer(sections.joined_contents(groups), "<u4")
+        self.flags = column(words[starts_of(sections.size[groups] // 4)])
         self.entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
         _, self.signatures, _ = symbols.keys_of(Runs.of(sections.file[groups]), sections.info[groups])
 
     def __len__(self) -> int:
-        return len(self.outputs)
+        return len(self.flags)
 
     def as_sections(
         self, indices: Column, symtab: Symtab, relocated: list[int], first_rela: int
     ) -> list[Section]:
-        rela_of = {output: first_rela + position for position, output in enumerate(relocated)}
+        rela_of = np.zeros(len(indices), np.int64)
+        rela_of[relocated] = first_rela + np.arange(len(relocated))
+        tables = rela_of[self.outputs]
+        # A group lists its flags, its sections, and then their relocation tables.
+        owners = join([np.arange(len(self)), self.owners, self.owners[tables > 0]])
+        words = join([self.flags, indices[self.outputs], tables[tables > 0]])[
+            np.argsort(owners, kind="stable")
+        ]
+        data, bounds = words.astype("<u4").tobytes(), 4 * running_total(np.bincount(owners))
         is_section = self.entries.record["st_info"] & 0xF == elf.STT_SECTION
         section_symbols = np.append(indices, 0)[self.output_of[self.entries.section]]
-        signatures = np.where(is_section, section_symbols, symtab.index_of(self.signatures)).tolist()
-        template = Section(b".group", elf.SHT_GROUP, align=4, link=first_rela + len(relocated), entry_size=4)
-        sections = []
-        for flags, outputs, signature in zip(self.flags, self.outputs, signatures, strict=True):
-            words = [flags, *indices[outputs], *(rela_of[output] for output in outputs if output in rela_of)]
-            sections.append(template._replace(data=np.array(words, "<u4").tobytes(), info=signature))
-        return sections
+        signatures = np.where(is_section, section_symbols, symtab.index_of(self.signatures))
+        link = first_rela + len(relocated)
+        return [
+            Section(
+                b".group", elf.SHT_GROUP, data[start:end], align=4, link=link, info=signature, entry_size=4
+            )
+            for start, end, signature in rows_of(bounds[:-1], bounds[1:], signatures)
+        ]

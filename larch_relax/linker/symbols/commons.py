@@ -34,7 +34,8 @@ def allocate_commons(
         if not (0 <= align <= MAX_ALIGNMENT and align.bit_count() <= 1 and 0 <= size <= MAX_SECTION_SIZE):
             message = f"common symbol {display_name(symbols.names[symbol])} has a bad size or alignment"
             raise error(sections.objects[file].name, message)
-        added.append((_THREAD_LOCAL if tls else _VARIABLE)._replace(align=align or 1, size=size, file=file))
+        model = _THREAD_LOCAL if tls else _VARIABLE
+        added.append(NewSection(model.name, model.type, model.flags, align or 1, size=size, file=file))
     ids, types = len(sections) + np.arange(len(commons)), np.where(is_tls, elf.STT_TLS, elf.STT_OBJECT)
     return sections.appended(added), symbols.updated(commons, section=ids, value=0, type=types)
 

@@ -1,0 +1,69 @@
+"""What only large inputs reach: indexes and batches. Each is held against the plain rule."""
+
+import random
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pytest
+from elftools.elf.hash import ELFHashTable, GNUHashTable
+
+from larch_relax.columns import rows_of
+from larch_relax.elf.archive_writer import NewMember, write_archive
+from larch_relax.linker.globs import NameIndex
+from larch_relax.linker.input import extraction
+from larch_relax.linker.passes import contents
+from larch_relax.linker.synthetic import hashes
+from tests.linker.linking import link, obj
+
+
+def words(rng, pieces, count, longest):
+    return [b"".join(rng.choices(pieces, k=rng.randrange(longest))) for _ in range(count)]
+
+
+def test_the_index_of_names_agrees_with_fnmatch():
+    rng = random.Random(1)
+    names = dict.fromkeys(words(rng, [b"a", b"b", b".", b"]", b"\xe9"], 1500, 8))
+    index = NameIndex(names)
+    for glob in words(
+        rng, [b"a", b"b", b".", b"\xe9", b"*", b"*", b"?", b"[ab]", b"[!a]", b"]", b"["], 400, 6
+    ):
+        assert sorted(index.matching(glob)) == sorted(name for name in names if fnmatchcase(name, glob)), glob
+
+
+def test_hashes_do_not_depend_on_the_batches(monkeypatch):
+    monkeypatch.setattr(hashes, "_GNU_BATCH", 50)
+    monkeypatch.setattr(hashes, "_SYSV_BATCH", 200)
+    names = words(random.Random(2), [b"a", b"_Z", b"9", b"~"], 200, 70)
+    assert hashes.gnu_hashes(names).tolist() == [GNUHashTable.gnu_hash(name) for name in names]
+    assert hashes.sysv_hashes(names).tolist() == [ELFHashTable.elf_hash(name) for name in names]
+
+
+def test_rows_of_a_long_table():
+    numbers = np.arange(20_000)
+    assert list(rows_of(numbers, -numbers)) == [(number, -number) for number in range(20_000)]
+
+
+def test_relocations_are_read_alike_in_batches(monkeypatch):
+    piece = '.section .text.{0}, "ax"\nf{0}: call36 f{1}\nla.pcrel $a0, f{1}\n.data\n.dword f{0}\n'
+    source = ".globl _start\n_start: ret\n" + "".join(piece.format(n, n // 2) for n in range(20))
+    whole = link(source).image
+    monkeypatch.setattr(contents, "_BATCH_SIZE", 9)
+    assert link(source).image == whole
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_group_gives_its_members_in_the_order_of_full_sweeps(tmp_path, monkeypatch, seed):
+    rng, paths = random.Random(seed), [tmp_path / f"{number}.a" for number in range(12)]
+    members = {path: [] for path in paths}
+    for number in range(60):
+        calls = f"bl f{(number + 1) % 60}\nbl f{rng.randrange(min(number + 4, 60))}"
+        for path in rng.sample(paths, 2):
+            data = obj(f".globl f{number}\nf{number}: {calls}\nli.w $a0, {path.stem}")
+            members[path].append(NewMember(b"%d.o" % number, data, [b"f%d" % number]))
+    for path, own in members.items():
+        path.write_bytes(write_archive(own))
+    options = ["--start-group", *paths, "--end-group"]
+    monkeypatch.setattr(extraction, "_FULL_SWEEPS", 0)
+    indexed = link(".globl _start\n_start: bl f0", options=options, verify=False).image
+    monkeypatch.setattr(extraction, "_FULL_SWEEPS", 100)
+    assert link(".globl _start\n_start: bl f0", options=options, verify=False).image == indexed

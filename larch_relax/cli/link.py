@@ -6,13 +6,15 @@ from itertools import accumulate
 
 from larch_relax import __version__
 from larch_relax.cli.memory import pool_array_memory
-from larch_relax.errors import printable
+from larch_relax.errors import Diagnostic, LarchError, printable
 from larch_relax.linker.options.model import InputFile, Options
 from larch_relax.linker.options.parser import UsageError, help_text, parse_arguments
 from larch_relax.response_files import expand
 
 # Build systems learn which options a linker takes from the first words and the last.
 _VERSION_LINE = "GNU ld (compatible: larch-relax) 2.44"
+_COLORS = {"error": 31, "warning": 35}
+"""Red and magenta, as a terminal numbers them."""
 _LARGE = 8 << 20
 
 
@@ -34,11 +36,22 @@ def link(arguments: tuple[str, ...]) -> None:
 
     options.default_output = "a.out"
     options.owns_streams = True
-    result = LinkResult(options)
-    for warning in result.warnings:
-        print(warning, file=sys.stderr)
+    try:
+        result = LinkResult(options)
+    except LarchError as failure:
+        _show(failure.diagnostics, options.color)
+        raise SystemExit(1) from None
+    _show(result.warnings, options.color)
     result.save()
     print(result.listing, end="", file=sys.stderr if options.output == "-" else sys.stdout, flush=True)
+
+
+def _show(diagnostics: list[Diagnostic], when: str) -> None:
+    is_colored = when == "always" or (when == "auto" and sys.stderr.isatty())
+    for each in diagnostics:
+        label = f"{each.severity}:"
+        shown = f"\x1b[1;{_COLORS.get(each.severity, 39)}m{label}\x1b[0m" if is_colored else label
+        print(str(each).replace(label, shown, 1), file=sys.stderr)
 
 
 def _is_large(options: Options) -> bool:
@@ -53,6 +66,8 @@ def _answer_questions(options: Options) -> None:
         print(help_text())
     if options.show_version:
         print(_VERSION_LINE)
+    if options.show_emulations:
+        print("  Supported emulations:\n   elf64loongarch\n   elf32loongarch")
     if options.print_sysroot and options.sysroot:
         print(printable(options.sysroot))
     if options.print_output_format:

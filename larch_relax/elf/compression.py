@@ -13,6 +13,8 @@ MAX_INFLATION = 256
 ZLIB = ENUM_ELFCOMPRESS_TYPE["ELFCOMPRESS_ZLIB"]
 ZSTD = 2
 METHODS = {"zlib": ZLIB, "zlib-gabi": ZLIB, "zstd": ZSTD}
+_ZDEBUG_MAGIC = b"ZLIB"
+"""A .zdebug section, which is older than SHF_COMPRESSED, starts with this and a big-endian size."""
 _ZSTD_STEP = 1 << 22
 
 
@@ -32,6 +34,9 @@ class Inflater:
 def _decompress(place: str, layouts: Layouts, data: Buffer, limit: int) -> tuple[bytes, int]:
     """Gives the contents and their alignment. Memory follows the real size, not the claimed one."""
     record = layouts.record("Chdr")
+    if data[:4] == _ZDEBUG_MAGIC:
+        claimed = min(int.from_bytes(data[4:12], "big"), 0xFFFFFFFF)
+        data = record.pack(ch_type=ZLIB, ch_size=claimed, ch_addralign=1) + bytes(data[12:])
     if len(data) < record.size:
         raise error(place, "the compressed section is too short for its header")
     header = record.unpack(data)
@@ -63,6 +68,10 @@ def compress(layouts: Layouts, method: int, contents: Buffer, align: int) -> byt
     import zstandard
 
     return header + zstandard.ZstdCompressor().compress(contents)
+
+
+def compress_as_zdebug(contents: Buffer) -> bytes:
+    return _ZDEBUG_MAGIC + len(contents).to_bytes(8, "big") + zlib.compress(contents, level=1)
 
 
 def _inflate_zlib(stream: Buffer, limit: int) -> bytes:

@@ -140,7 +140,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     if options.symbol_ordering_file or options.section_ordering_file:
         from larch_relax.linker.passes.ordering_files import follow_ordering_files
 
-        matching, unknown = run(follow_ordering_files, options, files, sections, symbols, matching)
+        matching, unknown = run(follow_ordering_files, options, inputs.search, sections, symbols, matching)
         diagnostics = diagnostics + unknown
     contents, input_relocs = run(read_contents, sections, symbols, matching)
     eh_records, before_gc = run(split_eh_frames, sections, contents, input_relocs), sections.live

@@ -6,7 +6,7 @@ import larch_relax
 from tests.linker.linking import EXIT, START, Output, failure, link, obj
 from tests.tools import TRIPLE, larch, run
 
-GNU, LLD = f"{TRIPLE}-ld", "ld.lld-22"
+GNU, LLD, MOLD = f"{TRIPLE}-ld", "ld.lld-22", "mold"
 LIBRARY = """
 .globl f, _Znwm, _ZTI1A, data, shy, hidden
 .weak weak_f, weak_data, missing
@@ -36,6 +36,7 @@ FILES = {
     "b.o": GROUPED,
     "c.o": ".globl c1\nc1: ret",
     "d.o": ".globl d1\nd1: ret",
+    "hot.o": '.section .text.hot.h, "ax"; ret',
     "list": "{ f; weak_data; };",
     "names": "f\nlocal\n",
     "remap": "# A comment.\nb.* c.o\n",
@@ -85,6 +86,10 @@ def address_of(section):
     return lambda output: output.section(section)["sh_addr"]
 
 
+def permissions(output):
+    return {segment["p_flags"] for segment in output.segments()}
+
+
 def shares_pages(output):
     return any(segment["p_offset"] % 0x10000 for segment in output.segments())
 
@@ -126,6 +131,12 @@ CASES = [
     (GNU, "a.o b.o", "--unique", sections("own", ".text", ".data")),
     (GNU, "-r a.o b.o", "--unique=own", sections("own", ".text", ".data")),
     (GNU, "a.o b.o", "--unique=.text.s*", sections(".text.shy", ".text.hidden")),
+    (GNU, "-shared a.o -Bsymbolic", "--export-dynamic-symbol f", tags("DT_SYMBOLIC", "DT_FLAGS")),
+    (GNU, "-shared a.o -Bsymbolic", "--export-dynamic-symbol-list list", tags("DT_SYMBOLIC", "DT_FLAGS")),
+    (MOLD, "a.o b.o", "--execute-only", lambda out: 1 in permissions(out)),
+    (MOLD, "a.o", "--spare-program-headers=3", lambda out: len(out.segments("PT_NULL"))),
+    (MOLD, "-shared a.o", "--hash-style=none", sections(".hash", ".gnu.hash")),
+    (LLD, "a.o hot.o", "-z keep-text-section-prefix", sections(".text", ".text.hot", ".text.hot.h")),
     (GNU, "a.o", "-dT one.ld", sections(".one", ".two")),
     (GNU, "a.o -dT one.ld", "-T two.ld", sections(".one", ".two")),
     (GNU, "a.o b.o -z separate-code", "-Trodata-segment=0x130000000", address_of(".rodata")),
@@ -182,6 +193,26 @@ def test_a_glob_keeps_its_symbols_as_u_does(folder):
     assert listed(ours("a.o --gc-sections --undefined-glob sh*")) - listed(ours("a.o --gc-sections")) == {
         "shy"
     }
+
+
+def test_the_last_keyword_about_separation_holds(folder):
+    for last in ("separate-code", "noseparate-code"):
+        assert ours(f"a.o -z separate-loadable-segments -z {last}").image == ours(f"a.o -z {last}").image
+
+
+def test_an_image_base_inside_a_page_is_a_warning(folder):
+    [warning] = link(START + EXIT, options="--image-base=2097152").result.warnings
+    assert "0x2097152, is no multiple of the maximum page size" in warning.message
+
+
+def test_colour_is_only_given_on_request(folder):
+    for option, is_colored in (("=always", True), ("=auto", False), ("=never", False)):
+        said = larch("link", "a.o", "a.o", f"--color-diagnostics{option}", check=False).stderr
+        assert "duplicate symbol" in said and ("\x1b[" in said) == is_colored
+
+
+def test_capital_v_lists_the_emulations():
+    assert larch("link", "-V").stdout.splitlines()[1:3] == run(GNU, "-V").stdout.splitlines()[1:3]
 
 
 def test_errors_can_be_made_warnings():

@@ -23,6 +23,8 @@ def complete_options(given: Options, inputs: Inputs, sections: InputSections) ->
         options.output_format = options.output_format or script.target
     options.entry = given.entry or script.entry
     options.is_dynamic = given.position_independent or bool(inputs.libraries)
+    if given.no_interpreter and not (options.is_dynamic or given.relocatable):
+        options.is_dynamic = options.only_exports = given.export_dynamic or given.has_export_lists
     options.run_paths = given.run_paths or list(filter(None, [os.environ.get("LD_RUN_PATH")]))
     options.map_file = given.map_file and _map_path(given.map_file, options.output or "a.out")
     if not given.section_headers:

@@ -16,7 +16,8 @@ _NOT_FOR_PROGRAMS = (
 
 
 def filter_sections(options: Options, sections: InputSections) -> InputSections:
-    live = sections.live.copy()
+    # LoongArch defines no attributes, and two such sections end to end are not valid.
+    live = sections.live & (sections.type != elf.SHT_GNU_ATTRIBUTES)
     if options.strip_debug:
         live &= ~sections.named_like(*_DEBUG_PREFIXES) | sections.flagged(elf.SHF_ALLOC)
     if options.relocatable:
@@ -32,8 +33,6 @@ def filter_sections(options: Options, sections: InputSections) -> InputSections:
         sections.flags[Synthetic.DYNAMIC] &= ~elf.SHF_WRITE
     # A library passes its warnings about symbols on to the links that use it.
     live &= ~(sections.named(b".gnu.warning") if options.shared else sections.named_like(b".gnu.warning"))
-    advice = "the old .zdebug compression is not supported; rebuild with -gz=zlib"
-    sections.refuse(np.flatnonzero(live & sections.named_like(b".zdebug")), advice)
     return sections.updated(live=live)
 
 
@@ -59,9 +58,14 @@ def align_code(sections: InputSections) -> InputSections:
 
 
 def inflate_sections(sections: InputSections) -> InputSections:
-    compressed = np.flatnonzero(sections.live & sections.flagged(elf.SHF_COMPRESSED))
+    is_zdebug = sections.named_like(b".zdebug_")
+    compressed = np.flatnonzero(sections.live & (sections.flagged(elf.SHF_COMPRESSED) | is_zdebug))
     if not len(compressed):
         return sections
+    if is_zdebug.any():
+        sections = sections.renamed(
+            [b"." + name[2:] if old else name for name, old in zip(sections.names, is_zdebug, strict=True)]
+        )
     is_misused = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_NOBITS))[compressed]
     sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
     size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}

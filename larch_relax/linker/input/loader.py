@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from functools import lru_cache
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
@@ -32,14 +31,13 @@ from larch_relax.linker.options.model import (
     SymbolsFile,
     scripts_in,
 )
-from larch_relax.linker.script.default import default_script
+from larch_relax.linker.script.completion import complete_script
 from larch_relax.linker.script.names import assignments_in, names_in
 from larch_relax.linker.script.parser import ScriptParser
 from larch_relax.linker.script.scanner import Scanner
 from larch_relax.linker.script.sections import parse_assignment
 from larch_relax.linker.script.syntax import (
     DOT,
-    Data,
     InputRule,
     Script,
     SectionDescription,
@@ -120,11 +118,7 @@ class Loader:
         items = options.inputs_to_read
         self.add_all([*self._find_startup(scripts_in(items)), *items])
         self.finish()
-        if not script.replaces_default and not options.relocatable:
-            _add_default_layout(script, options, self.layouts)
-        _apply_insertions(script)
-        if not options.names_linker:
-            _drop_linker_version(script)
+        complete_script(script, options, self.layouts)
         script.versions += self.read_versions(options.version_scripts)
         script.dynamic_lists += self.read_versions(options.dynamic_lists)
         libraries = list(self.libraries.values())
@@ -364,13 +358,6 @@ class Loader:
         self.names.reference(names)
 
 
-def _drop_linker_version(script: Script) -> None:
-    for index, item in enumerate(script.statements):
-        if isinstance(item, SectionDescription):
-            body = tuple(part for part in item.body if not (isinstance(part, Data) and part.names_linker))
-            script.statements[index] = item._replace(body=body) if len(body) < len(item.body) else item
-
-
 def _remapped(path: str, mode: InputMode) -> str:
     return next((other for glob, other in mode.remaps if matches(os.fsencode(path), os.fsencode(glob))), path)
 
@@ -379,27 +366,3 @@ def _is_script(path: str, data: FileData) -> bool:
     start = data[:256]
     is_text = bool(start) and b"\0" not in start and not start.startswith((elf.MAGIC, LLVM_BITCODE))
     return is_text and not is_archive(data) and not path.lower().endswith(_SOURCE_SUFFIXES)
-
-
-def _add_default_layout(script: Script, options: Options, layouts: Layouts) -> None:
-    script.statements[:0] = _parse_default_script(default_script(options, layouts.bits, script.output_format))
-
-
-@lru_cache(maxsize=16)
-def _parse_default_script(text: str) -> tuple[Statement, ...]:
-    """The default script has no commands, so its statements are all of it."""
-    ScriptParser(script := Script(), lambda _: None, InputMode()).parse("default script", text.encode())
-    return tuple(script.statements)
-
-
-def _apply_insertions(script: Script) -> None:
-    for insertion in script.insertions:
-        for index, statement in enumerate(script.statements):
-            if isinstance(statement, SectionDescription) and statement.name == insertion.anchor:
-                at = index + insertion.after
-                script.statements[at:at] = insertion.statements
-                break
-        else:
-            raise error(
-                insertion.place, f"INSERT names {decode_name(insertion.anchor)}, which is no output section"
-            )

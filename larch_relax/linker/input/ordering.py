@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from larch_relax.errors import error
 from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.options.lists import lines_of, plain_text
 from larch_relax.linker.options.model import InputMode, Options
 from larch_relax.linker.script.parser import ScriptParser
@@ -18,9 +19,10 @@ class Orderings(NamedTuple):
     """From one in GNU ld's format. They hold only input rules."""
 
 
-def read_orderings(options: Options, files: InputFiles) -> Orderings:
+def read_orderings(options: Options, search: FileSearch) -> Orderings:
+    files = search.files
     symbols = _lines(files, options.symbol_ordering_file)
-    path = options.section_ordering_file
+    path = options.section_ordering_file and search.required_script(options.section_ordering_file)[0]
     globs = _lines(files, path)
     if path and any(b"{" in line for line in globs):
         return Orderings(symbols, [], _descriptions(path, plain_text(path, files.open(path))))

@@ -101,6 +101,12 @@ class InputSections:
         vars(table).update(members)
         return table
 
+    def renamed(self, names: list[bytes]) -> Self:
+        table = self.updated(names=names)
+        table.by_name = table._by_name(0)
+        vars(table).pop("name_index", None)
+        return table
+
     def appended(self, added: Sequence[NewSection]) -> Self:
         """The first new section's id is `len(self)`."""
         if not added:

@@ -263,8 +263,12 @@ class ScriptPass(Evaluator):
             # A section with nothing in it, not even a symbol, takes no room in its region.
             if is_kept or any(name in self.values for name in assigned):
                 self._occupy(output, region, address, size)
-                if load_region and load_region is not region and output.is_stored:
-                    load_region.claim(output, load_address, size)
+                if (
+                    load_region
+                    and load_region is not region
+                    and (output.is_stored or description.aligns_with_input)
+                ):
+                    load_region.claim(output, load_address, 0 if output.is_tbss else size)
             elif description.address is not None and not description.overlay:
                 self._unused_address = address
             elif description.address is not None and description.overlay == output.name:

@@ -151,7 +151,7 @@ def map_by_default(run: ScriptPass, members: list[AllocSection]) -> list[Segment
     others = [mapped for mapped in _other_maps(run, members, loads) if mapped.members] + [
         SegmentMap(elf.PT_GNU_STACK, [])
     ]
-    size = headers_size(run, len(leading) + len(loads) + len(others))
+    size = headers_size(run, len(leading) + len(loads) + len(others) + run.options.spare_segments)
     if interpreter:
         loads.sort(key=lambda load: load.members[0].address)
     if loads and (interpreter or _should_load_headers(run, members, loads[0].members[0], size)):
@@ -179,7 +179,10 @@ def _needs_new_segment(run: ScriptPass, last: AllocSection, permissions: int, me
         last.address in run.relro and member.address - last.end < member.align and member.address in run.relro
     )
     has_bytes_behind_zeros = member.output.is_stored and not last.output.is_stored
-    return gap_is_wide or has_bytes_behind_zeros or (run.options.paged and permissions != member.permissions)
+    differences = permissions ^ member.permissions
+    if not (run.options.read_only_segment or run.options.separate_code):
+        differences &= ~elf.PF_X
+    return gap_is_wide or has_bytes_behind_zeros or (run.options.paged and bool(differences))
 
 
 def _holding(run: ScriptPass, members: list[AllocSection], section: Synthetic) -> list[AllocSection]:
@@ -192,13 +195,35 @@ def _other_maps(
 ) -> Iterator[SegmentMap]:
     for section, kind in _SEGMENTS_OF_SYNTHETIC.items():
         yield SegmentMap(kind, _holding(run, members, section))
-    yield from (SegmentMap(elf.PT_NOTE, [member]) for member in members if member.output.type == elf.SHT_NOTE)
+    yield from _note_maps(members)
+    for member in members:
+        if member.output.flags & elf.SHF_GNU_MBIND:
+            if member.output.memory_kind >= elf.PT_GNU_MBIND_NUM:
+                limit = f"an SHF_GNU_MBIND section's sh_info must be below {elf.PT_GNU_MBIND_NUM}"
+                raise error(member.output.description.place, limit)
+            yield SegmentMap(elf.PT_GNU_MBIND_LO + member.output.memory_kind, [member])
     yield SegmentMap(
         elf.PT_TLS, [member for member in members if member.output.is_thread_local], flags=elf.PF_R
     )
     # Of several segments, only the last ends on the page boundary.
     protected = [[item for item in load.members if item.address in run.relro] for load in loads]
     yield SegmentMap(elf.PT_GNU_RELRO, next(filter(None, reversed(protected)), []), flags=elf.PF_R)
+
+
+def _note_maps(members: list[AllocSection]) -> list[SegmentMap]:
+    """Notes of one alignment that lie end to end share a segment."""
+    maps: list[SegmentMap] = []
+    for member in (member for member in members if member.output.type == elf.SHT_NOTE):
+        last = maps[-1].members[-1] if maps else None
+        if not (last and _continues(last, member) and _can_describe(maps[-1], member)):
+            maps.append(SegmentMap(elf.PT_NOTE, []))
+        maps[-1].members.append(member)
+    return maps
+
+
+def _continues(last: AllocSection, member: AllocSection) -> bool:
+    is_alike = (last.load_offset, last.permissions) == (member.load_offset, member.permissions)
+    return is_alike and last.end == member.address and last.size % 4 == 0
 
 
 def _should_load_headers(

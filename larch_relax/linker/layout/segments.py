@@ -31,6 +31,7 @@ class Segments(NamedTuple):
 def build_segments(run: ScriptPass) -> Segments:
     members, described = alloc_sections(run), run.script.segments
     maps = map_by_phdrs(run, members, described) if described else map_by_default(run, members)
+    maps += [SegmentMap(elf.PT_NULL, [], flags=0)] * run.options.spare_segments
     file = _File(run, members, headers_size(run, len(maps)))
     loads = {index: file.load(mapped) for index, mapped in enumerate(maps) if mapped.type == elf.PT_LOAD}
     for member in members:
@@ -74,7 +75,9 @@ class _File:
         segment = self.segment_of(mapped)._replace(align=align)
         self.end = offset + segment.file_size if segment.file_size else self.end
         if not mapped.holds_headers:
-            return segment
+            only_code = all(member.permissions == elf.PF_R | elf.PF_X for member in mapped.members)
+            is_unreadable = self.options.execute_only and only_code and mapped.flags is None
+            return segment._replace(flags=elf.PF_X) if is_unreadable else segment
         if not is_first or offset > address:
             self.errors.append(_NO_ROOM)
         self.headers_address = (address - offset) & MASK

@@ -68,7 +68,10 @@ class SymbolEncoder:
         records["st_size"] = (
             symbols.size - lost_before(symbols.value + symbols.size) + lost_before(symbols.value)
         )
-        records["st_info"], records["st_other"] = symbols.binding << 4 | symbols.type, symbols.other
+        # Only a definition can be an IFUNC.
+        is_plain = (symbols.type == elf.STT_GNU_IFUNC) & (indices == 0) & (not self.options.relocatable)
+        records["st_info"] = symbols.binding << 4 | np.where(is_plain, elf.STT_FUNC, symbols.type)
+        records["st_other"] = symbols.other
         return records, indices
 
     def section_symbols(self, count: int) -> tuple[NDArray[Any], Column]:

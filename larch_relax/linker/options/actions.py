@@ -14,6 +14,7 @@ from larch_relax.linker.options.model import Input, InputFile, InputGroup, Input
 MAX_PAGE_SIZE = 1 << 30
 MAX_GROUP_NESTING = 32
 MAX_SPARE_TAGS = 1 << 16
+MAX_SPARE_SEGMENTS = 1 << 10
 OUTPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", *IMAGE_FORMATS)
 INPUT_FORMATS = ("elf64-loongarch", "elf32-loongarch", "binary", "default", "elf")
 _VISIBILITIES = {
@@ -179,6 +180,12 @@ def tag_count(text: str) -> int:
     return count
 
 
+def segment_count(text: str) -> int:
+    if (count := number(text)) > MAX_SPARE_SEGMENTS:
+        raise ValueError(f"expected at most {MAX_SPARE_SEGMENTS}")
+    return count
+
+
 def plugin_option(parse: Parse, text: str) -> None:
     plugins = parse.options.plugins
     if plugins:
@@ -253,6 +260,7 @@ def dynamic_flag(name: str) -> Action:
     return lambda parse, _: parse.options.dynamic_flags.append(name)
 
 
-compression = one_of("none", "zlib", "zlib-gabi", "zstd")
+compression = one_of("none", "zlib", "zlib-gabi", "zlib-gnu", "zstd")
+color = one_of("auto", "always", "never", default="auto")
 orphans = one_of("place", "warn", "error", "discard")
 common_order = one_of("ascending", "descending", default="descending")

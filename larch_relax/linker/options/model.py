@@ -72,6 +72,8 @@ class Options:
     """`table.py` documents each option, and sets it. `complete_options` fills in what the inputs decide."""
 
     is_dynamic = False
+    only_exports = False
+    """Whether it is a static program, which has dynamic tables only for what it loads itself."""
     has_layout_script = False
     owns_streams = False
     """Whether a compiler that LTO runs may print. Otherwise its output joins the warnings."""
@@ -123,6 +125,9 @@ class Options:
     separate_code = False
     read_only_segment = True
     separate_segments = False
+    execute_only = False
+    keeps_text_prefixes = False
+    spare_segments = 0
     unique_orphans = False
     sane_expressions = False
     executable_stack: bool | None = None
@@ -139,7 +144,7 @@ class Options:
     no_interpreter = False
     soname: str | None = None
     new_dtags = True
-    hash_style = "both"
+    hash_style: str | None = "both"
     bind_now = False
     symbolic: str | None = None
     export_dynamic = False
@@ -178,6 +183,7 @@ class Options:
     warn_search_mismatch = True
     warn_mismatch = True
     demangle = True
+    color = "never"
     map_file: str | None = None
     map_discarded = True
     map_locals = False
@@ -195,6 +201,7 @@ class Options:
     show_version = False
     version_only = False
     verbose = False
+    show_emulations = False
 
     def __init__(self) -> None:
         self.inputs: list[Input] = []
@@ -247,6 +254,10 @@ class Options:
     @property
     def checks_shlib_undefined(self) -> bool:
         return not (self.shared if self.allow_shlib_undefined is None else self.allow_shlib_undefined)
+
+    @property
+    def has_export_lists(self) -> bool:
+        return bool(self.binds_unlisted or self.dynamic_lists or self.exported_patterns)
 
     @property
     def entry_symbol(self) -> bytes:

@@ -44,6 +44,7 @@ def parse_arguments(arguments: Iterable[str | bytes]) -> Options:
     if parse.options.report_baseline is not None and not parse.options.reports:
         parse.options.reports.append("-")
     _refuse_conflicts(parse.options)
+    _warn_of_unaligned_base(parse.options)
     return parse.options
 
 
@@ -67,6 +68,13 @@ def _refuse_conflicts(options: Options) -> None:
     for report in options.reports:
         if report != "-" and not report.lower().endswith((".json", ".html")):
             raise UsageError(f"--report {report}: expected -, or a name that ends in .json or .html")
+
+
+def _warn_of_unaligned_base(options: Options) -> None:
+    """Most likely it was meant as a decimal number, as lld and mold read it."""
+    if (base := options.segment_starts.get("text-segment", 0)) % options.page_size:
+        message = f"the first segment's address, {base:#x}, is no multiple of the maximum page size"
+        options.warnings.append(Diagnostic("", message, (), "warning"))
 
 
 def _help_line(usage: str, text: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.columns import join, rows_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.compression import METHODS, compress
+from larch_relax.elf.compression import METHODS, compress, compress_as_zdebug
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
@@ -53,7 +53,7 @@ def describe_sections(
                 # sh_addralign must divide sh_addr.
                 align=min(placed.align, placed.address & -placed.address or placed.align),
                 link=links.get(number, 0),
-                info=infos.get(number, 0),
+                info=infos.get(number, output.memory_kind),
                 entry_size=output.entry_size,
                 nobits_size=placed.size,
                 address=placed.address,
@@ -67,7 +67,13 @@ def describe_sections(
 def _compressed(section: Section, method: str, layouts: Layouts) -> Section:
     if section.flags & elf.SHF_ALLOC or not section.name.startswith(b".debug_"):
         return section
-    data = compress(layouts, METHODS[method], section.data, section.align)
-    if len(data) >= section.size:
-        return section
-    return section._replace(data=data, flags=section.flags | elf.SHF_COMPRESSED, align=layouts.word_size)
+    if method == "zlib-gnu":
+        packed = section._replace(
+            name=b".z" + section.name[1:], data=compress_as_zdebug(section.data), align=1
+        )
+    else:
+        data = compress(layouts, METHODS[method], section.data, section.align)
+        packed = section._replace(
+            data=data, flags=section.flags | elf.SHF_COMPRESSED, align=layouts.word_size
+        )
+    return packed if packed.size < section.size else section

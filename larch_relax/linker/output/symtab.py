@@ -103,7 +103,7 @@ def build_symtab(
     keys = distinct(
         join([_wanted_local_keys(options, sections, symbols), extras.keys[extras.keys >= symbols.local]])
     )
-    local_keys, locals_, local_names = _locals(sections, symbols, keys)
+    local_keys, locals_, local_names = _locals(sections, symbols, keys, extras.keys)
     if options.unique_locals:
         local_names = _numbered(local_names, locals_.type)
     if options.retained_symbols is not None:
@@ -131,12 +131,16 @@ def build_symtab(
 
 
 def _locals(
-    sections: InputSections, symbols: GlobalSymbols, keys: Column
+    sections: InputSections, symbols: GlobalSymbols, keys: Column, needed: Column
 ) -> tuple[Column, OutputSymbols, list[bytes]]:
     entries = symbols.local_entries(sections, keys)
     entries = entries._replace(section=sections.after_folding(entries.section))
     types = entries.record["st_info"] & 0xF
-    kept = np.flatnonzero(~sections.dead[entries.section] & (types != elf.STT_SECTION) & (entries.index > 0))
+    is_lost = sections.dead[entries.section]
+    # Such a symbol only names its group.
+    signatures = np.flatnonzero(sections.type[entries.section] == elf.SHT_GROUP)
+    is_lost[signatures] = find_sorted(distinct(needed), keys[signatures]) < 0 if len(signatures) else False
+    kept = np.flatnonzero(~is_lost & (types != elf.STT_SECTION) & (entries.index > 0))
     entries = take(entries, kept)
     members = {name: entries.record[f"st_{name}"] for name in ("value", "size", "other")}
     values = output_symbols(len(kept), section=entries.section, type=types[kept], **members)

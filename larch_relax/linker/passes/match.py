@@ -81,7 +81,7 @@ def match_sections(
 
 
 def stands_apart(options: Options, sections: InputSections) -> Mask:
-    """The sections that each get an output section of their own, whatever the script says.
+    """The sections that each get an output section of their own, unless the script discards them.
 
     Under -r a group stays whole, so that the final link can still drop it.
     """
@@ -146,7 +146,6 @@ class _Matcher:
         self.file_of = self.sorter.file_of
         self.free: list[bool] = sections.live.tolist()
         self.apart = frozenset(np.flatnonzero(stands_apart(options, sections)).tolist())
-        self.grouped = frozenset(np.flatnonzero(sections.group * options.relocatable).tolist())
         self.files_matching, self.files_named = cache(self._files_matching), cache(self._files_named)
         self.in_files, self.named = cache(self._in_files), cache(self._named)
 
@@ -154,7 +153,7 @@ class _Matcher:
         taken: list[int] = []
         for keys, patterns in groupby(rule.sections, key=self.sorter.keys_of):
             found = {index for pattern in patterns for index in self._candidates(rule, pattern)}
-            found = found - (self.grouped if discards else self.apart) if self.apart else found
+            found = found - self.apart if self.apart and not discards else found
             for index in found:
                 self.free[index] = False
             taken += self.sorter.by_section(found, keys)

@@ -27,10 +27,10 @@ class Sorter:
     def __init__(self, options: Options, sections: InputSections) -> None:
         self.extra_key, self.sections = options.sort_section, sections
         self.file_of: Sequence[int] = sections.file.data
-        self.key_functions: dict[str, Callable[[int], bytes | int]] = {
+        self.key_functions: dict[str, Callable[[int], bytes | int | tuple[int, bytes]]] = {
             "name": sections.names.__getitem__,
             "alignment": lambda section: -int(sections.align[section]),
-            "priority": lambda section: _init_priority(sections.names[section]),
+            "priority": lambda section: (_init_priority(sections.names[section]), sections.names[section]),
         }
 
     def keys_of(self, pattern: SectionPattern) -> tuple[str, ...]:

@@ -3,8 +3,8 @@
 from larch_relax.columns import Column, join, mask_of
 from larch_relax.errors import Diagnostic, error
 from larch_relax.files import decode_name
-from larch_relax.linker.input.files import InputFiles
 from larch_relax.linker.input.ordering import read_orderings
+from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.match import MatchedSection, Matching, match_sections
@@ -14,9 +14,9 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 
 
 def follow_ordering_files(
-    options: Options, files: InputFiles, sections: InputSections, symbols: GlobalSymbols, matching: Matching
+    options: Options, search: FileSearch, sections: InputSections, symbols: GlobalSymbols, matching: Matching
 ) -> tuple[Matching, list[Diagnostic]]:
-    orderings = read_orderings(options, files)
+    orderings = read_orderings(options, search)
     if orderings.outputs:
         matching = _move_to_front(options, sections, matching, orderings.outputs)
     rank, warnings = rank_sections(options, sections, symbols, orderings.symbols, orderings.globs)

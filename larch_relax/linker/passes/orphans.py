@@ -107,6 +107,8 @@ def _family(options: Options, sections: InputSections, index: int, is_alone: int
     name = sections.names[index]
     if is_alone:
         return name, (index,)
+    if sections.flags[index] & elf.SHF_GNU_MBIND:
+        return name, (elf.SHF_GNU_MBIND, sections.info[index])
     if options.relocatable:
         flags = int(sections.flags[index])
         if flags & elf.SHF_LINK_ORDER:
@@ -184,6 +186,9 @@ class _OrphanPlacer:
             and not is_last
         ):
             kind, anchor, align = "writable code", self.anchor_of("bss"), self.options.page_size
+        if self.sections.flags[members[0]] & elf.SHF_GNU_MBIND and not self.options.relocatable:
+            # The system binds whole pages.
+            align = self.options.common_page_size
         model = neighbour.description if (neighbour := self._section_at(anchor)) else _IN_NO_REGION
         description = SectionDescription(
             self.sections.place(members[0]),
@@ -222,7 +227,7 @@ class _OrphanPlacer:
                 return self._anchor_without_writable_inputs()
             if other in self.last_of_kind:
                 return self.last_of_kind[other]
-        goes_first = kind in ("note", "interp", "text")
+        goes_first = kind in ("note", "interp", "text", "rodata")
         return _AT_THE_START if goes_first else max(self.by_name.values(), default=_AT_THE_START)
 
     def _anchor_without_writable_inputs(self) -> int:

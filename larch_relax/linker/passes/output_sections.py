@@ -14,7 +14,7 @@ from larch_relax.linker.passes.orphans import place_orphans
 from larch_relax.linker.script.syntax import Assignment, Data, Evaluation, SectionDescription
 
 _NOT_LOADED = ("COPY", "DSECT", "INFO", "OVERLAY")
-_FLAGS_OF_ANY = elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS
+_FLAGS_OF_ANY = elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_GNU_MBIND
 _FLAGS_OF_ALL = elf.SHF_MERGE | elf.SHF_STRINGS | elf.SHF_LINK_ORDER
 _FLAGS_FOR_THE_FINAL_LINK = elf.SHF_GROUP | elf.SHF_GNU_RETAIN | elf.SHF_EXCLUDE
 _ARRAY_TYPES = {b".init_array": elf.SHT_INIT_ARRAY, b".fini_array": elf.SHT_FINI_ARRAY}
@@ -30,6 +30,8 @@ class OutputSection(NamedTuple):
     flags: int
     align: int
     entry_size: int
+    memory_kind: int
+    """The `sh_info` of SHF_GNU_MBIND sections, or 0."""
 
     @property
     def name(self) -> bytes:
@@ -84,6 +86,7 @@ class _InputSummary(NamedTuple):
     lowest_entry_size: int
     align: int
     largest: int
+    memory_kind: int
 
 
 def create_output_sections(
@@ -128,6 +131,7 @@ def _summarise(
         combined(np.minimum, sections.entry_size, _HUGE),
         combined(np.maximum, aligns, 1),
         combined(np.maximum, sections.size, 0),
+        combined(np.maximum, sections.info * sections.flagged(elf.SHF_GNU_MBIND), 0),
     )
     return list(map(_InputSummary._make, summaries))
 
@@ -142,7 +146,9 @@ def _describe(
     kind, flags = _type(description, inputs, has_data), _flags(options, description, inputs, has_data)
     flags |= inputs.all_flags & _FLAGS_OF_ALL if is_uniform else 0
     entry_size = inputs.highest_entry_size if is_uniform else 0
-    return OutputSection(description, runs, inputs.total > 0, kind, flags, inputs.align, entry_size)
+    return OutputSection(
+        description, runs, inputs.total > 0, kind, flags, inputs.align, entry_size, inputs.memory_kind
+    )
 
 
 def _flags(options: Options, description: SectionDescription, inputs: _InputSummary, has_data: bool) -> int:
@@ -150,7 +156,8 @@ def _flags(options: Options, description: SectionDescription, inputs: _InputSumm
     if options.relocatable:
         flags |= inputs.any_flags & _FLAGS_FOR_THE_FINAL_LINK
     if not inputs.total and not description.name.startswith((b".debug", b".stab", b".comment")):
-        flags = elf.SHF_ALLOC if has_data else elf.SHF_ALLOC | elf.SHF_WRITE
+        is_constant = has_data and not description.name.startswith((b".data", b".bss"))
+        flags = elf.SHF_ALLOC if is_constant else elf.SHF_ALLOC | elf.SHF_WRITE
     if options.writable_text and description.name == b".text":
         flags |= elf.SHF_WRITE
     if description.kind in _NOT_LOADED:

@@ -63,6 +63,7 @@ def write_object(
         join([relocs.symbol, groups.signatures]), first_rela - 1, labels.symbols, label_names
     )
     symtab = build_symtab(sections, symbols, listed, encoder, extras)
+    groups.house_signatures(symtab)
 
     kept, is_align = to_output_relocs(sections, encoder, symtab, relocs), relocs.type == r.ALIGN.number
     kept.symbol[labels.rows], kept.addend[labels.rows] = symtab.first_label + labels.numbers, labels.addends
@@ -119,9 +120,18 @@ class _Groups:
         self.flags = column(words[starts_of(sections.size[groups] // 4)])
         self.entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
         _, self.signatures, _ = symbols.keys_of(Runs.of(sections.file[groups]), sections.info[groups])
+        self.holds_signature = sections.type[self.entries.section] == elf.SHT_GROUP
 
     def __len__(self) -> int:
         return len(self.flags)
+
+    def house_signatures(self, symtab: Symtab) -> None:
+        """An assembler defines a signature that is no other symbol in the group's own section."""
+        numbers = 1 + np.flatnonzero(self.holds_signature)
+        rows = symtab.index_of(self.signatures[numbers - 1])
+        numbers, rows = numbers[rows > 0], rows[rows > 0]
+        symtab.section_indices[rows] = numbers
+        symtab.records["st_shndx"][rows] = np.where(numbers < elf.SHN_LORESERVE, numbers, elf.SHN_XINDEX)
 
     def as_sections(
         self, indices: Column, symtab: Symtab, relocated: list[int], first_rela: int

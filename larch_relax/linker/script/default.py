@@ -45,6 +45,10 @@ _TEXT = """\
     *(.text .text.* .gnu.linkonce.t.*)
   } =0x00004003
 """
+_TEXT_BY_PREFIX = "".join(
+    f"  .text.{kind} : {{ *(.text.{kind} .text.{kind}.*) }} =0x00004003\n"
+    for kind in ("unlikely", "exit", "startup", "hot", "unknown", "split")
+)
 _END_OF_CODE = """\
   .fini : { KEEP(*(.fini)) } =0x00004003
   PROVIDE(__etext = .); PROVIDE(_etext = .); PROVIDE(etext = .);
@@ -96,11 +100,12 @@ def default_script(options: Options, bits: int, script_format: str | None = None
     apart = _PAGE_BOUNDARY if options.separate_code and options.paged and not is_flat else ""
     placed_constants = _PLACED_CONSTANTS if "rodata-segment" in options.segment_starts else ""
     loader_tables = _LOADER_TABLES + _DYNAMIC * options.read_only_dynamic
+    text = _TEXT_BY_PREFIX * options.keeps_text_prefixes + _TEXT
     if ".text" in options.section_starts or is_flat:
         start = options.section_starts.get(".text", options.segment_starts.get("text-segment", base))
         read_only = [
             f"  . = {start:#x};\n",
-            _TEXT,
+            text,
             _STUBS,
             _END_OF_CODE,
             placed_constants or apart,
@@ -112,7 +117,7 @@ def default_script(options: Options, bits: int, script_format: str | None = None
         behind_headers = f'SEGMENT_START("text-segment", {base:#x}) + SIZEOF_HEADERS'
         is_parted = options.paged and options.read_only_segment
         next_page = f"  . = . == {behind_headers} ? . : {_NEXT_PAGE};\n" if is_parted else ""
-        constants, code = [_UNWIND_TABLES, _CONSTANTS], [apart or next_page, _STUBS, _TEXT, _END_OF_CODE]
+        constants, code = [_UNWIND_TABLES, _CONSTANTS], [apart or next_page, _STUBS, text, _END_OF_CODE]
         in_order = [*code, placed_constants, *constants] if placed_constants else [*constants, *code]
         read_only = [f"  . = {behind_headers};\n", loader_tables, *in_order, apart]
     # In a dynamic loader, old kernels zero-fill only the last segment.

@@ -113,6 +113,10 @@ class ScriptParser:
         names = scanner.arguments("a memory region")
         if len(names) != 2:
             raise scanner.error("REGION_ALIAS takes an alias and a region")
+        if names[0] in (*self.script.region_aliases, *self.script.regions, b"*default*"):
+            raise scanner.error(f"`{decode_name(names[0])}` already names a memory region")
+        if names[1] not in (*self.script.region_aliases, *self.script.regions):
+            raise scanner.error(f"no MEMORY command before this defines `{decode_name(names[1])}`")
         self.script.region_aliases[names[0]] = self.script.region_aliases.get(names[1], names[1])
 
     def phdrs(self, block: Scanner) -> None:

@@ -236,6 +236,8 @@ def _input_rule(scanner: Scanner) -> InputRule:
             flags[required] |= _elf_constant(scanner, "SHF_")
     # `[ .text .data ]` is an old spelling of `*(.text .data)`.
     files, opener, closer = (_ALL, b"[", b"]") if scanner.peek(_BRACKET) else (_pattern(scanner), b"(", b")")
+    if {"alignment", "priority"} & set(files.sort_keys):
+        raise scanner.error("files can only be sorted by name")
     sections = tuple(_pattern(scanner) for _ in scanner.until(closer)) if scanner.accept(opener) else (_ALL,)
     return InputRule(files, sections, required_flags=flags[True], forbidden_flags=flags[False])
 

@@ -132,14 +132,19 @@ def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelo
     has_textrel = not sections.flagged(elf.SHF_WRITE)[relocs.section].all()
     conditions = {
         "DF_ORIGIN": "ORIGIN" in options.dynamic_flags,
-        "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.binds_unlisted,
+        # The loader would bind the listed symbols too.
+        "DF_SYMBOLIC": options.shared and options.symbolic == "all" and not options.has_export_lists,
         "DF_TEXTREL": has_textrel,
         "DF_BIND_NOW": options.bind_now,
         "DF_STATIC_TLS": options.shared
         and is_any(relocs.type, r.TLS_TPREL32.number, r.TLS_TPREL64.number).any(),
     }
-    if flags := sum(ENUM_DT_FLAGS[name] for name, holds in conditions.items() if holds):
+    flags = sum(ENUM_DT_FLAGS[name] for name, holds in conditions.items() if holds)
+    # All but these two have tags of their own.
+    if flags and (options.new_dtags or conditions["DF_STATIC_TLS"] or conditions["DF_ORIGIN"]):
         yield "FLAGS", flags
+    if options.bind_now and not options.new_dtags:
+        yield "BIND_NOW", 0
     if names := {*options.dynamic_flags, *["NOW"] * options.bind_now, *["PIE"] * options.pie}:
         yield "FLAGS_1", sum(ENUM_DT_FLAGS_1[f"DF_1_{name}"] for name in names)
     if options.unique_library:

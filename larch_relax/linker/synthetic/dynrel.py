@@ -86,10 +86,11 @@ def sort_dynamic_relocs(options: Options, sections: InputSections, relocs: Dynam
     )
     symbolic = (relocs.type != 0) & ~relative & ~irelative & ~lazy
     # IFUNC resolvers run last, when what they read is relocated. Without a loader, the C library runs them.
-    in_order = (relative & ~packed, symbolic, irelative & options.is_dynamic)
+    is_static = options.only_exports or not options.is_dynamic
+    in_order = (relative & ~packed, symbolic, irelative & (not is_static))
     return {
         Synthetic.RELA_DYN: take(relocs, join(map(np.flatnonzero, in_order))),
-        Synthetic.RELA_IPLT: take(relocs, irelative & (not options.is_dynamic)),
+        Synthetic.RELA_IPLT: take(relocs, irelative & is_static),
         Synthetic.RELA_PLT: take(relocs, lazy),
         Synthetic.RELR: take(relocs, packed),
     }

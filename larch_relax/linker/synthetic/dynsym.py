@@ -70,10 +70,10 @@ def dynsym_sections(
     sections: SyntheticSections = {
         Synthetic.DYNSYM: SyntheticSection(options.layouts.symbol.size * (1 + len(rows)), write, info=1)
     }
-    if options.hash_style != "sysv":
+    if options.hash_style in ("gnu", "both"):
         sections[Synthetic.GNU_HASH] = fixed(
             gnu_table(dynsym.hashes, dynsym.first_hashed, options.layouts.bits)
         )
-    if options.hash_style != "gnu":
+    if options.hash_style in ("sysv", "both"):
         sections[Synthetic.HASH] = fixed(sysv_table(dynsym.names))
     return sections

@@ -120,6 +120,9 @@ def _constant_tags(image: Image) -> Iterator[str]:
 def _relocation_ranges(image: Image) -> Iterator[str]:
     rows, addresses = loaded_relocations(image)
     is_listed = rows.type == r.NONE.number
+    if not (image.is_pic or image.has_segment(elf.PT_INTERP) or "DT_NEEDED" in image.tags):
+        # A static program's own start-up code applies these, even if it exports symbols.
+        is_listed |= rows.type == r.IRELATIVE.number
     for tag, size_tag in (("DT_RELA", "DT_RELASZ"), ("DT_JMPREL", "DT_PLTRELSZ")):
         offsets, size = addresses - image.tag(tag), image.tag(size_tag)
         is_inside = (offsets >= 0) & (offsets < size)

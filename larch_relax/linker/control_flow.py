@@ -32,10 +32,9 @@ def branch_distance(word: Column) -> Column:
     return column(np.select([is_long, _ON_ONE_REGISTER.matches(word)], [long, medium], short))
 
 
-def is_jump(word: Column) -> Mask:
+def is_jump(word: Number) -> Number:
     """`b`, `jr` and `ret`, which never go on to the next instruction."""
-    jumps: Mask = op.B.matches(word) | op.JIRL.matches(word) & (op.rd(word) == op.ZERO)
-    return jumps
+    return op.B.matches(word) | op.JIRL.matches(word) & (op.rd(word) == op.ZERO)
 
 
 def entry_points(options: Options, symbols: GlobalSymbols) -> Column:

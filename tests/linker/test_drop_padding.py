@@ -44,6 +44,62 @@ def test_program_that_depends_on_its_padding_runs_right(path, assembler, tmp_pat
         assert link(before, source, options=f"{OPTION} --icf=safe").exit_status(tmp_path) == 0
 
 
+def through_memory(pointer, use, section=".data"):
+    """The linker cannot follow an address that is loaded."""
+    return f"""la.pcrel $t0, base\nld.d $t0, $t0, 0\n{use}
+        .pushsection {section}\nbase: .dword {pointer}\n.popsection\n"""
+
+
+def slot(number, size):
+    """With the `ret` that follows, it has that size."""
+    return "move $a1, $a0\n" * (size // 4 - 2) + f"ori $a0, $zero, {number}"
+
+
+@pytest.mark.parametrize(
+    "sizes", [(8, 8), (8, 12, 100), (40, 60), (40, 52, 36, 8), (72, 68, 92, 200)], ids=str
+)
+@pytest.mark.parametrize("is_backwards", [False, True])
+def test_table_of_functions_that_are_all_called_keeps_its_stride(sizes, is_backwards, tmp_path):
+    slots = [function(f"slot{n}", slot(10 + n, size)) for n, size in enumerate(sizes)]
+    base, wanted = (len(sizes) - 1, 0) if is_backwards else (0, len(sizes) - 1)
+    offset = (wanted - base) * (sizes[0] + 31 & -32)
+    calls = "".join(f"bl slot{n}\n" for n in range(len(sizes)))
+    jump = through_memory(f"slot{base}", f"move $a0, $zero\njirl $ra, $t0, {offset}")
+    program = link(START + calls + jump + EXIT, "".join(slots), options=OPTION)
+    assert program.address(f"slot{wanted}") - program.address(f"slot{base}") == offset
+    assert program.exit_status(tmp_path) == 10 + wanted
+
+
+@pytest.mark.parametrize(
+    ("pointer", "section", "size"),
+    [("table", ".data", 40), ("first", ".rodata", 8), ("first", ".rodata", 40)],
+)
+def test_table_of_branch_targets_keeps_its_stride(pointer, section, size, tmp_path):
+    stride = size + 31 & -32
+    slots = "\njr $t1\n.p2align 5\n".join(f".L{n}: {slot(n, size)}" for n in range(3))
+    jump = through_memory(pointer, f"la.pcrel $t1, 1f\njirl $zero, $t0, {2 * stride}\n1:", section)
+    if pointer == "first":
+        slots = f"b first\n.p2align 5\n.globl first\nfirst: {slots}"
+    table = function("table", f"{slots}\njr $t1") + function("other", "b .L1\nb .L2")
+    assert link(START + jump + EXIT, table, options=OPTION).exit_status(tmp_path) == 2
+
+
+def test_data_behind_a_function_s_last_jump_keeps_its_offset(tmp_path):
+    source = function("f", f"{LOOP}ret\n.word 0x1234562a")
+    load = through_memory("f", "ld.bu $a0, $t0, 28")
+    assert link(START + load + EXIT, source, options=OPTION).exit_status(tmp_path) == 42
+
+
+@pytest.mark.parametrize("data", [".word 5", ".word -5"])
+def test_padding_behind_a_call_s_inline_argument_stays(data, tmp_path):
+    skip = function("skip", "addi.d $ra, $ra, 32\nbstrins.d $ra, $zero, 4, 0")
+    resume = ".p2align 5\nresume: bltz $sp, resume\nli.w $a0, 42\njr $s0"
+    caller = function("f", f"move $s0, $ra\nbl skip\n{data}\n{resume}")
+    program = link(START + "bl f" + EXIT, caller + skip, options=OPTION)
+    assert program.address("resume") % 32 == 0
+    assert program.exit_status(tmp_path) == 42
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_hazard_of_relaxation_runs_right(name, tmp_path):
     options = f"--eh-frame-hdr {OPTION} --icf=all"
@@ -61,7 +117,7 @@ def test_padding_of_loops_and_called_functions_goes(tmp_path):
 @pytest.mark.parametrize("entry", [".dword .Lcase - .Ltable", ".word .Lcase - .Ltable"])
 def test_padding_of_a_jump_table_s_cases_goes(entry, tmp_path):
     body = f"""la.pcrel $t0, .Ltable\nld.w $t1, $t0, 0\nadd.d $t0, $t0, $t1\njr $t0
-        .pushsection .rodata\n.Ltable: {entry}\n.popsection\n.p2align 5\n.Lcase:"""
+        .pushsection .rodata\n.Ltable: {entry}\n{entry}\n.popsection\n.p2align 5\n.Lcase:"""
     program = link(main("bl f"), function("f", body), options=OPTION)
     assert (nops(program), program.exit_status(tmp_path)) == (0, 0)
 
@@ -160,6 +216,15 @@ def test_check_finds_padding_that_had_to_stay(before, body, power, reason):
 
     [message] = findings(source(2), source(power), drop_padding=True)
     assert reason in message
+
+
+def test_check_finds_lost_padding_in_a_section_that_is_found_by_name():
+    def source(power):
+        calls = main("bl f\nbl g")
+        return calls + function("f", section="handlers") + function("g", power=power, section="handlers")
+
+    [message] = findings(source(2), source(5), drop_padding=True)
+    assert "may be found by its place" in message
 
 
 def test_check_finds_lost_padding_outside_functions():

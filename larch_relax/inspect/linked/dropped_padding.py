@@ -61,9 +61,13 @@ def dropped_padding_findings(
     is_leading = (inside < 0) | (behind >= 0) & (lost.start == objects.bases[lost.section])
     address, exported = locations.of(lost.aligned).address, targets.image.file.dynamic_symbols
     public = join([addresses, targets.image.wrap(exported.value[exported.section > 0])])
+    is_text = objects.named(
+        *(name for name in set(objects.section_names) if (name + b".").startswith(b".text."))
+    )
     reasons = {
         "what follows is not in a sized function": is_leading & (behind < 0),
         "the address of what follows is taken": find_sorted(np.sort(public), address) >= 0,
+        "a function outside .text may be found by its place": is_leading & ~is_text[lost.section],
         "the function holds data, or takes its own address": is_delicate[
             np.where(is_leading, behind, inside)
         ],

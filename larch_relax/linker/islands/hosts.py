@@ -47,6 +47,7 @@ class _Run(NamedTuple):
     is_delimited: bool
     """A symbol or a fixed offset follows it, which islands would move."""
     follows_rule: bool
+    """No statement stands between it and the rule before, so code may run on from that one."""
 
 
 class Hosts:
@@ -89,21 +90,23 @@ class Hosts:
         )
         is_delimited = in_runs([run.is_delimited for run in runs])
         # Small sections that the script picks out may be the entries of a table, such as interrupt vectors.
-        self._is_no_entry: Mask = in_runs([run.is_general for run in runs]) | (
+        self._is_outside_tables: Mask = in_runs([run.is_general for run in runs]) | (
             sections.size > _LARGEST_TABLE_ENTRY
         )
-        self._preferred: Mask = self._is_no_entry & ~is_delimited & ~self.needs_guard
+        self._preferred: Mask = self._is_outside_tables & ~is_delimited & ~self.needs_guard
         self._preferred[members[_is_spanned(members, relocs, len(sections))]] = False
         is_final = np.diff(plan.output_of[members], append=-1) != 0
-        self._is_no_entry |= mask_of(len(sections), members[is_final]) & ~is_delimited
+        self._is_outside_tables |= mask_of(len(sections), members[is_final]) & ~is_delimited
 
     @property
     def preferred(self) -> Mask:
+        """Where a pool disturbs nothing."""
         return self._open & self._preferred
 
     @property
     def permitted(self) -> Mask:
-        return self._open & (self._is_no_entry | self._has_function)
+        """Where a pool may go if the preferred hosts give no chain."""
+        return self._open & (self._is_outside_tables | self._has_function)
 
     @cached_property
     def _has_function(self) -> Mask:
@@ -162,6 +165,7 @@ def _takes_all_text(rule: InputRule) -> bool:
 
 
 def _pins(item: SectionStatement) -> bool:
+    """Whether it sets a symbol or an offset, so that the size of what comes before may matter."""
     if not isinstance(item, Assignment):
         return False
     return not (item.name == DOT and isinstance(item.value, Operation) and item.value.name == "ALIGN")

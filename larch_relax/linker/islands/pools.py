@@ -75,6 +75,8 @@ _NO_ROUTES = _Routes(FarCalls(*[NO_ROWS] * 5), Chains(*[NO_ROWS] * 4), NO_ROWS)
 
 
 class _Planner:
+    """Gives the solver layouts with pools in them. `plain` lays out the same link with none."""
+
     def __init__(
         self, sections: InputSections, live: LiveRelocs, exported: Mask, branches: Relocs, plain: Layouter
     ) -> None:

@@ -18,6 +18,11 @@ def join_neighbours(code: CodeScan, aligns: AlignRelocs) -> tuple[Ranges, Column
     return Ranges(start[is_first], end[np.roll(is_first, -1)]), np.cumsum(is_first) - 1
 
 
+def slot_width(size: Column) -> Column:
+    """Equal for all pieces of code that padding could bring to one stride."""
+    return (size + MAX_BOUNDARY - 1) // MAX_BOUNDARY
+
+
 class Blocks:
     def __init__(self, code: CodeScan, paddings: Ranges) -> None:
         functions, extents = code.functions, code.extents

@@ -8,7 +8,13 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
 from larch_relax.columns import Column, Mask, Runs, column, is_any, join, mask_of, running_total, take
 from larch_relax.elf import constants as elf
-from larch_relax.linker.control_flow import BREAK, branch_distance, is_jump, is_relative_branch
+from larch_relax.linker.control_flow import (
+    BREAK,
+    PAST_THE_OPCODES,
+    branch_distance,
+    is_jump,
+    is_relative_branch,
+)
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_entries
 from larch_relax.linker.passes.contents import Contents
@@ -20,6 +26,8 @@ _PC_READERS = op.Opcode(op.PCADDI.bits, 5)
 """pcaddi, pcalau12i, pcaddu12i and pcaddu18i."""
 _FIRST_BRANCH, _LAST_BRANCH = 0x40000000, 0x6FFFFFFF
 """From beqz to bgeu, with jirl among them."""
+_FIRST_COMMON_OPCODE = 0x1000
+"""Below it are only instructions for binary translation, which are rarer than small constants."""
 _TOP_BYTES = np.arange(256) << 24
 _INVOLVES_PC = _PC_READERS.matches(_TOP_BYTES) | (_TOP_BYTES >= _FIRST_BRANCH) & (_TOP_BYTES <= _LAST_BRANCH)
 
@@ -43,13 +51,15 @@ class CodeScan(NamedTuple):
     functions: Ranges
     """The sized functions. Those that overlap count as one."""
     data: Column
-    """The positions of STT_OBJECT symbols, of words that relocations fill in, and of zeros."""
+    """Positions: of STT_OBJECT symbols, and of words that relocations fill in or that are no instruction."""
     resolvers: Column
     """Those of STT_GNU_IFUNC symbols."""
     nops: Column
     """Where each row of NOPs ends."""
     pc_reads: Column
     """Instructions without a relocation that take their own address."""
+    jumps: Column
+    """The instructions that never go on to the next, with a relocation or not."""
     indirect_jumps: Column
     branches: Column
     branch_targets: Column
@@ -77,9 +87,9 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
 
     # Every section starts at a multiple of 4.
     words = contents.data.view("<u4")
-    is_zero, is_nop = words == 0, words == NOP
+    is_number, is_nop = (words < _FIRST_COMMON_OPCODE) | (words >= PAST_THE_OPCODES), words == NOP
     is_data = (~IS_MARKER & ~IS_ON_INSTRUCTION).take(relocs.type) & has_code.take(relocs.section)
-    first_zeros = in_code(is_zero & ~np.roll(is_zero, 1))
+    first_numbers = in_code(is_number & ~np.roll(is_number, 1))
     is_candidate = _INVOLVES_PC[contents.data[3::4]]
     is_candidate[relocs.position[~IS_MARKER.take(relocs.type)] >> 2] = False
     position = in_code(is_candidate)
@@ -89,10 +99,11 @@ def scan_code(sections: InputSections, contents: Contents, relocs: InputRelocs) 
         ids=ids,
         extents=extents,
         functions=_joined(Ranges(start[is_function], end[is_function])),
-        data=join([start[kind == elf.STT_OBJECT], relocs.position[is_data], first_zeros]),
+        data=join([start[kind == elf.STT_OBJECT], relocs.position[is_data], first_numbers]),
         nops=in_code(is_nop & ~np.roll(is_nop, -1)) + 4,
         resolvers=start[kind == elf.STT_GNU_IFUNC],
         pc_reads=position[_PC_READERS.matches(word)],
+        jumps=in_code(is_jump(words)),
         indirect_jumps=position[is_jirl & (op.rd(word) == op.ZERO) & (op.rj(word) != op.RA)],
         branches=position[is_branch],
         branch_targets=position[is_branch] + branch_distance(word[is_branch]),

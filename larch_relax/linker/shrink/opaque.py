@@ -6,11 +6,12 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, find_sorted, join, mask_of, take
+from larch_relax.arch.align import NOP
+from larch_relax.columns import Column, Mask, distinct, find_sorted, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents
-from larch_relax.linker.shrink.blocks import MAX_BOUNDARY, Blocks
+from larch_relax.linker.shrink.blocks import Blocks, slot_width
 from larch_relax.linker.shrink.code import CodeScan, is_dead_end, marked
 from larch_relax.linker.shrink.uses import CodeUses, constant_data, in_files_of, is_computed_with
 from larch_relax.relax.patching import read_words
@@ -24,8 +25,8 @@ class Facts(NamedTuple):
     is_taken: Mask
     is_used: Mask
     """For each block."""
-    delicate: Column
-    """Places in the other blocks that stay aligned all the same."""
+    aligned_places: Column
+    """Positions in the other blocks that must stay aligned all the same."""
 
 
 def classify(
@@ -50,6 +51,7 @@ def classify(
     )
     is_end_label = takes_address & (uses.symbol_type == elf.STT_NOTYPE)
 
+    # Code outside a function, data, and functions that get hold of their own address or are measured.
     is_opaque = ~blocks.is_function
     is_opaque |= blocks.holding(join([code.data, code.pc_reads, code.branches[fixed_links]]))
     is_opaque |= blocks.holding(taken[blocks.is_inside(taken)])
@@ -66,6 +68,10 @@ def classify(
     )
     is_at_end = blocks.paddings.end >= np.append(blocks.ranges.end, 0)[blocks.around_padding]
     is_opaque |= marked(blocks.count, blocks.around_padding[(first == last) | is_at_end])
+    # So is what follows a jump, if no branch leads to it.
+    behind = code.jumps[blocks.is_inside(code.jumps + 4)] + 4
+    behind = behind[read_words(contents.data, behind) != NOP]
+    is_opaque |= blocks.holding(behind[find_sorted(landings, behind) < 0])
 
     is_taken = marked(blocks.count, blocks.led_to(taken))
     is_opaque |= is_taken & _is_row_of_slots(contents, blocks)
@@ -82,13 +88,16 @@ def classify(
 
 
 def _is_row_of_slots(contents: Contents, blocks: Blocks) -> Mask:
-    """Whether each padding in a block comes behind a short piece that ends with a jump, as in a table."""
+    """Whether a block's paddings cut it into pieces of like size that end with a jump, as in a table."""
     inner, owner = (
         take(blocks.paddings, blocks.around_padding >= 0),
         blocks.around_padding[blocks.around_padding >= 0],
     )
     piece = inner.start - np.maximum(blocks.ranges.start[owner], np.append(0, inner.end)[:-1])
-    is_slot = (piece <= MAX_BOUNDARY) & is_dead_end(read_words(contents.data, inner.start - 4))
+    width = slot_width(piece)
+    is_slot = (width == width[np.searchsorted(owner, owner)]) & is_dead_end(
+        read_words(contents.data, inner.start - 4)
+    )
     return mask_of(blocks.count, owner) & ~mask_of(blocks.count, owner[~is_slot])
 
 
@@ -107,13 +116,16 @@ def _is_jump_table_entry(sections: InputSections, code: CodeScan, blocks: Blocks
     is_entry: Mask = (
         constant_data(sections)[uses.section] & jumps & is_label & (uses.place % 4 == 0) & ~_is_measured(uses)
     )
-    return is_entry
+    # One word alone is a pointer, from which the program may count on. A distance has two relocations.
+    words = distinct(uses.position[is_entry])
+    owners = around[is_entry][np.searchsorted(uses.position[is_entry], words)]
+    return is_entry & (np.bincount(owners, minlength=blocks.count + 1) > 1)[around]
 
 
 def rigid_sections(
     sections: InputSections, contents: Contents, code: CodeScan, blocks: Blocks, uses: CodeUses
 ) -> Mask:
-    """Those in which the distance from one block to another may matter."""
+    """Those that keep all their padding, since the distance from one block to another may matter."""
     starts, ends = join([code.branches, uses.label]), join([code.branch_targets, uses.place])
     is_fixed = starts != ends
     starts, ends, paddings = starts[is_fixed], ends[is_fixed], blocks.paddings

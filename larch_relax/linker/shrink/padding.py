@@ -13,14 +13,11 @@ from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.relocs import InputRelocs
-from larch_relax.linker.shrink.blocks import MAX_BOUNDARY, Blocks, join_neighbours
+from larch_relax.linker.shrink.blocks import MAX_BOUNDARY, Blocks, join_neighbours, slot_width
 from larch_relax.linker.shrink.code import is_code, marked, scan_code
 from larch_relax.linker.shrink.opaque import classify, rigid_sections
 from larch_relax.linker.shrink.uses import find_uses
 from larch_relax.linker.symbols.table import GlobalSymbols
-
-_SHORTEST_TABLE = 4
-"""So many tiny functions in a row may be the slots of a table, even if each one is also called by name."""
 
 
 def drop_padding(
@@ -63,7 +60,7 @@ def drop_padding(
     is_pinned = _with_table_slots(sections, blocks, is_taken, is_opaque, facts.is_used)
 
     # Whatever must stay aligned holds on to the padding before it or, with none, to its section's alignment.
-    places = join([blocks.ranges.start[is_pinned], facts.delicate])
+    places = join([blocks.ranges.start[is_pinned], facts.aligned_places])
     before = np.searchsorted(paddings.start, places, "right") - 1
     has_padding = np.append(code.section_at(paddings.start), -1)[before] == code.section_at(places)
     is_dropped = np.where(
@@ -90,10 +87,11 @@ def _with_table_slots(
     """The blocks whose start stays aligned. A program may count on from a known address."""
     is_known = is_taken | is_opaque & blocks.is_function
     follows = np.diff(sections.file[blocks.section], prepend=-1) == 0
-    follows_tiny = follows & np.roll(blocks.ranges.end - blocks.ranges.start <= MAX_BOUNDARY, 1)
-    row = np.cumsum(~follows_tiny)
-    is_table = any_in_group(row, ~is_used & ~is_opaque) | (np.bincount(row)[row] >= _SHORTEST_TABLE)
-    is_slot = is_table & any_in_group(row, is_known) | follows & np.roll(is_opaque & is_known, 1)
+    # The slots of a table are alike in size, except the last. The known address may be that of any of them.
+    width = slot_width(blocks.ranges.end - blocks.ranges.start)
+    row = np.cumsum(~follows | (width != np.roll(width, 1)))
+    is_slot = any_in_group(row, is_known | np.roll(is_known & follows, -1))
+    is_slot |= follows & np.roll(any_in_group(row, is_known), 1)
     # Slots of any size, if nothing else leads to them.
     is_slot |= any_in_group(np.cumsum(~follows | is_used), is_known)
     is_pinned: Mask = is_taken | is_opaque | is_slot

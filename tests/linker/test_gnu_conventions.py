@@ -81,6 +81,26 @@ CASES = {
         "SECTIONS { .text : { *(.text) } .data : { LONG(1) } /DISCARD/ : { *(*) } }",
         sections("flags"),
     ),
+    "data behind a symbol or a gap": (
+        "",
+        "-T s",
+        "SECTIONS { .text : { *(.text) } .a : { a = .; LONG(1) }"
+        ".b : { . += 4; LONG(1) } .c : { LONG(1) . += 4; } }",
+        sections("flags"),
+    ),
+    "two offsets in a section": (
+        "",
+        "-T s",
+        "SECTIONS { .text 0x1000 : { *(.text) } .stack 0x8000 : { size = 0x100; . += size; a = .;"
+        "b = a + size; c = a * size; d = a + -size; e = a / size; . += -. & 0x3ff; f = .; } }",
+        addresses(*"abcdef"),
+    ),
+    "a PROVIDE before a section": (
+        '.section own, "aw"; .p2align 6; .quad __start_own, __stop_own',
+        "-T s",
+        "SECTIONS { .text : { *(.text) } PROVIDE(__start_own = .); own : { *(own) } }",
+        addresses("__start_own", "__stop_own"),
+    ),
     "equal priorities": (
         '.section .x.b, "a"; b: .byte 1\n.section .x.a, "a"; a: .byte 1',
         "-T s",

@@ -102,6 +102,7 @@ class Evaluator(ABC):
 
     def _apply(self, operation: Operation, operands: list[ScriptValue]) -> ScriptValue:
         name, subject = operation.name, operation.subject
+        by_offset = self.inside_section or self.options.sane_expressions
         match name, operands:
             case (("ALIGN" | "BLOCK" | "NEXT"), [boundary]):
                 return self.dot._replace(number=align_up(self.dot.number, boundary.number) & MASK)
@@ -131,13 +132,16 @@ class Evaluator(ABC):
             case "DATA_SEGMENT_END", [end]:
                 self.data_segment = self.data_segment and self.data_segment._replace(end=end.number)
                 return end
+            case (("unary +" | "unary -" | "unary ~"), [value]) if by_offset and value.section >= 0:
+                return value._replace(number=(value.base + UNARY[name](value.offset)) & MASK)
             case _, [value]:
                 return ScriptValue(
                     int(UNARY[name](value.number)) & MASK, NUMBER if value.section == NUMBER else ABSOLUTE
                 )
         left, right = operands
-        by_offset = self.inside_section or self.options.sane_expressions
-        if name in ("/", "%") and not right.number - right.base * (by_offset and left.section == NUMBER):
+        if name in ("/", "%") and not right.number - right.base * (
+            by_offset and left.section in (NUMBER, right.section)
+        ):
             self.defer_error("division by zero")
             return right
         return combine(name, left, right, inside_section=self.inside_section, by_offset=by_offset)

@@ -141,9 +141,9 @@ def _describe(
 ) -> OutputSection:
     has_data = Data in map(type, description.body)
     is_uniform = inputs.highest_entry_size == inputs.lowest_entry_size and not has_data
-    # A gap alone is writable zeros, as a stack is, unless that would make the code beside it writable.
+    # A gap alone is not stored, as a stack is not, unless it is among code and constants.
     has_data |= not inputs.total and description.name.startswith((b".rodata", b".text"))
-    kind, flags = _type(description, inputs, has_data), _flags(options, description, inputs, has_data)
+    kind, flags = _type(description, inputs, has_data), _flags(options, description, inputs)
     flags |= inputs.all_flags & _FLAGS_OF_ALL if is_uniform else 0
     entry_size = inputs.highest_entry_size if is_uniform else 0
     return OutputSection(
@@ -151,12 +151,16 @@ def _describe(
     )
 
 
-def _flags(options: Options, description: SectionDescription, inputs: _InputSummary, has_data: bool) -> int:
+def _flags(options: Options, description: SectionDescription, inputs: _InputSummary) -> int:
     flags = inputs.any_flags & _FLAGS_OF_ANY
     if options.relocatable:
         flags |= inputs.any_flags & _FLAGS_FOR_THE_FINAL_LINK
     if not inputs.total and not description.name.startswith((b".debug", b".stab", b".comment")):
-        is_constant = has_data and not description.name.startswith((b".data", b".bss"))
+        # As in GNU ld, data is constant only if no symbol or gap comes before it.
+        first = next((item for item in description.body if isinstance(item, Data | Assignment)), None)
+        is_constant = isinstance(first, Data) and not description.name.startswith((b".data", b".bss"))
+        # Its name may say so too, and then it must not make the code beside it writable.
+        is_constant |= description.name.startswith((b".rodata", b".text"))
         flags = elf.SHF_ALLOC if is_constant else elf.SHF_ALLOC | elf.SHF_WRITE
     if options.writable_text and description.name == b".text":
         flags |= elf.SHF_WRITE

@@ -176,6 +176,18 @@ class Script:
         self.inputs: list[Input] = []
         """The files named since the loader last took them."""
 
+    def without_provides(self, names: set[bytes]) -> "Script":
+        """Only those between sections go."""
+        if not names:
+            return self
+        script = copy(self)
+        script.statements = [
+            item
+            for item in self.statements
+            if not (isinstance(item, Assignment) and item.provide and item.name in names)
+        ]
+        return script
+
     def followed_by(self, statements: list[Assignment]) -> "Script":
         script = copy(self)
         script.statements = [*self.statements, *statements]

@@ -22,6 +22,10 @@ class ScriptValue(NamedTuple):
     """The address of that output."""
 
     @property
+    def offset(self) -> int:
+        return (self.number - self.base) & MASK
+
+    @property
     def is_constant(self) -> bool:
         return self.section in (NUMBER, ABSOLUTE)
 
@@ -50,6 +54,7 @@ ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "MAX": max,
     "MIN": min,
 }
+_ON_TWO_OFFSETS = ARITHMETIC.keys() - {"ALIGN", "MAX", "MIN"}
 COMPARISONS: dict[str, Callable[[int, int], object]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -72,7 +77,9 @@ UNARY: dict[str, Callable[[int], int]] = {
 def combine(
     name: str, left: ScriptValue, right: ScriptValue, *, inside_section: bool, by_offset: bool
 ) -> ScriptValue:
-    """With `by_offset`, an address that meets a plain number takes part as its offset."""
+    """With `by_offset`, an address that meets a number, or another in its section, is an offset."""
+    if by_offset and left.section == right.section >= 0 and name in _ON_TWO_OFFSETS:
+        return ScriptValue(ARITHMETIC[name](left.offset, right.offset) & MASK)
     with_number = (left.section == NUMBER) != (right.section == NUMBER)
     address = right if left.section == NUMBER else left
     base = address.base if by_offset and with_number else 0

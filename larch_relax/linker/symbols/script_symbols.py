@@ -33,18 +33,24 @@ def provide_linker_symbols(
         for name, value in _standard_symbols(options).items()
         if name in symbols.ids
     ]
+    # Between sections, `.` may lie before padding or orphans. So these bounds win over a PROVIDE there.
+    outer = {item.name: item for item in script.statements if isinstance(item, Assignment) and item.provide}
+    replaced = set()
     for symbol in np.flatnonzero(~symbols.defined).tolist():
         match = START_STOP_SYMBOL.fullmatch(symbols.names[symbol])
         if match and match[2] in output_names():
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
             visibility = int(symbols.visibility[symbol]) or options.start_stop_visibility
+            if match[0] in outer:
+                replaced.add(match[0])
+                visibility = outer[match[0]].visibility or visibility
             added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))
         elif (match := _EXTENT_SYMBOL.fullmatch(symbols.names[symbol])) and match[2] in output_names(
             dotted=True
         ):
             extent = Operation("START" if match[1] == b"start" else "SIZEOF", subject=match[2])
             added.append(Assignment(_PLACE, match[0], extent, provide=True, visibility=elf.STV_HIDDEN))
-    return script.followed_by(added)
+    return script.without_provides(replaced).followed_by(added)
 
 
 def _standard_symbols(options: Options) -> dict[bytes, Operation]:

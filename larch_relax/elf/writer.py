@@ -10,20 +10,33 @@ from larch_relax.files import Buffer
 
 MAX_FILE_ALIGNMENT = 64
 """Only a loaded file needs its offsets to follow a large alignment."""
+_JOINED_AT_ONCE = 512
 
 
 class StringTable:
     def __init__(self) -> None:
-        self.data = bytearray(1)
+        self.size = 1
         self._offsets = {b"": 0}
 
     def add(self, text: bytes) -> int:
-        data = self.data
-        offset = self._offsets.setdefault(text, end := len(data))
-        if offset == end:
-            data += text
-            data.append(0)
+        offset = self._offsets.setdefault(text, self.size)
+        if offset == self.size:
+            self.size += len(text) + 1
         return offset
+
+    @property
+    def data(self) -> bytearray:
+        return terminated(list(self._offsets))
+
+
+def terminated(texts: list[bytes]) -> bytearray:
+    """Each with a NUL behind it. `join` needs 80 bytes for each item, so it gets a few at a time."""
+    data, position = bytearray(sum(map(len, texts)) + len(texts)), 0
+    for first in range(0, len(texts), _JOINED_AT_ONCE):
+        part = b"\0".join(texts[first : first + _JOINED_AT_ONCE])
+        data[position : position + len(part)] = part
+        position += len(part) + 1
+    return data
 
 
 class Section(NamedTuple):

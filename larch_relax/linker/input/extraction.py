@@ -160,7 +160,7 @@ class Extractor:
         names, index, seen = self.names, self.file.positions, self.log_seen
         self.log_seen = len(names.log)
         if len(names.log) - seen > len(index):
-            return set(filter(names.undefined.__contains__, index)) | index.keys() & names.common
+            return index.keys() & names.undefined | index.keys() & names.common
         return index.keys() & names.log[seen:]
 
     def _is_needed(self, name: bytes, offset: int) -> bool:

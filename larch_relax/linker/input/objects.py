@@ -2,10 +2,11 @@
 
 import re
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, column
+from larch_relax.columns import Bytes, Column, batch_bounds, column, rows_of, running_total, starts_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
 from larch_relax.elf.reader import ElfFile
@@ -15,6 +16,8 @@ from larch_relax.files import Buffer, FileData
 SLIM_MARKER = b"__gnu_lto_slim"
 """The one symbol of an object in which GCC put only bytecode."""
 NOT_LINKABLE = "this is a linked program, not an object or a library"
+_SMALL = 1 << 17
+"""Tables are joined up to about this many bytes, so that a small file costs no calls of its own."""
 _NAME = re.compile(b"[^\0]*")
 
 
@@ -33,6 +36,7 @@ class ObjectFile(ElfFile):
     """Linker scripts match `archive`, and `member`: the name in that archive, or else the path."""
 
     may_be_slim = False
+    _named_locals: Column | None = None
 
     def __init__(
         self,
@@ -81,15 +85,6 @@ class ObjectFile(ElfFile):
     def global_visibilities(self) -> list[int]:
         return list((self.global_records["st_other"] & 3).tolist())
 
-    @cached_property
-    def named_locals(self) -> Column:
-        """The indices of those that are no temporary labels, which are named .L... or, by GNU as, L0^A."""
-        # A record starts with its name's offset.
-        names = column(np.ndarray(self.first_global, "<u4", self.symtab, strides=self.symtab.itemsize))
-        text = np.frombuffer(self.strtab, np.uint8)
-        first, second, third = (text[min(at, len(text) - 1) :].take(names, mode="clip") for at in range(3))
-        return np.flatnonzero(((first != ord(".")) | (second != ord("L"))) & (third != 1))
-
     def name_at(self, offset: int) -> bytes:
         match = _NAME.match(self.strtab, offset)
         return match[0] if match else b""
@@ -122,3 +117,37 @@ class ObjectFile(ElfFile):
         text = bytes(self.strtab[base:])
         find = text.find
         return [text[(start := offset - base) : find(0, start)] for offset in offsets]
+
+
+def named_locals(objects: list[ObjectFile]) -> list[Column]:
+    """For each, the local symbols that are no temporary labels, which are named .L... or, by GNU as, L0^A.
+
+    An object keeps the answer, for the next link that uses it.
+    """
+    fresh = [file for file in objects if file._named_locals is None]
+    for first, end in batch_bounds(column([len(file.strtab) + file.symtab.nbytes for file in fresh]), _SMALL):
+        _find_named_locals(fresh[first:end])
+    return [file._named_locals for file in objects if file._named_locals is not None]
+
+
+def _find_named_locals(files: list[ObjectFile]) -> None:
+    counts, sizes = (
+        column([file.first_global for file in files]),
+        column([len(file.strtab) for file in files]),
+    )
+    records = _as_one([file.symtab[: file.first_global] for file in files]).view(
+        files[0].layouts.symbol.dtype
+    )
+    names, text = column(records["st_name"]), _as_one([file.strtab for file in files])
+    if len(files) > 1:
+        names = np.minimum(names, np.repeat(sizes - 1, counts)) + np.repeat(starts_of(sizes), counts)
+    first, second, third = (text[min(at, len(text) - 1) :].take(names, mode="clip") for at in range(3))
+    rows = np.flatnonzero(((first != ord(".")) | (second != ord("L"))) & (third != 1))
+    bounds = np.searchsorted(rows, running_total(counts))
+    indices = rows - np.repeat(starts_of(counts), np.diff(bounds))
+    for file, (start, end) in zip(files, rows_of(bounds[:-1], bounds[1:]), strict=True):
+        file._named_locals = indices[start:end]
+
+
+def _as_one(pieces: list[Any]) -> Bytes:
+    return np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), np.uint8)

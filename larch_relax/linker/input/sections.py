@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, rows_of, running_total
+from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.sections import SectionReader, damaged_section
@@ -221,13 +221,15 @@ class InputSections:
     def _read_names(self, offsets: Column) -> list[bytes]:
         """The name of each section that has contents; the others get none."""
         tables = [file.string_table(file.header.names_index) for file in self.objects]
-        text, bases = b"".join(tables), running_total(column(list(map(len, tables))))
-        rows = np.flatnonzero(self.has_contents & ~self.is_synthetic)
-        starts = bases[self.file[rows]] + offsets[rows]
-        self.refuse(rows[starts >= bases[self.file[rows] + 1]], "its name lies outside the string table")
-        names, find = [b""] * len(self), text.find
-        for row, start in rows_of(rows, starts):
-            names[row] = text[start : find(0, start)]
+        rows, names = np.flatnonzero(self.has_contents & ~self.is_synthetic), [b""] * len(self)
+        files, starts, last, text = self.file[rows], offsets[rows], NO_FILE, b""
+        self.refuse(
+            rows[starts >= column(list(map(len, tables)))[files]], "its name lies outside the string table"
+        )
+        for row, file, start in rows_of(rows, files, starts):
+            if file != last:
+                last, text = file, bytes(tables[file])
+            names[row] = text[start : text.find(0, start)]
         return names
 
     def _by_name(self, first: int) -> dict[bytes, list[int]]:

@@ -89,7 +89,10 @@ def _copy_whole(buffer: OutputBuffer, sections: InputSections, members: Column) 
 
 def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Bytes, members: Column) -> None:
     addresses = layout.addresses
-    source, target = addresses.cuts.apply(patched).data, buffer.view
+    source, target = (
+        (addresses.cuts.apply(patched) if len(addresses.cuts.starts) else patched).data,
+        buffer.view,
+    )
     starts = addresses.cuts.moved(addresses.contents.start[members])
     for start, at, size in rows_of(starts, buffer.position[members], addresses.size[members]):
         target[at : at + size] = source[start : start + size]

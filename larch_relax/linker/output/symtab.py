@@ -22,7 +22,7 @@ from larch_relax.columns import (
 )
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
-from larch_relax.elf.writer import Section
+from larch_relax.elf.writer import Section, terminated
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
@@ -53,7 +53,7 @@ class ExtraSymbols(NamedTuple):
 class Symtab(NamedTuple):
     records: NDArray[Any]
     section_indices: Column
-    strings: bytes
+    strings: bytearray
     first_label: int
     first_global: int
     keys: Column
@@ -66,7 +66,7 @@ class Symtab(NamedTuple):
 
     def as_sections(self, layouts: Layouts, number: int) -> list[Section]:
         """`number` is the index that the first one gets."""
-        table = Section(b".symtab", elf.SHT_SYMTAB, self.records.tobytes(), align=layouts.word_size)
+        table = Section(b".symtab", elf.SHT_SYMTAB, self.records.view(np.uint8).data, align=layouts.word_size)
         sections = [
             table._replace(link=number + 1, info=self.first_global, entry_size=layouts.symbol.size),
             Section(b".strtab", elf.SHT_STRTAB, self.strings),
@@ -122,7 +122,7 @@ def build_symtab(
     return Symtab(
         records=np.concatenate([leading, records]),
         section_indices=join([leading_numbers, numbers]),
-        strings=b"\0".join([b"", *names, b""]),
+        strings=terminated([b"", *names]),
         first_label=len(leading),
         first_global=first_keyed + len(local_keys) + int(listed.made_local[rows].sum()),
         keys=keys[by_key],

@@ -17,7 +17,7 @@ from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import InputRelocs, Relocs, read_relocs, rela_tables
 from larch_relax.linker.symbols.table import GlobalSymbols
 
-_BATCH_SIZE = 1 << 18
+_BATCH_SIZE = 1 << 16
 _MARGIN = 8
 """Keeps a section's end apart from the next one's start, and any read inside the buffer."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from larch_relax.columns import Column, Mask, Runs, column, join, mask_of
 from larch_relax.elf import constants as elf
+from larch_relax.linker.input.objects import named_locals
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
 from larch_relax.linker.names import versioned_names
@@ -120,6 +121,6 @@ class GlobalSymbols(NamedTuple):
 
 def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
     """The local symbols without the temporary labels."""
-    indices = [file.named_locals for file in sections.objects]
+    indices = named_locals(sections.objects)
     keys: Column = join(indices) + np.repeat(symbols.first_local_key[:-1], list(map(len, indices)))
     return keys

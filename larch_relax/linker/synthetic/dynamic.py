@@ -64,7 +64,10 @@ def dynamic_sections(
         return pack_words(sections.layouts, np.array(pairs, np.int64))
 
     dynamic = SyntheticSection(2 * sections.layouts.word_size * len(entries), write)
-    return {Synthetic.DYNAMIC: dynamic, Synthetic.DYNSTR: fixed(bytes(dynstr.data))}
+    return {
+        Synthetic.DYNAMIC: dynamic,
+        Synthetic.DYNSTR: SyntheticSection(dynstr.size, lambda _: dynstr.data),
+    }
 
 
 def _name_entries(options: Options, imports: Imports, dynstr: StringTable) -> Iterator[Entry]:

@@ -7,7 +7,6 @@ from importlib import import_module
 import larch_relax
 from larch_relax.cli.memory import pool_array_memory
 from larch_relax.cli.process import tune
-from larch_relax.linker.input.cache import LIBRARIES
 
 MAX_LIBRARY_BYTES = 256 << 20
 _SAMPLE = b"""\
@@ -29,6 +28,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def load_everything() -> None:
     tune()
+    from larch_relax.linker.input.cache import LIBRARIES  # NumPy must load behind `tune`.
+
     LIBRARIES.max_bytes = MAX_LIBRARY_BYTES
     for name in ("main", "assemble", "link"):
         import_module(f"larch_relax.cli.{name}")

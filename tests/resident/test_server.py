@@ -28,6 +28,16 @@ def test_many_first_calls_start_one_server(new_site):
     assert new_site.runtime.stat().st_mode & 0o777 == 0o700
 
 
+def test_warming_up_starts_no_thread(site):
+    """A server forks, and the threads of NumPy's BLAS would spin for nothing."""
+    program = """import os, larch_relax.resident.warmth as warmth
+warmth.load_everything()
+print(os.listdir("/proc/self/task"))"""
+    environment = {name: value for name, value in site.environment.items() if "THREADS" not in name}
+    status, tasks, _ = site.run(sys.executable, "-c", program, env=environment)
+    assert status == 0 and b"," not in tasks
+
+
 def test_holds_nothing_of_the_build(new_site, folder):
     """Such as the pipes of make's jobserver, from the call that starts it or from a later one."""
     reader, writer = os.pipe()

@@ -203,6 +203,7 @@ def firmware(folder, middle):
         folder,
         f"""MEMORY {{
           low : ORIGIN = 16M, LENGTH = 1M
+          tiny : ORIGIN = 110M, LENGTH = 4
           mid : ORIGIN = 116M, LENGTH = 1M
           high : ORIGIN = 216M, LENGTH = 1M
         }}
@@ -260,7 +261,33 @@ def test_each_overlay_has_its_own_islands(tmp_path):
 
 def test_a_region_with_no_room_for_an_island_overflows(tmp_path):
     code = source(a=CALLER, mid=".space 1 << 20", z=FAR)
-    assert "mid" in failure(code, options=firmware(tmp_path, ".mid : { *(.mid) } > mid"))
+    assert "overflows by 4 bytes" in failure(code, options=firmware(tmp_path, ".mid : { *(.mid) } > mid"))
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        ".full : { *(.mid0) } > tiny .mid : { *(.mid1) } > mid",
+        ".mid : { *(.mid0) . = 4; *(.mid1) } > mid",
+        ".full 110M : { *(.mid0) } .mid 110M + 4 : { *(.mid1) }",
+        '.mid : { *(.mid0) ASSERT(. % 8 == 4, "moved"); *(.mid1) } > mid',
+    ],
+)
+def test_an_island_goes_where_there_is_room(middle, tmp_path):
+    code = source(a=CALLER, mid0=function("f", "ret"), mid1=function("g", "ret"), z=FAR)
+    output = link(code, options=firmware(tmp_path, middle))
+    assert output.address("far.island") == output.address("g") + 4
+    assert output.exit_status(tmp_path) == 42
+
+
+@pytest.mark.parametrize(("caller", "target"), [(0, 200), (200, 0)])
+def test_an_island_keeps_out_of_a_file_s_small_sections_if_it_can(caller, target, tmp_path):
+    slots = source(**{f"text.{n}": f"slot{n}: ori $a0, $zero, {n}\nret" for n in range(4)})
+    code = source(a=f"{START}bl far\nla.pcrel $t0, slot0\njirl $ra, $t0, 16{EXIT}b _start", z=FAR)
+    places = sorted({"a": caller, "text": 100, "z": target}.items(), key=lambda pair: pair[1])
+    output = link(code + slots, options=spread(tmp_path, **dict(places)))
+    assert output.address("far.island") == output.address("slot3") + 8
+    assert output.exit_status(tmp_path) == 2
 
 
 def test_subalign_cannot_put_an_island_off_its_boundary(tmp_path):

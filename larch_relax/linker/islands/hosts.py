@@ -4,6 +4,7 @@ A pool stays inside the script's rule that placed its host, so it is loaded, cop
 """
 
 import re
+from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -50,6 +51,14 @@ class _Run(NamedTuple):
     """No statement stands between it and the rule before, so code may run on from that one."""
 
 
+class Grade(IntEnum):
+    """Each includes the ones before it, and is used only if they give no chain."""
+
+    BEST = 0
+    HARMLESS = 1
+    PERMITTED = 2
+
+
 class Hosts:
     """The masks are by section id."""
 
@@ -93,20 +102,22 @@ class Hosts:
         self._is_outside_tables: Mask = in_runs([run.is_general for run in runs]) | (
             sections.size > _LARGEST_TABLE_ENTRY
         )
-        self._preferred: Mask = self._is_outside_tables & ~is_delimited & ~self.needs_guard
-        self._preferred[members[_is_spanned(members, relocs, len(sections))]] = False
+        self._is_harmless: Mask = self._is_outside_tables & ~is_delimited & ~self.needs_guard
+        self._is_harmless[members[_is_spanned(members, relocs, len(sections))]] = False
+        # Small sections of one file may form a table under any rule, so a pool is best off between two files.
+        filled = members[sections.size[members] > 0]
+        is_last_of_file = (np.diff(sections.file[filled], append=-1) != 0) | (
+            np.diff(plan.output_of[filled], append=-1) != 0
+        )
+        self._is_apart: Mask = mask_of(len(sections), filled[is_last_of_file])
+        self._is_apart |= sections.size > _LARGEST_TABLE_ENTRY
         is_final = np.diff(plan.output_of[members], append=-1) != 0
         self._is_outside_tables |= mask_of(len(sections), members[is_final]) & ~is_delimited
 
-    @property
-    def preferred(self) -> Mask:
-        """Where a pool disturbs nothing."""
-        return self._open & self._preferred
-
-    @property
-    def permitted(self) -> Mask:
-        """Where a pool may go if the preferred hosts give no chain."""
-        return self._open & (self._is_outside_tables | self._has_function)
+    def of_grade(self, grade: Grade) -> Mask:
+        if grade == Grade.PERMITTED:
+            return self._open & (self._is_outside_tables | self._has_function)
+        return self._open & self._is_harmless & (self._is_apart | (grade == Grade.HARMLESS))
 
     @cached_property
     def _has_function(self) -> Mask:

@@ -14,7 +14,7 @@ from larch_relax.arch import relocations as r
 from larch_relax.columns import NO_ROWS, Column, Mask, column, distinct, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
-from larch_relax.linker.islands.hosts import Hosts
+from larch_relax.linker.islands.hosts import Grade, Hosts
 from larch_relax.linker.islands.routing import (
     REACH,
     Chains,
@@ -25,6 +25,7 @@ from larch_relax.linker.islands.routing import (
     wrapped,
 )
 from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.layout.checks import check_layout
 from larch_relax.linker.layout.packing import Packer, SectionSizes
 from larch_relax.linker.relaxation import Relaxed, relax_and_lay_out
 from larch_relax.linker.relocate import target_values
@@ -35,6 +36,8 @@ from larch_relax.relax.code import Code
 
 MAX_ROUNDS = 16
 """Of growth, for one choice of deleted instructions."""
+_MAX_MOVES = 4
+"""How often pools are moved out of places that have no room for them."""
 _FREE_RETRIES = 3
 _KEPT_ALIGNMENT = 64
 """A pool's size is a multiple of its output section's alignment, up to this, so the code behind it keeps its
@@ -55,14 +58,26 @@ def relax_with_islands(
     bits, is_branch = sections.layouts.bits, op.B.matches(code.word) | op.BL.matches(code.word)
     rows = np.flatnonzero((code.type == r.B26.number) & is_branch)
     planner = _Planner(sections, live, exported, take(relocs, rows), layouter)
-    relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out)
-    if not len(planner.pool_hosts):
-        return relaxed
-    if not len(planner.routes.calls.row):
-        # Only a layout along the way needed them.
-        return relax_and_lay_out(bits, code, may_delete, relocs, layouter.lay_out)
-    islands = planner.islands(rows)
-    return relaxed._replace(relocs=FinalRelocs(islands.reroute(relaxed.relocs)), islands=islands)
+
+    def settle() -> Relaxed:
+        relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out)
+        if not len(planner.pool_hosts):
+            return relaxed
+        if not len(planner.routes.calls.row):
+            # Only a layout along the way needed them.
+            return relax_and_lay_out(bits, code, may_delete, relocs, layouter.lay_out)
+        islands = planner.islands(rows)
+        return relaxed._replace(relocs=FinalRelocs(islands.reroute(relaxed.relocs)), islands=islands)
+
+    first = latest = settle()
+    for _ in range(_MAX_MOVES):
+        if not latest.islands or not len(cramped := planner.cramped_sections(latest.layout)):
+            break
+        planner.hosts.rule_out(cramped)
+        planner.remove_pools()
+        latest = settle()
+    # If there is no other place, the first one's error says how much room is missing.
+    return latest if planner.has_routed_all else first
 
 
 class _Routes(NamedTuple):
@@ -81,12 +96,18 @@ class _Planner:
         self, sections: InputSections, live: LiveRelocs, exported: Mask, branches: Relocs, plain: Layouter
     ) -> None:
         self.sections, self.live, self.exported, self.branches = sections, live, exported, branches
-        self.plain = self.layouter = plain
+        self.plain = plain
         self.bits = sections.layouts.bits
         self._offsets = branches.value + branches.addend - branches.offset
+        self.deleted = NO_ROWS
+        """In the latest layout."""
+        self.remove_pools()
+
+    def remove_pools(self) -> None:
+        self.layouter = self.plain
         self.pool_hosts, self.routes = NO_ROWS, _NO_ROUTES
         """The pool of `pool_hosts[n]` has the section id `len(sections) + n`."""
-        self.capacity = np.zeros(len(sections), np.int64)
+        self.capacity = np.zeros(len(self.sections), np.int64)
         """By host, in islands."""
 
     @cached_property
@@ -94,7 +115,7 @@ class _Planner:
         return Hosts(self.sections, self.live, self.exported, self.plain)
 
     def lay_out(self, deleted: Column) -> Layout:
-        layout = self.layouter.lay_out(deleted)
+        self.deleted, layout = deleted, self.layouter.lay_out(deleted)
         for round_number in range(MAX_ROUNDS):
             calls = self._far_calls(layout)
             if not len(calls.row) or (not len(self.pool_hosts) and self._is_relaxed_apart(calls, layout)):
@@ -108,6 +129,25 @@ class _Planner:
             layout = self.layouter.lay_out(deleted)
         self.routes = _NO_ROUTES
         return layout
+
+    def cramped_sections(self, layout: Layout) -> Column:
+        """Those of each rule whose pools break the layout, as by overflowing a region of memory."""
+
+        def errors(layout: Layout) -> int:
+            return len(check_layout(self.plain.options, self.sections, layout, self.plain.packer.aligns))
+
+        if not len(self.pool_hosts) or not errors(layout):
+            return NO_ROWS
+        without_pools, cramped = errors(self.plain.lay_out(self.deleted)), []
+        for run in self.plain.plan.runs:
+            if (own := np.isin(self.pool_hosts, run)).any():
+                alone = _with_pools(self.plain, self.pool_hosts[own], self._sizes[own])
+                cramped += [run] if errors(alone.lay_out(self.deleted)) > without_pools else []
+        return join(cramped)
+
+    @property
+    def has_routed_all(self) -> bool:
+        return bool((self.routes.island_of >= 0).all())
 
     def _far_calls(self, layout: Layout) -> FarCalls:
         suspects, output_of = self._suspects(layout), layout.plan.output_of
@@ -152,7 +192,7 @@ class _Planner:
             if self.hosts.confirm(np.flatnonzero(mask_of(count, hops.host))):
                 return _Routes(calls, *share_islands(calls, hops, pools, self.bits))
             if (retries := retries + 1) == _FREE_RETRIES:
-                self.hosts.confirm(np.flatnonzero(self.hosts.permitted))
+                self.hosts.confirm(np.flatnonzero(self.hosts.of_grade(Grade.PERMITTED)))
 
     def _grow(self, needed: Column, spare: Column) -> None:
         plan, short = self.plain.plan, np.flatnonzero(needed > self.capacity)

@@ -6,6 +6,7 @@ fewest hops, and gives all callers on one side of a target the same chain, which
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import NO_ROWS, Column, Mask, join, join_tables, mask_of, number_distinct, take
-from larch_relax.linker.islands.hosts import Hosts, Residence
+from larch_relax.linker.islands.hosts import Grade, Hosts, Residence
 from larch_relax.linker.layout.addresses import Layout
 
 assert r.B26.reach is not None
@@ -61,8 +62,8 @@ def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bit
     output_of, outputs, residence = layout.plan.output_of, len(layout.placements), Residence(layout)
 
     @cache
-    def candidates(*, any_host: bool, new: bool) -> Column:
-        usable = hosts.permitted if any_host else hosts.preferred
+    def candidates(grade: Grade, *, new: bool) -> Column:
+        usable = hosts.of_grade(grade)
         existing = np.flatnonzero(usable & pools.exists)
         return join([existing, _thinned(np.flatnonzero(usable), pools.first, output_of)]) if new else existing
 
@@ -70,9 +71,10 @@ def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bit
         """Hosts and a margin, the best first. The two ends' own sections are sure to be in memory."""
         own = mask_of(outputs + 1, [output, target_output])[:-1]
         present = own | residence.beside(output)
-        for any_host, allowed in ((False, own), (False, present), (True, own), (True, present)):
+        harmless = product((own, present), (Grade.BEST, Grade.HARMLESS))
+        for allowed, grade in (*harmless, (own, Grade.PERMITTED), (present, Grade.PERMITTED)):
             for new in (False, True):
-                found = candidates(any_host=any_host, new=new)
+                found = candidates(grade, new=new)
                 yield from ((found[allowed[output_of[found]]], margin) for margin in (_MARGIN, 0))
 
     routes = [NO_HOPS]

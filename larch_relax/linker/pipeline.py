@@ -36,7 +36,12 @@ from larch_relax.linker.output.section_headers import describe_sections
 from larch_relax.linker.output.symtab import ExtraSymbols, build_symtab, list_globals
 from larch_relax.linker.passes.alignments import read_align_relocs
 from larch_relax.linker.passes.check_pic import check_pic
-from larch_relax.linker.passes.check_relocs import check_discarded, check_symbol_kinds, check_undefined
+from larch_relax.linker.passes.check_relocs import (
+    check_discarded,
+    check_discarded_in_script,
+    check_symbol_kinds,
+    check_undefined,
+)
 from larch_relax.linker.passes.contents import read_contents
 from larch_relax.linker.passes.eh_frame import live_rows, prune_eh_frames, split_eh_frames
 from larch_relax.linker.passes.live_relocs import gather_references
@@ -188,6 +193,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     diagnostics += run(check_undefined, options, sections, symbols, imports, loaded, references.relocs)
     diagnostics += run(check_symbol_kinds, sections, symbols, imports.imported, references)
     diagnostics += run(check_discarded, sections, symbols, references.relocs)
+    diagnostics += run(check_discarded_in_script, script, sections, symbols, references.relocs)
     warnings = warnings_or_raise(diagnostics)
     if options.drop_padding:
         from larch_relax.linker.shrink.padding import drop_padding

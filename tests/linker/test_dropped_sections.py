@@ -179,3 +179,11 @@ def test_code_lands_on_a_multiple_of_4(tmp_path, rule):
     run(f"{TRIPLE}-as", "-o", tmp_path / "a.o", input=MAIN + '.section .rodata\n.ascii "odd"\n')
     options = script(tmp_path, f"SECTIONS {{ . = 0x10000; {rule} }}") if rule else []
     assert link((tmp_path / "a.o").read_bytes(), options=options).address("_start") % 4 == 0
+
+
+@pytest.mark.parametrize("options", ["", "--gc-sections", "--emit-relocs", "-r"])
+def test_call_graph_profile_is_no_obstacle(tmp_path, options):
+    (tmp_path / "a.s").write_text(MAIN + "leaf: ret\n.cg_profile _start, leaf, 100\n")
+    run("llvm-mc-22", "-triple=loongarch64", "-filetype=obj", tmp_path / "a.s", "-o", tmp_path / "a.o")
+    linked = link((tmp_path / "a.o").read_bytes(), options=options)
+    assert (link(linked.image) if options == "-r" else linked).exit_status(tmp_path) == 0

@@ -193,3 +193,21 @@ def test_a_program_exports_a_hidden_version_that_a_library_mentions(tmp_path):
     (tmp_path / "user.so").write_bytes(link(".data\n.quad x", options="-shared", verify=False).image)
     program = link(START + ".globl x\nx: ret\n.symver x, x@V1", options=[tmp_path / "user.so"], verify=False)
     assert "x" in program.symbols(".dynsym")
+
+
+def test_copy_has_the_room_of_the_common_that_it_replaces():
+    code = START + "la.pcrel $a0, x\nla.pcrel $a1, y\n.comm x, 40, 32"
+    linked = program(code, library(INITIALISED + "\n.globl y\ny: .word 6\n.size y, 4"))
+    x, y = linked.address("x"), linked.address("y")
+    assert x % 32 == 0
+    assert not x <= y < x + 40
+
+
+@pytest.mark.parametrize("binding", ["globl", "weak"])
+@pytest.mark.parametrize("options", ["", "-pie --gc-sections", "-shared"])
+def test_library_finds_the_bounds_of_a_section(binding, options):
+    user = library(f".{binding} __start_table, __stop_table\n.data\n.dword __start_table, __stop_table")
+    linked = program(START + 'nop\n.section table,"a"\n.word 1', user, options=options)
+    exported = linked.symbols(".dynsym")
+    assert exported["__start_table"]["st_value"] == linked.section("table")["sh_addr"]
+    assert exported["__stop_table"]["st_value"] == linked.section("table")["sh_addr"] + 4

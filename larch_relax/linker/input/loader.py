@@ -68,10 +68,13 @@ class Inputs(NamedTuple):
     """COMDAT groups that lost to bytecode, whose generated code need not be in a group."""
 
     def names_outside_objects(self) -> list[bytes]:
-        """Names from scripts, and aliases of libraries' variables. Each needs a symbol all the same."""
+        """Names from scripts and libraries that need a symbol even if no object mentions them."""
         assigned = (assignment.name for assignment in assignments_in(self.script.statements))
         aliases = (name for library in self.libraries for name in library.file.aliased_variables)
-        return [*assigned, *aliases, *(version.name for version in self.script.versions if version.name)]
+        wanted = (name for library in self.libraries for name in library.file.imports)
+        bounds = (name for name in wanted if name.startswith((b"__start_", b"__stop_")))
+        versions = (version.name for version in self.script.versions if version.name)
+        return [*assigned, *aliases, *bounds, *versions]
 
 
 def load_inputs(options: Options, files: InputFiles) -> Inputs | None:
@@ -210,7 +213,7 @@ class Loader:
             self.script.statements += statements
             self.names.define(assignment.name for assignment in assignments_in(statements))
         else:
-            scanner = Scanner("--defsym", os.fsencode(item.text))
+            scanner = Scanner("--defsym", os.fsencode(item.text), wraps=self.wraps)
             self.script.statements.append(parse_assignment(scanner))
             if not scanner.at_end:
                 raise scanner.expected("the end of the expression")
@@ -323,7 +326,7 @@ class Loader:
         script = self.script
         first_statement, first_insertion = len(script.statements), len(script.insertions)
         parser = ScriptParser(script, self.search.script, mode)
-        has_sections = parser.parse(path, text)
+        has_sections = parser.parse(path, text, self.wraps)
         self._note_assignments(script.statements[first_statement:])
         for insertion in script.insertions[first_insertion:]:
             self._note_assignments(insertion.statements)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, TLS_TARGETS, Target
-from larch_relax.columns import Column, Mask, distinct, is_any, number_distinct, split_by, take
+from larch_relax.columns import Column, Mask, distinct, is_any, mask_of, number_distinct, split_by, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -13,6 +13,8 @@ from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
 from larch_relax.linker.relocs import Relocs, diagnose
+from larch_relax.linker.script.names import assignments_in, data_in, names_in
+from larch_relax.linker.script.syntax import Assignment, Data, Script
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.imports import Imports
@@ -53,6 +55,31 @@ def check_discarded(sections: InputSections, symbols: GlobalSymbols, relocs: Rel
     may_dangle = sections.named_like(b".gcc_except_table", b".eh_frame", b"__patchable_function_entries")
     rows = np.flatnonzero(sections.dead.take(relocs.target) & (relocs.target >= 0))
     return diagnose(sections, symbols, relocs, rows[~may_dangle[relocs.section[rows]]], explain)
+
+
+def check_discarded_in_script(
+    script: Script, sections: InputSections, symbols: GlobalSymbols, relocs: Relocs
+) -> list[Diagnostic]:
+    """A discarded symbol reads as 0. That does no harm until it is stored, or a relocation uses its alias."""
+    is_lost = sections.dead[symbols.section]
+    if not is_lost.any():
+        return []
+    readers = list[Assignment | Data](data_in(script.statements))
+    last = {item.name: item for item in assignments_in(script.statements)}
+    aliases = {
+        section: last[name]
+        for name, section in symbols.script_sections.items()
+        if isinstance(value := last[name].value, bytes) and is_lost[symbols.find([value])].any()
+    }
+    if aliases:
+        is_used = mask_of(len(sections), relocs.target)
+        readers += (item for section, item in aliases.items() if is_used[section])
+    return [
+        Diagnostic(item.place, f"{display_name(name)} is in a section that is discarded")
+        for item in readers
+        for name in names_in(item.value)
+        if name in symbols.ids and is_lost[symbols.ids[name]]
+    ]
 
 
 def check_undefined(

@@ -11,7 +11,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.eh_frame import EhRecords
 from larch_relax.linker.relocs import InputRelocs, read_relocs, rela_tables
-from larch_relax.linker.script.names import assignments_in, names_in
+from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
 from larch_relax.linker.script.syntax import Script
 from larch_relax.linker.symbols.script_symbols import START_STOP_SYMBOL
 from larch_relax.linker.symbols.table import GlobalSymbols
@@ -74,7 +74,9 @@ def gc_sections(
     keys = distinct(join(sources * node_count + targets for sources, targets in edges))
     targets = (keys % node_count).data
     bounds = running_total(np.bincount(keys // node_count, minlength=node_count)).data
-    pending, reached = roots.tolist(), bytearray(node_count)
+    # What the script reads must have an address, as the handlers in a table of LONG(handler) must.
+    read = symbols.section[symbols.find(names_used_by(script.statements, script.regions.values()))]
+    pending, reached = join([roots, read[read >= 0]]).tolist(), bytearray(node_count)
     while pending:
         node = pending.pop()
         if not reached[node]:

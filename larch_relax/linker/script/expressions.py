@@ -98,7 +98,7 @@ class _ExpressionParser:
             call = self._call(word)
             scanner.expect(b")")
             return call
-        return name
+        return scanner.wraps.get(name, name)
 
     def _prefixed(self) -> Expression:
         if self.scanner.accept(b"("):
@@ -114,7 +114,10 @@ class _ExpressionParser:
     def _call(self, function: str) -> Operation:
         scanner = self.scanner
         if function in _TAKE_A_NAME:
-            return Operation(function, subject=scanner.take("a name"))
+            name = scanner.take("a name")
+            return Operation(
+                function, subject=scanner.wraps.get(name, name) if function == "DEFINED" else name
+            )
         if function == "SEGMENT_START":
             segment = scanner.take("a segment's name")
             scanner.expect(b",")

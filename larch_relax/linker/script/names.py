@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from larch_relax.linker.script.syntax import (
     DOT,
     Assignment,
+    Data,
     Expression,
     InputRule,
     Operation,
@@ -36,6 +37,10 @@ def _flattened(statements: list[Statement]) -> Iterator[Statement | SectionState
 def assignments_in(statements: list[Statement]) -> Iterator[Assignment]:
     """The assignments that define a symbol."""
     return (item for item in _flattened(statements) if isinstance(item, Assignment) and item.name != DOT)
+
+
+def data_in(statements: list[Statement]) -> Iterator[Data]:
+    return (item for item in _flattened(statements) if isinstance(item, Data))
 
 
 def names_used_by(

@@ -43,9 +43,9 @@ class ScriptParser:
         self.first_statement = len(script.statements)
         self.has_sections = False
 
-    def parse(self, name: str, text: bytes) -> bool:
+    def parse(self, name: str, text: bytes, wraps: dict[bytes, bytes] | None = None) -> bool:
         """Says whether the script has a SECTIONS command that no INSERT puts elsewhere."""
-        for scanner in items_of(Scanner(name, text), self._include, braced=False):
+        for scanner in items_of(Scanner(name, text, wraps=wraps), self._include, braced=False):
             if statement := parse_simple_statement(scanner):
                 self.script.statements.append(statement)
             elif command := scanner.accept_word(*_COMMANDS):
@@ -68,7 +68,7 @@ class ScriptParser:
             raise scanner.error(f"cannot find the script `{name}`")
         with scanner.nested():
             scanner.take("a file name", GLOB)
-            return Scanner(*found, depth=scanner.depth)
+            return Scanner(*found, depth=scanner.depth, wraps=scanner.wraps)
 
     def sections(self, block: Scanner) -> None:
         self.has_sections = True

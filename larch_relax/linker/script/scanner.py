@@ -15,13 +15,16 @@ GLOB = re.compile(rb'"[^"]*"|[^\s(){};,"]+')
 
 
 class Scanner:
-    def __init__(self, name: str, text: bytes, depth: int = 0) -> None:
+    def __init__(
+        self, name: str, text: bytes, depth: int = 0, wraps: dict[bytes, bytes] | None = None
+    ) -> None:
+        """`wraps` is what --wrap makes of the symbols that expressions read."""
         if b"\0" in text:
             raise error(name, "a script must be plain text, but this is UTF-16 or binary")
         self.name = name
         # A script that was pasted from a web page has no-break spaces.
         self.text = text.removeprefix(codecs.BOM_UTF8).replace("\N{NO-BREAK SPACE}".encode(), b" ")
-        self.depth = depth
+        self.depth, self.wraps = depth, wraps or {}
         self._counted_to, self._line = 0, 1
         self.advance_to(0)
 

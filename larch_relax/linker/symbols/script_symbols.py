@@ -1,18 +1,21 @@
 """The symbols that scripts define, and those that the linker provides as if a script did."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
 from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
+from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.shared import Library
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.names import assignments_in, names_in, names_used_by
 from larch_relax.linker.script.syntax import Assignment, Operation, Script
 from larch_relax.linker.section_ids import NO_FILE, NewSection, Synthetic
+from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 START_STOP_SYMBOL = re.compile(rb"__(start|stop)_([A-Za-z_]\w*)")
@@ -95,8 +98,9 @@ def define_script_symbols(
     for assignment in active:
         row = symbols.ids[assignment.name]
         visibility[row] = assignment.visibility or visibility[row]
-        if isinstance(assignment.value, bytes) and assignment.value in symbols.ids:
-            types[row] = types[symbols.ids[assignment.value]]
+    for alias, original in _originals(active, symbols).items():
+        if original in symbols.ids:
+            types[symbols.ids[alias]] = types[symbols.ids[original]]
     return sections.appended([_SECTION] * len(names)), defined._replace(
         type=types,
         visibility=visibility,
@@ -107,6 +111,28 @@ def define_script_symbols(
             for row in rows[symbols.defined[rows]].tolist()
         },
     )
+
+
+def _originals(active: list[Assignment], symbols: GlobalSymbols) -> dict[bytes, bytes]:
+    """Follows each `alias = name` to the end of its chain, whatever the order of the assignments."""
+    last = {assignment.name: assignment for assignment in active}
+    counts = Counter(assignment.name for assignment in active)
+    # In `x = x` the value is the object's symbol, if there is one.
+    aliases = {
+        name: item.value
+        for name, item in last.items()
+        if isinstance(item.value, bytes) and not (item.value == name and symbols.is_defined(name))
+    }
+    originals: dict[bytes, bytes] = {}
+    for name in aliases:
+        chain, end = dict[bytes, None](), name
+        while end in aliases and end not in originals and end not in chain:
+            chain[end], end = None, aliases[end]
+        # Any value would satisfy such a circle, unless an earlier assignment gives it one.
+        if end in chain and all(counts[link] == 1 for link in chain):
+            raise error(last[end].place, f"{display_name(end)} is assigned nothing but itself")
+        originals |= dict.fromkeys(chain, originals.get(end, end))
+    return originals
 
 
 def _active_assignments(

@@ -10,7 +10,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_SECTION_SIZE
 from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.layout.symbol_values import OutputSymbols, global_symbols
-from larch_relax.linker.section_ids import Synthetic
+from larch_relax.linker.section_ids import COMMON, Synthetic
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.dynrel import DynamicRelocs, words_at
@@ -35,11 +35,19 @@ def plan_copy_relocs(symbols: GlobalSymbols, imports: Imports, wanted: Mask) -> 
     sections: SyntheticSections = dict.fromkeys(
         (Synthetic.COPYREL, Synthetic.COPYREL_RELRO), SyntheticSection(0)
     )
+    # Code that had the variable as a common symbol counts on that size and alignment too.
+    entries, (common_size, common_align) = symbols.entries, np.zeros((2, len(wanted)), np.int64)
+    commons = np.flatnonzero(entries.section == COMMON)
+    np.maximum.at(common_size, symbols.of_entry[commons], entries.size[commons])
+    np.maximum.at(common_align, symbols.of_entry[commons], entries.value[commons])
     copied, places = [], {}
     for symbol in np.flatnonzero(wanted).tolist():
         space = _space_for(original(symbol)[0], imports.library_symbol[symbol])
         if space and original(symbol) not in places:
             home, size, align = space
+            size = max(size, min(int(common_size[symbol]), MAX_SECTION_SIZE))
+            limits = int(common_align[symbol] or 1) | MAX_COPY_ALIGNMENT
+            align = max(align, limits & -limits)
             start = sections[home].size + -sections[home].size % align
             places[original(symbol)] = home, start
             sections[home] = SyntheticSection(start + size, align=max(sections[home].align, align))

@@ -16,6 +16,25 @@ def we_refuse(difference):
     return difference.kind == "acceptance" and difference.larch != "links"
 
 
+def is_about_the_winner(difference):
+    """Another choice of definition can explain it. None explains a program that finds no definition."""
+    if difference.kind != "fact":
+        return False
+    if difference.name == "loader":
+        return difference.larch == "loads"
+    return not (difference.name.startswith("seen by reference") and difference.larch == "null")
+
+
+def is_undefined_weak(plan, ours):
+    """Neither the output nor a library that it needs has a definition for a weak reference."""
+    offered = plan.visibility == "default" and any(
+        f"lib{provider.number}.so" in ours.facts.get("needed", ())
+        for provider in plan.providers
+        if provider.visibility in ("default", "protected") and not (provider.version or plan.version)
+    )
+    return plan.binding == "weak" and ours.facts.get("defined") is False and not offered
+
+
 def peers_give_a_bad_address(plan, difference, verdicts):
     """Each peer that links makes a program that crashes or misses the symbol. Ours works, or is refused."""
     peers = accepting(verdicts)
@@ -50,7 +69,7 @@ def gnu_cannot_copy(plan, difference, verdicts):
     copies = any(row.startswith("copy") for row in verdicts["larch"].facts.get("relocations", []))
     # lld never lets a library override a common symbol, so it makes no copy there either.
     lld_is_out = difference.lld in ("refuses", "-") or plan.has_common_and_library
-    return copies and difference.kind == "fact" and lld_is_out
+    return copies and is_about_the_winner(difference) and lld_is_out
 
 
 def lld_resolves_otherwise(plan, difference, verdicts):
@@ -59,7 +78,7 @@ def lld_resolves_otherwise(plan, difference, verdicts):
     So where GNU ld refuses such a link for another cause, lld's choice of definition is no guide.
     """
     split = plan.has_common_and_library or (plan.has_early_archive and len(plan.providers) > 1)
-    return split and difference.kind == "fact" and difference.gnu == "refuses"
+    return split and is_about_the_winner(difference) and difference.gnu == "refuses"
 
 
 def both_peers_stumble(plan, difference, verdicts):
@@ -86,6 +105,7 @@ def fewer_text_relocations(plan, difference, verdicts):
     """A read-only reference to an undefined weak symbol may be settled in the link, not by the loader."""
     peers = [peer.facts["text relocations"] for peer in accepting(verdicts)]
     spared = all(peers) and verdicts["larch"].facts.get("text relocations") is False
+    spared = spared and is_undefined_weak(plan, verdicts["larch"])
     return spared and difference.name in ("text relocations", "imports", "relocations")
 
 
@@ -102,7 +122,7 @@ def gnu_truncates(plan, difference, verdicts):
 def undefined_weak_always_links(plan, difference, verdicts):
     """Any instruction can be made to give 0 for an undefined weak symbol, and we do. Peers refuse some."""
     ours = verdicts["larch"]
-    is_null = plan.binding == "weak" and ours.facts.get("defined") is False and not ours.defects
+    is_null = is_undefined_weak(plan, ours) and not ours.defects
     refused = all(re.search("R_LARCH|assertion fail", str(text)) for text in (difference.gnu, difference.lld))
     return difference.kind == "acceptance" and is_null and refused
 
@@ -151,16 +171,17 @@ def no_agreed_winner(plan, difference, verdicts):
     special = special or plan.has_common_and_library
     seen = [{k: v for k, v in peer.facts.items() if k.startswith("seen by")} for peer in accepting(verdicts)]
     split = difference.gnu != difference.lld or (len(seen) == 2 and all(seen) and seen[0] != seen[1])
-    return difference.kind == "fact" and rivals and special and split
+    return is_about_the_winner(difference) and rivals and special and split
 
 
 def undefined_weak_is_settled(plan, difference, verdicts):
     """A reference that the loader cannot fill is 0 for good. Peers may bind it to a stub."""
-    is_null = plan.binding == "weak" and verdicts["larch"].facts.get("defined") is False
+    is_null = is_undefined_weak(plan, verdicts["larch"])
     is_direct = plan.visibility != "default" or re.search(
         "pcrel|word32|le|desc|gd-pcaddi", " ".join(plan.references)
     )
-    return is_null and is_direct and re.match("imports|relocations|seen by reference", difference.name)
+    gives_0 = difference.name.startswith("seen by reference") and difference.larch == "null"
+    return is_null and is_direct and (gives_0 or difference.name in ("imports", "relocations"))
 
 
 def an_assignment_counts_from_the_start(plan, difference, verdicts):
@@ -174,7 +195,8 @@ def a_version_is_not_the_plain_name(plan, difference, verdicts):
     """x@V1 and x stay two symbols unless an x@@V1 joins them. The peers join them by way of other files."""
     has_both = len(plan.providers) > 1 and "x@V1" in str(plan)
     is_plain = difference.kind == "fact" and re.match("defined|exports|needed|seen by", difference.name)
-    return has_both and (is_plain or "referenced by DSO" in str(difference.gnu))
+    only_peers_refuse = difference.larch == "links" and "referenced by DSO" in str(difference.gnu)
+    return has_both and (is_plain or only_peers_refuse)
 
 
 def a_dropped_symbol_needs_no_version(plan, difference, verdicts):
@@ -273,7 +295,11 @@ def one_name_is_one_section(plan, difference, verdicts):
 def gnu_strands_an_overlay(plan, difference, verdicts):
     """When an OVERLAY inherits a load region, GNU ld loads only its first section there."""
     inherits = plan.overlays and re.search(r"AT > rom.*} } > ram(?! AT)", plan.script.text, re.DOTALL)
-    return inherits and difference.name.startswith("load address:")
+    if not (inherits and difference.name.startswith("load address:")):
+        return False
+    facts = verdicts["larch"].facts
+    loads = [int(load, 16) for name, load in facts.items() if name.startswith("load address:.over")]
+    return int(difference.larch, 16) >= min(loads, default=0)
 
 
 def gnu_forgets_the_load_offset(plan, difference, verdicts):

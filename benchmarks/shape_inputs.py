@@ -179,9 +179,9 @@ def long_names(folder, count):
 
 
 def script_symbols(folder, count):
-    """As the list of a ROM's functions does. The program uses half."""
-    lines = (f"PROVIDE(rom{n} = {4 * n});\n" if n % 2 else f"rom{n} = _start + {n};\n" for n in range(count))
-    uses = (f".dword rom{n}\n" for n in range(count // 2))
+    """Half are offered addresses, as in the list of a ROM's functions, and half are aliases."""
+    lines = (f"PROVIDE(rom{n} = {4 * n});\nalias{n} = v{n} + 4;\n" for n in range(count // 2))
+    uses = (f"{variable(f'v{n}')}.dword rom{n // 2}, alias{n}\n" for n in range(count // 2))
     return [assemble(folder, "start.o", [START, "ret\n.data\n", *uses]), script(folder, "".join(lines))]
 
 

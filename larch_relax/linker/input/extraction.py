@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from itertools import compress, filterfalse
+from itertools import compress, filterfalse, repeat
 from operator import not_
 
 from larch_relax.elf import constants as elf
@@ -178,10 +178,7 @@ def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
     for _ in range(_FULL_SWEEPS):
         if not sum(archive.extract_needed() for archive in archives):
             return
-    homes: dict[bytes, list[int]] = {}
-    for number, archive in enumerate(archives):
-        for name in filterfalse(names.defined.__contains__, archive.file.positions):
-            homes.setdefault(name, []).append(number)
+    homes = _archives_by_name(archives, names.defined)
     queue = [(0, number) for number in range(len(archives))]
     queued = set(range(len(archives)))
     while queue:
@@ -191,3 +188,15 @@ def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
             heapq.heappush(queue, (sweep + (number < current), number))
             queued.add(number)
         queued.remove(current)
+
+
+def _archives_by_name(archives: list[Extractor], defined: set[bytes]) -> dict[bytes, list[int]]:
+    """Most names are in one archive, and share one list with its others."""
+    homes: dict[bytes, list[int]] = {}
+    for number, archive in enumerate(archives):
+        own = dict(zip(filterfalse(defined.__contains__, archive.file.positions), repeat([number])))
+        for name in own.keys() & homes.keys():
+            own[name] = homes[name] if len(homes[name]) > 1 else homes[name].copy()
+            own[name].append(number)
+        homes |= own
+    return homes

@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Bytes, Column, Mask, column
+from larch_relax.columns import Bytes, Column, Mask, column, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -147,20 +147,30 @@ class _FinishedPass:
         if kind == "symbol" and subject in self.run.values:
             return self.run.values[subject]
         if kind in ("symbol", "original"):
-            return self._symbol(subject)
+            return self._object_symbols[subject]
         return self.run.about_section(query) or ScriptValue(0)
 
-    def _symbol(self, name: bytes) -> ScriptValue:
+    @cached_property
+    def _object_symbols(self) -> dict[bytes, ScriptValue]:
+        """The values of all the objects' symbols that the pass assumed."""
         run, symbols = self.run, self.run.symbols
-        row = symbols.ids[name]
-        section, value = symbols.overridden.get(name) or (symbols.section[row], symbols.value[row])
-        address = int(self.addresses.of(column([section]), column([value]))[0]) & MASK
-        output = int(run.plan.output_of[self.addresses.merged.leader[section]])
-        return (
+        names = [
+            name for kind, name in run.assumed if kind in ("symbol", "original") and isinstance(name, bytes)
+        ]
+        rows = symbols.find(names)
+        sections, offsets = symbols.section[rows], symbols.value[rows]
+        for index, name in enumerate(names):
+            if name in symbols.overridden:
+                sections[index], offsets[index] = symbols.overridden[name]
+        addresses = self.addresses.of(sections, offsets).view(np.uint64)
+        outputs = run.plan.output_of[self.addresses.merged.leader[sections]]
+        values = (
             ScriptValue(address, ABSOLUTE)
             if output < 0
             else ScriptValue(address, output, run.placements[output].address)
+            for address, output in rows_of(addresses, outputs)
         )
+        return dict(zip(names, values, strict=True))
 
 
 def _circular(query: Query) -> Diagnostic:

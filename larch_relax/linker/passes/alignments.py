@@ -83,6 +83,8 @@ def _misplaced(contents: Contents, aligns: AlignRelocs) -> dict[int, str]:
 
 def _not_on_nops(contents: Contents, aligns: AlignRelocs, relocs: InputRelocs) -> dict[int, str]:
     starts, counts = aligns.position, aligns.reserved // 4
+    if not len(starts):
+        return {}
     words = read_words(contents.data, np.repeat(starts & 3, counts) + 4 * spans(starts >> 2, counts))
     on_code = distinct(np.repeat(np.arange(len(counts)), counts)[words != NOP])
 

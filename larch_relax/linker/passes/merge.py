@@ -97,7 +97,12 @@ def merge_sections(sections: InputSections, runs: list[Column], hints: Alignment
     leader, base = np.arange(len(sections)), np.full(len(sections), -1)
     contents, aligns, starts, shifts = {}, {}, [], []
     total, is_loaded_text = 0, sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)
-    for members in _kinds(sections, runs):
+    kinds, kind_of = _kinds(sections, runs), np.full(len(sections), -1)
+    kind_of[join(kinds)] = np.repeat(np.arange(len(kinds)), column(list(map(len, kinds))))
+    useful = np.flatnonzero(kind_of[hints.section] >= 0)
+    for members, hinted in zip(
+        kinds, split_by(kind_of[hints.section[useful]], useful, len(kinds)), strict=True
+    ):
         data = sections.joined_contents(members)
         bounds = running_total(sections.size[members])
         first = int(members[0])
@@ -108,7 +113,6 @@ def merge_sections(sections: InputSections, runs: list[Column], hints: Alignment
             continue  # A string that does not end: these sections are copied as they are.
         leader[members], base[members] = first, total + bounds[:-1]
         align = _alignments(piece_starts[:-1], bounds, sections.align[members])
-        hinted = leader[hints.section] == first
         _apply_hints(align, piece_starts, base[hints.section[hinted]] - total + hints.offset[hinted])
         # Tails are not worth the time in debug data.
         shared, offsets = _share(data, piece_starts, align, share_tails=bool(is_loaded_text[first]))

@@ -25,6 +25,7 @@ _OPERAND_COUNTS = {
     "NEXT": (1,),
 }
 _TAKE_A_NAME = ("ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF")
+_FUNCTIONS = frozenset((*_OPERAND_COUNTS, *_TAKE_A_NAME, "ASSERT", "SEGMENT_START"))
 _SUFFIX_BASES = {"h": 16, "x": 16, "o": 8, "b": 2, "d": 10}
 _SUFFIX_SHIFTS = {"k": 10, "m": 20}
 
@@ -94,7 +95,7 @@ class _ExpressionParser:
         word = token.decode("latin-1")
         if word.upper() == "SIZEOF_HEADERS":
             return Operation("SIZEOF_HEADERS")
-        if word in (*_OPERAND_COUNTS, *_TAKE_A_NAME, "ASSERT", "SEGMENT_START") and scanner.accept(b"("):
+        if word in _FUNCTIONS and scanner.accept(b"("):
             call = self._call(word)
             scanner.expect(b")")
             return call

@@ -3,12 +3,13 @@
 import codecs
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 from larch_relax.errors import LarchError, error
 
 MAX_NESTING = 64
 _BLANKS = re.compile(rb"(?:\s+|/\*.*?\*/|#[^\r\n]*)*+", re.DOTALL)
+_STARTS_OF_BLANKS = frozenset(bytes([letter]) for letter in b" \t\n\r\f\v/#")
 WORD = re.compile(rb'"[^"]*"|[^\s(){};,:="]+')
 GLOB = re.compile(rb'"[^"]*"|[^\s(){};,"]+')
 """A file name or pattern: unlike a word, it may hold a colon."""
@@ -26,13 +27,18 @@ class Scanner:
         self.text = text.removeprefix(codecs.BOM_UTF8).replace("\N{NO-BREAK SPACE}".encode(), b" ")
         self.depth, self.wraps = depth, wraps or {}
         self._counted_to, self._line = 0, 1
+        self._word: str | None = None
+        """The next one, once it has been looked at: most are held against several keywords."""
         self.advance_to(0)
 
     def advance_to(self, position: int) -> None:
-        blanks = _BLANKS.match(self.text, position)
-        self.position = blanks.end() if blanks else position
-        if self.text.startswith(b"/*", self.position):
-            raise self.error("this comment is never closed")
+        self._word = None
+        self.position = position
+        if self.text[position : position + 1] in _STARTS_OF_BLANKS:
+            blanks = _BLANKS.match(self.text, position)
+            self.position = blanks.end() if blanks else position
+            if self.text.startswith(b"/*", self.position):
+                raise self.error("this comment is never closed")
 
     @property
     def at_end(self) -> bool:
@@ -55,7 +61,7 @@ class Scanner:
         return self.text.startswith(punctuation, self.position)
 
     def accept(self, punctuation: bytes) -> bool:
-        found = self.sees(punctuation)
+        found = self.text.startswith(punctuation, self.position)
         if found:
             self.advance_to(self.position + len(punctuation))
         return found
@@ -81,7 +87,8 @@ class Scanner:
 
     def accept_word(self, *words: str) -> str:
         """The one that came, or an empty string."""
-        word = self.peek().decode("latin-1")
+        if (word := self._word) is None:
+            word = self._word = self.peek().decode("latin-1")
         return word if word in words and self.accept(word.encode()) else ""
 
     def until(self, closer: bytes, separator: bytes = b",") -> Iterator[None]:
@@ -102,10 +109,14 @@ class Scanner:
         self.expect(b"(")
         return [self.take(what, GLOB) for _ in self.until(b")")]
 
-    @contextmanager
-    def nested(self) -> Iterator[None]:
+    def nested(self) -> Self:
+        """For `with`."""
         if self.depth >= MAX_NESTING:
             raise self.error(f"this nests deeper than {MAX_NESTING} levels")
+        return self
+
+    def __enter__(self) -> None:
         self.depth += 1
-        yield
+
+    def __exit__(self, *_: object) -> None:
         self.depth -= 1

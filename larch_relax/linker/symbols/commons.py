@@ -46,9 +46,15 @@ def resolve_commons_with_libraries(symbols: GlobalSymbols, libraries: list[Libra
     Otherwise it stays, but must be large enough for each library that will use it in place of its own.
     """
     size, imported = symbols.size.copy(), []
-    for row in np.flatnonzero((symbols.section == COMMON) & ~symbols.hidden).tolist() if libraries else ():
-        name = symbols.names[row]
-        defining = [library for library in libraries if name in library.file.exports]
+    commons = set(
+        symbols.names_at(np.flatnonzero((symbols.section == COMMON) & ~symbols.hidden)) if libraries else ()
+    )
+    homes: dict[bytes, list[Library]] = {}
+    for library in libraries:
+        for name in library.file.exports.keys() & commons:
+            homes.setdefault(name, []).append(library)
+    for name, defining in homes.items():
+        row = symbols.ids[name]
         for file in (library.file for library in defining):
             if file.dynamic_symbols.type[file.exports[name]] not in (elf.STT_FUNC, elf.STT_GNU_IFUNC):
                 size[row] = max(size[row], file.dynamic_symbols.size[file.exports[name]])

@@ -21,6 +21,7 @@ The first row that applies wins. Within a row, the first on the command line doe
 - Mentions that disagree on whether the symbol is thread-local are an error (checks.py).
 """
 
+from collections import defaultdict
 from itertools import chain, count
 
 import numpy as np
@@ -42,9 +43,11 @@ def ranks(entries: GlobalEntries) -> Column:
 
 def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: list[bytes]) -> GlobalSymbols:
     """`roots` and `extra_names` get a row even if no object mentions them."""
-    names = list(dict.fromkeys(chain(entries.names, roots, extra_names)))
-    ids, total, rows = dict(zip(names, count())), len(entries.names), len(names) + 1
-    of_entry, rank = np.fromiter(map(ids.__getitem__, entries.names), np.int64, total), ranks(entries)
+    ids: defaultdict[bytes, int] = defaultdict(count().__next__)
+    every_name, total = chain(entries.names, roots, extra_names), len(entries.names)
+    of_entry, rank = np.fromiter(map(ids.__getitem__, every_name), np.int64)[:total], ranks(entries)
+    ids.default_factory = None
+    names, rows = list(ids), len(ids) + 1
     best = np.full(rows, -1)
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)

@@ -148,6 +148,8 @@ class _Matcher:
     def __init__(self, names: list[bytes]) -> None:
         self.numbers = dict(zip(names, count()))
         self.plain, self.number_of = NameIndex(self.numbers), np.arange(len(names))
+        self._by_known_glob: dict[VersionPattern, Column] = {}
+        """Versions tend to repeat their `local:` patterns."""
         if len(self.numbers) < len(names):
             self.number_of = self._numbers_of(names)
 
@@ -177,7 +179,10 @@ class _Matcher:
         return self.number_of if scope.has_star else NO_ROWS
 
     def _by_glob(self, scope: _Scope) -> Column:
-        return self._numbers_of(self.matching(scope.globs)) if scope.globs else NO_ROWS
+        for glob in scope.globs:
+            if glob not in self._by_known_glob:
+                self._by_known_glob[glob] = self._numbers_of(self.matching([glob]))
+        return join(map(self._by_known_glob.__getitem__, scope.globs))
 
     def _by_name(self, scope: _Scope) -> Column:
         return self._numbers_of(scope.names + self.matching(scope.demangled_names))

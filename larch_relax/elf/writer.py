@@ -76,6 +76,14 @@ class Segment(NamedTuple):
     align: int = 1
 
 
+def file_end(segment: Segment) -> int:
+    """A kernel cannot clear the rest of a page that is not writable, so the file must have those zeros."""
+    end = segment.offset + segment.file_size
+    if segment.type != elf.PT_LOAD or segment.flags & elf.PF_W or not segment.file_size:
+        return end
+    return min(segment.offset + segment.memory_size, end + -end % max(segment.align, 1))
+
+
 def write_elf(
     layouts: Layouts,
     header: FileHeader,
@@ -94,6 +102,7 @@ def write_elf(
     position = layouts.header.size + len(segment_table)
     offsets = list(fixed_offsets)
     end = max([position, *(at + len(section.data) for at, section in zip(offsets, sections, strict=False))])
+    end = max([end, *(file_end(segment) for segment in segments if segment.file_size)])
     for section in sections[len(offsets) :]:
         end += -end % min(section.align or 1, MAX_FILE_ALIGNMENT)
         offsets.append(end)

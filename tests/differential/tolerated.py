@@ -310,6 +310,12 @@ def gnu_forgets_the_load_offset(plan, difference, verdicts):
     return is_empty and difference.name.endswith(f" at {difference.gnu}")
 
 
+def gnu_loses_a_fill(plan, difference, verdicts):
+    """GNU ld makes a .rodata of gaps alone into writable zeros, whatever FILL says."""
+    has_no_inputs = difference.name.startswith("gaps:.rodata ") and difference.name.endswith("around []")
+    return has_no_inputs and difference.gnu.startswith(" (") and "FILL" in plan.script.text
+
+
 def gnu_misstates_a_load_address(plan, difference, verdicts):
     """Behind zeros in one PHDRS segment, GNU ld's header differs from its own LOADADDR. We add a header."""
     # Only the sections that have a size but no load address are zeros.
@@ -356,6 +362,7 @@ TOLERATED = {
         bounds_of_an_empty_section,
         one_name_is_one_section,
         gnu_strands_an_overlay,
+        gnu_loses_a_fill,
         gnu_forgets_the_load_offset,
         gnu_misstates_a_load_address,
     ],

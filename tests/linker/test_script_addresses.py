@@ -157,6 +157,12 @@ def test_gap_among_constants_leaves_the_code_read_only(tmp_path):
     ]
 
 
+def test_zeros_in_a_read_only_segment_are_zeros_in_the_file(tmp_path):
+    text = f"SECTIONS {{ {TEXT} .state (NOLOAD) : {{ QUAD(1) QUAD(2) QUAD(3) QUAD(4) QUAD(5) }} }}"
+    program = link(START + "nop", options=script(tmp_path, text))
+    assert list(loading.check_mapping(elf.Elf(program.image), 0x4000)) == []
+
+
 def test_symbols_that_feed_each_other_are_refused(tmp_path):
     options = script(tmp_path, "old = mark; mark = old + 4; SECTIONS { }")
     assert "never settles" in failure(PROGRAM, options=options)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
-from larch_relax.elf.writer import Segment
+from larch_relax.elf.writer import Segment, file_end
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.layout.segment_map import (
@@ -73,7 +73,7 @@ class _File:
         for member in mapped.members:
             self.offsets.setdefault(member.number, offset + max(member.address - address, 0))
         segment = self.segment_of(mapped)._replace(align=align)
-        self.end = offset + segment.file_size if segment.file_size else self.end
+        self.end = file_end(segment) if segment.file_size else self.end
         if not mapped.holds_headers:
             only_code = all(member.permissions == elf.PF_R | elf.PF_X for member in mapped.members)
             is_unreadable = self.options.execute_only and only_code and mapped.flags is None

@@ -38,7 +38,9 @@ def is_undefined_weak(plan, ours):
 def peers_give_a_bad_address(plan, difference, verdicts):
     """Each peer that links makes a program that crashes or misses the symbol. Ours works, or is refused."""
     peers = accepting(verdicts)
-    if we_refuse(difference) and all(peer.facts.get("loader") == "undefined symbol" for peer in peers):
+    cannot_start = all(peer.facts.get("loader") == "undefined symbol" for peer in peers)
+    ours_starts = difference.kind == "fact" and verdicts["larch"].facts.get("loader") == "loads"
+    if peers and cannot_start and (we_refuse(difference) or ours_starts):
         return True
     return peers and all("bad address" in peer.defects for peer in peers) and not verdicts["larch"].defects
 
@@ -195,8 +197,10 @@ def a_version_is_not_the_plain_name(plan, difference, verdicts):
     """x@V1 and x stay two symbols unless an x@@V1 joins them. The peers join them by way of other files."""
     has_both = len(plan.providers) > 1 and "x@V1" in str(plan)
     is_plain = difference.kind == "fact" and re.match("defined|exports|needed|seen by", difference.name)
-    only_peers_refuse = difference.larch == "links" and "referenced by DSO" in str(difference.gnu)
-    return has_both and (is_plain or only_peers_refuse)
+    # The loader does bind a library's plain x to the program's x@V1.
+    only_peers_refuse = difference.larch == "links" and re.search("by DSO|libuser.so: undef", difference.gnu)
+    is_served = only_peers_refuse and verdicts["larch"].facts.get("loader") == "loads"
+    return (has_both and is_plain) or ("x@V1" in str(plan) and is_served)
 
 
 def a_dropped_symbol_needs_no_version(plan, difference, verdicts):

@@ -11,6 +11,7 @@ from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.imports import Imports
+from larch_relax.linker.symbols.symver import is_hidden_version
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
 
@@ -58,10 +59,10 @@ def compute_exports(
 
 
 def _mentioned(symbols: GlobalSymbols, mentions: list[dict[bytes, int]]) -> Mask:
-    """A library's `f` stands for every version of the program's."""
+    """A library's `f` stands for each hidden version of the program's."""
     defined = set(symbols.names_at(np.flatnonzero(symbols.defined[:-1]))) if mentions else set()
     names = {name for own in mentions for name in own.keys() & defined}
-    versioned = [symbols.names[row] for row in symbols.versions()]
+    versioned = [symbols.names[row] for row in symbols.versions() if is_hidden_version(symbols.names[row])]
     names.update(name for name in versioned if any(name.partition(b"@")[0] in own for own in mentions))
     return symbols.mask(symbols.find(names))
 

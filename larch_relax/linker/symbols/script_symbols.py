@@ -91,9 +91,11 @@ def define_script_symbols(
     types, visibility = symbols.type.copy(), symbols.visibility.copy()
     # What a script assigns is an address, whatever it replaces.
     types[rows[is_any(types[rows], elf.STT_TLS, elf.STT_GNU_IFUNC)]] = elf.STT_NOTYPE
-    # As in GNU ld, PROVIDE_HIDDEN hides even an object's definition, unless a library needs that.
+    # As in GNU ld, PROVIDE_HIDDEN hides even an object's definition, unless a program's library needs that.
     hiding = (item for item in assignments_in(script.statements) if item.visibility and item.place != _PLACE)
-    hidden = symbols.find({assignment.name for assignment in hiding}.difference(used))
+    hidden = symbols.find(
+        {assignment.name for assignment in hiding}.difference(() if options.shared else used)
+    )
     visibility[hidden[defined.defined[hidden]]] = elf.STV_HIDDEN
     for assignment in active:
         row = symbols.ids[assignment.name]

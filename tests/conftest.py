@@ -1,4 +1,5 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
@@ -7,3 +8,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A shell ignores Ctrl-C in a background job, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)

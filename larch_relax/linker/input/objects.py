@@ -2,11 +2,12 @@
 
 import re
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, batch_bounds, column, rows_of, running_total, starts_of
+from larch_relax.columns import Bytes, Column, column, starts_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
 from larch_relax.elf.reader import ElfFile
@@ -16,8 +17,8 @@ from larch_relax.files import Buffer, FileData
 SLIM_MARKER = b"__gnu_lto_slim"
 """The one symbol of an object in which GCC put only bytecode."""
 NOT_LINKABLE = "this is a linked program, not an object or a library"
-_SMALL = 1 << 17
-"""Tables are joined up to about this many bytes, so that a small file costs no calls of its own."""
+_SMALL, _JOINED_AT_ONCE = 1 << 15, 64
+"""Tables of fewer bytes are joined, which costs less than NumPy calls for each."""
 _NAME = re.compile(b"[^\0]*")
 
 
@@ -124,29 +125,30 @@ def named_locals(objects: list[ObjectFile]) -> list[Column]:
 
     An object keeps the answer, for the next link that uses it.
     """
-    fresh = [file for file in objects if file._named_locals is None]
-    for first, end in batch_bounds(column([len(file.strtab) + file.symtab.nbytes for file in fresh]), _SMALL):
-        _find_named_locals(fresh[first:end])
+    small = []
+    for file in (file for file in objects if file._named_locals is None):
+        if len(file.strtab) + file.symtab.nbytes < _SMALL:
+            small.append(file)
+        else:
+            _find_named_locals([file])
+    for first in range(0, len(small), _JOINED_AT_ONCE):
+        _find_named_locals(small[first : first + _JOINED_AT_ONCE])
     return [file._named_locals for file in objects if file._named_locals is not None]
 
 
 def _find_named_locals(files: list[ObjectFile]) -> None:
-    counts, sizes = (
-        column([file.first_global for file in files]),
-        column([len(file.strtab) for file in files]),
-    )
-    records = _as_one([file.symtab[: file.first_global] for file in files]).view(
-        files[0].layouts.symbol.dtype
-    )
+    counts, dtype = [file.first_global for file in files], files[0].layouts.symbol.dtype
+    records = _as_one([file.symtab[: file.first_global] for file in files]).view(dtype)
     names, text = column(records["st_name"]), _as_one([file.strtab for file in files])
     if len(files) > 1:
+        sizes = column([len(file.strtab) for file in files])
         names = np.minimum(names, np.repeat(sizes - 1, counts)) + np.repeat(starts_of(sizes), counts)
     first, second, third = (text[min(at, len(text) - 1) :].take(names, mode="clip") for at in range(3))
     rows = np.flatnonzero(((first != ord(".")) | (second != ord("L"))) & (third != 1))
-    bounds = np.searchsorted(rows, running_total(counts))
-    indices = rows - np.repeat(starts_of(counts), np.diff(bounds))
-    for file, (start, end) in zip(files, rows_of(bounds[:-1], bounds[1:]), strict=True):
-        file._named_locals = indices[start:end]
+    firsts = [0, *accumulate(counts)]
+    bounds = pairwise(rows.searchsorted(firsts).tolist())
+    for file, first_row, (start, end) in zip(files, firsts, bounds, strict=False):
+        file._named_locals = rows[start:end] - first_row
 
 
 def _as_one(pieces: list[Any]) -> Bytes:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from larch_relax import __version__
 from larch_relax.cli.memory import pool_array_memory
 from larch_relax.errors import Diagnostic, LarchError, printable
+from larch_relax.files import recording
 from larch_relax.linker.options.model import InputFile, Options
 from larch_relax.linker.options.parser import UsageError, help_text, parse_arguments
 from larch_relax.response_files import expand
@@ -37,12 +38,13 @@ def link(arguments: tuple[str, ...]) -> None:
     options.default_output = "a.out"
     options.owns_streams = True
     try:
-        result = LinkResult(options)
+        with recording():
+            result = LinkResult(options)
+            _show(result.warnings, options.color)
+            result.save()
     except LarchError as failure:
         _show(failure.diagnostics, options.color)
         raise SystemExit(1) from None
-    _show(result.warnings, options.color)
-    result.save()
     print(result.listing, end="", file=sys.stderr if options.output == "-" else sys.stdout, flush=True)
 
 

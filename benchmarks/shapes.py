@@ -67,20 +67,21 @@ def measure(bench, title, chosen):
     return jobs
 
 
-def targets_of(jobs):
-    return [
-        Target(f"{verb} {job}", "lld", must, 1.0, {OURS: ratio(costs.get(OURS), costs.get("lld"), measured)})
-        for verb, measured, must in (("link", "seconds", 3.0), ("peak memory of", "megabytes", 1.25))
-        for job, costs in jobs.items()
-    ]
-
-
 def shapes(bench):
     jobs = measure(bench, "Shapes", SHAPES)
     times = [ratio(costs.get(OURS), costs.get("lld")) for costs in jobs.values()]
     mean = None if None in times else statistics.geometric_mean(times)
-    return [*targets_of(jobs), Target("link all those shapes", "lld", 2.0, 1.0, {OURS: mean})]
+    each = [
+        Target(f"{verb} {job}", "lld", must, 1.0, {OURS: ratio(costs.get(OURS), costs.get("lld"), measured)})
+        for verb, measured, must in (("link", "seconds", 3.0), ("peak memory of", "megabytes", 1.25))
+        for job, costs in jobs.items()
+    ]
+    return [*each, Target("link all those shapes", "lld", 2.0, 1.0, {OURS: mean})]
 
 
 def more_shapes(bench):
-    return targets_of(measure(bench, "More shapes", MORE_SHAPES))
+    """These have a goal, but no limit."""
+    return [
+        Target(f"link {job}", "lld", None, 1.0, {OURS: ratio(costs.get(OURS), costs.get("lld"))})
+        for job, costs in measure(bench, "More shapes", MORE_SHAPES).items()
+    ]

@@ -49,7 +49,7 @@ def test_drops_the_least_recently_used_at_the_cap():
 @pytest.mark.parametrize("offset", [8, 1 << 20, -1])
 @pytest.mark.parametrize("fails", [False, True])
 def test_work_on_an_archive_that_proves_to_have_changed_is_repeated(offset, fails):
-    cache, data, seen = FileCache(1 << 30), mmap.mmap(-1, 3 << 20), []
+    cache, data, seen = FileCache(1 << 30), mmap.mmap(-1, 9 << 20), []
     data.write(b"!<arch>\n")
 
     def load():

@@ -194,7 +194,7 @@ def test_an_input_cut_short_in_mid_link(site, folder):
 
 
 @pytest.mark.parametrize("kind", ["a", "so"])
-@pytest.mark.parametrize("padding", [0, 300000, 3000000])
+@pytest.mark.parametrize("padding", [0, 300000, 9000000])
 def test_a_library_rewritten_with_the_same_size_and_time(kind, padding, site, folder):
     def library(name):
         member = larch_relax.assemble(b".globl %s\n%s: ret\n.data\n.fill %d, 1, 1\n" % (name, name, padding))

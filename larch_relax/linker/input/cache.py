@@ -19,7 +19,7 @@ Parsed = TypeVar("Parsed")
 Result = TypeVar("Result")
 
 _MAX_FILES = 4096
-_BYTES_WORTH_A_THREAD = 2 << 20
+_BYTES_WORTH_A_THREAD = 8 << 20
 
 
 class _Entry(NamedTuple):

@@ -60,7 +60,10 @@ def relax_with_islands(
     planner = _Planner(sections, live, exported, take(relocs, rows), layouter)
 
     def settle() -> Relaxed:
-        relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out)
+        # The solver starts with nothing deleted and seldom ends there, so routing that is mostly in vain.
+        relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out_if_relaxed)
+        if not len(planner.deleted):
+            relaxed = relax_and_lay_out(bits, code, may_delete, relocs, planner.lay_out)
         if not len(planner.pool_hosts):
             return relaxed
         if not len(planner.routes.calls.row):
@@ -113,6 +116,11 @@ class _Planner:
     @cached_property
     def hosts(self) -> Hosts:
         return Hosts(self.sections, self.live, self.exported, self.plain)
+
+    def lay_out_if_relaxed(self, deleted: Column) -> Layout:
+        """Routes no call while nothing is deleted."""
+        self.deleted = deleted
+        return (self.lay_out if len(deleted) else self.layouter.lay_out)(deleted)
 
     def lay_out(self, deleted: Column) -> Layout:
         self.deleted, layout = deleted, self.layouter.lay_out(deleted)

@@ -104,11 +104,16 @@ def both_peers_stumble(plan, difference, verdicts):
 
 
 def fewer_text_relocations(plan, difference, verdicts):
-    """A read-only reference to an undefined weak symbol may be settled in the link, not by the loader."""
+    """A read-only reference may be settled in the link, not by the loader, if the program is sound."""
     peers = [peer.facts["text relocations"] for peer in accepting(verdicts)]
     spared = all(peers) and verdicts["larch"].facts.get("text relocations") is False
-    spared = spared and is_undefined_weak(plan, verdicts["larch"])
-    return spared and difference.name in ("text relocations", "imports", "relocations")
+    if difference.name == "text relocations":
+        return spared and not verdicts["larch"].defects
+    return (
+        spared
+        and is_undefined_weak(plan, verdicts["larch"])
+        and difference.name in ("imports", "relocations")
+    )
 
 
 def gnu_truncates(plan, difference, verdicts):
@@ -182,7 +187,7 @@ def undefined_weak_is_settled(plan, difference, verdicts):
     is_direct = plan.visibility != "default" or re.search(
         "pcrel|word32|le|desc|gd-pcaddi", " ".join(plan.references)
     )
-    gives_0 = difference.name.startswith("seen by reference") and difference.larch == "null"
+    gives_0 = difference.name.startswith("seen by reference") and difference.larch in ("null", "zeros")
     return is_null and is_direct and (gives_0 or difference.name in ("imports", "relocations"))
 
 

@@ -301,6 +301,17 @@ def one_name_is_one_section(plan, difference, verdicts):
     return plan.pieces[int(re.search(r"\d+", difference.name)[0])].name == "table"
 
 
+def gnu_puts_variables_in_rom(plan, difference, verdicts):
+    """A .bss with no inputs and no region is not writable to GNU ld, so attributes choose the ROM for it."""
+
+    def bss_address(linker):
+        found = (value for name, value in verdicts[linker].facts.items() if name.startswith("address:.bss "))
+        return int(str(next(found, 0)), 0)
+
+    has_regions = plan.script and "rom (rx)" in plan.script.text and difference.name.startswith("address:")
+    return has_regions and 0 < bss_address("gnu") < 0x400000 <= bss_address("larch")
+
+
 def gnu_strands_an_overlay(plan, difference, verdicts):
     """When an OVERLAY inherits a load region, GNU ld loads only its first section there."""
     inherits = plan.overlays and re.search(r"AT > rom.*} } > ram(?! AT)", plan.script.text, re.DOTALL)
@@ -370,6 +381,7 @@ TOLERATED = {
         link_order_survives_collection,
         bounds_of_an_empty_section,
         one_name_is_one_section,
+        gnu_puts_variables_in_rom,
         gnu_strands_an_overlay,
         gnu_loses_a_fill,
         gnu_forgets_the_load_offset,

@@ -46,9 +46,15 @@ def test_holds_nothing_of_the_build(new_site, folder):
     os.set_blocking(reader, False)
     assert os.read(reader, 1) == b""
     os.close(reader)
-    for process in new_site.servers() + new_site.workers():
-        assert os.readlink(f"/proc/{process}/cwd") == "/"
-        assert not [name for name in open_files(process) if name.startswith(("pipe:", str(folder)))]
+    processes = new_site.servers() + new_site.workers()
+
+    def held():
+        names = (name for process in processes for name in open_files(process))
+        return [name for name in names if name.startswith(("pipe:", str(folder)))]
+
+    # A worker closes the output that it replaced only after it has answered.
+    wait_for(lambda: not held())
+    assert {os.readlink(f"/proc/{process}/cwd") for process in processes} == {"/"}
 
 
 def test_leaves_when_it_is_quiet_but_not_in_mid_link(new_site):

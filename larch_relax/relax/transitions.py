@@ -125,8 +125,10 @@ def _scheduled_offset_loads(code: Code, setting: Setting) -> Mask:
 
 
 def _offset_loads(code: Code, setting: Setting) -> Mask:
+    if setting.shared:
+        return np.zeros(len(code.type), bool)
     chosen: Mask = _slot_loads(code, setting, _IE_FORMS) | _scheduled_offset_loads(code, setting)
-    return chosen & (not setting.shared)
+    return chosen
 
 
 def _got_loads(code: Code, setting: Setting) -> Mask:

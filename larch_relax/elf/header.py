@@ -10,6 +10,9 @@ from larch_relax.errors import error
 from larch_relax.files import FileData
 
 LLVM_BITCODE = b"BC\xc0\xde"
+GCC_LTO_SECTIONS, LLVM_LTO_SECTION = b".gnu.lto_", b".llvm.lto"
+LTO_SECTIONS = (GCC_LTO_SECTIONS, LLVM_LTO_SECTION)
+"""How the names of the sections that hold bytecode start."""
 LTO_ADVICE = (
     "holds only LTO bytecode, not machine code; "
     "link it through its own compiler with -flto, or rebuild it with -ffat-lto-objects"

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, is_archive
+from larch_relax.elf.header import LLVM_BITCODE, LTO_SECTIONS
 from larch_relax.elf.reader import ElfFile, collecting, open_member
 from larch_relax.elf.tables import COMMON
 from larch_relax.errors import Diagnostic
 from larch_relax.files import FileData, Source, open_source
-
-_BITCODE_MAGIC = b"BC\xc0\xde"
-_LTO_SECTIONS = (b".gnu.lto_", b".llvm.lto")
 
 
 class LinkInputs:
@@ -68,7 +66,7 @@ class LinkInputs:
         with collecting(self.failures):
             if is_archive(data):
                 self._add_archive(Archive(name, data), whole_archive)
-            elif data[:4] == _BITCODE_MAGIC:
+            elif data[:4] == LLVM_BITCODE:
                 self.bitcode.append(name)
             elif (file := ElfFile(name, data)).header.type == elf.ET_DYN:
                 self.libraries.append(file)
@@ -114,7 +112,7 @@ class LinkInputs:
         self.unread_members -= 1
         with collecting(self.failures):
             member = self._archives[key[0]].member_at(key[1])
-            if member.data[member.start : member.start + 4] == _BITCODE_MAGIC:
+            if member.data[member.start : member.start + 4] == LLVM_BITCODE:
                 self.bitcode.append(member.label)
             else:
                 file = open_member(member)
@@ -142,4 +140,4 @@ def _without_versions(names: list[bytes]) -> Iterator[bytes]:
 
 def has_lto_code(file: ElfFile) -> bool:
     """Whether the linker's plugin may compile the object anew, and ignore any machine code in it."""
-    return any(name.startswith(_LTO_SECTIONS) for name in file.section_names)
+    return any(name.startswith(LTO_SECTIONS) for name in file.section_names)

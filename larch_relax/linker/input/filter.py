@@ -4,6 +4,7 @@ import numpy as np
 
 from larch_relax.columns import Mask
 from larch_relax.elf import constants as elf
+from larch_relax.elf.header import LLVM_LTO_SECTION, LTO_SECTIONS
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
@@ -11,7 +12,7 @@ from larch_relax.linker.section_ids import Synthetic
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line", b".gnu.debuglto_")
 _NOT_FOR_PROGRAMS = (
     *(b".note.GNU-", b".note.gnu.property", b".gnu_debuglink"),
-    *(b".gnu.lto_", b".gnu.debuglto_", b".llvm.lto"),
+    *(*LTO_SECTIONS, b".gnu.debuglto_"),
 )
 
 
@@ -41,8 +42,8 @@ def _incomplete_bytecode(sections: InputSections) -> Mask:
 
     GCC's sections can be joined, and LLVM's cannot. An object of debug data alone, as GCC adds, is no loss.
     """
-    is_bytecode = sections.named_like(b".gnu.lto_", b".llvm.lto")
-    if not is_bytecode.any() or len(sections.by_name.get(b".llvm.lto", ())) > 1:
+    is_bytecode = sections.named_like(*LTO_SECTIONS)
+    if not is_bytecode.any() or len(sections.by_name.get(LLVM_LTO_SECTION, ())) > 1:
         return is_bytecode
     files = set(sections.file[sections.flagged(elf.SHF_ALLOC) & (sections.size > 0)].tolist())
     for number, file in enumerate(sections.objects):

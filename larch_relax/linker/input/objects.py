@@ -9,7 +9,7 @@ import numpy as np
 
 from larch_relax.columns import Bytes, Column, column, starts_of
 from larch_relax.elf import constants as elf
-from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, Header
+from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, LTO_SECTIONS, Header
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Buffer, FileData
@@ -80,7 +80,7 @@ class ObjectFile(ElfFile):
     @cached_property
     def has_bytecode(self) -> bool:
         """A rare wrong yes costs only a question to the plugin."""
-        return self.has_section_name(b".gnu.lto_") or self.has_section_name(b".llvm.lto")
+        return any(map(self.has_section_name, LTO_SECTIONS))
 
     @property
     def global_visibilities(self) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member
+from larch_relax.elf.header import GCC_LTO_SECTIONS
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import FileHeader, Section, StringTable, write_elf
 from larch_relax.linker.input.archives import ArchiveFile
@@ -38,7 +39,7 @@ class BytecodeFile(ObjectFile):
         self.extent, self.plugin, self.plugin_symbols = extent, plugin, symbols
         self.container = None if is_bitcode(extent.contents) else AnyObject(name, extent.contents)
         """The ELF file that holds the bytecode, if there is one."""
-        self.is_from_gcc = bool(self.container and self.container.has_section_name(b".gnu.lto_"))
+        self.is_from_gcc = bool(self.container and self.container.has_section_name(GCC_LTO_SECTIONS))
 
 
 class BytecodeArchive(ArchiveFile):

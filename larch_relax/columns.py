@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from larch_relax.tuples import NamedTuple
+
+Scalar = TypeVar("Scalar", bound=np.generic, covariant=True)
+NDArray = np.ndarray[tuple[Any, ...], np.dtype[Scalar]]
+"""As in `numpy.typing`, which is slow to import."""
 Column = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]

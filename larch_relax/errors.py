@@ -1,7 +1,8 @@
 """The one exception that bad input raises, and safe display of users' text."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from larch_relax.tuples import NamedTuple
 
 
 def printable(text: str | bytes) -> str:

@@ -23,12 +23,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import BinaryIO, NamedTuple, NoReturn
+from typing import BinaryIO, NoReturn
 from weakref import WeakValueDictionary
 
 from larch_relax.drafts import Buffer as Buffer
 from larch_relax.drafts import Destination, Draft, Identity, holding_signals, identity
 from larch_relax.errors import LarchError, error
+from larch_relax.tuples import NamedTuple
 
 StrPath = str | os.PathLike[str]
 Source = bytes | StrPath

@@ -3,7 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from larch_relax.tuples import NamedTuple
 
 State = TypeVar("State")
 Operand = TypeVar("Operand")

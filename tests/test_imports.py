@@ -25,6 +25,7 @@ LAYERS = [
     {"response_files", "gnu_options"},
     {"files", "columns"},
     {"drafts", "errors", "interrupts"},
+    {"tuples"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
@@ -88,11 +89,10 @@ def test_assembling_loads_neither_numpy_nor_capstone():
     assert not {"numpy", "capstone"} & set(run(sys.executable, "-c", program).stdout.split())
 
 
-def test_the_link_command_loads_neither_click_nor_masked_arrays(tmp_path):
+def test_the_link_command_loads_nothing_slow_that_it_does_not_use(tmp_path):
     source = b".globl _start\n_start: la.got $a0, _start\n"
     (tmp_path / "a.o").write_bytes(larch_relax.assemble(source))
-    program = f"""import sys
-from larch_relax.cli.process import run_command
-assert run_command(["link", {str(tmp_path / "a.o")!r}, "-o", {str(tmp_path / "a")!r}]) == 0
-print(*sys.modules)"""
-    assert not {"click", "numpy.ma"} & set(run(sys.executable, "-c", program).stdout.split())
+    command = ["-X", "importtime", "-m", "larch_relax", "link", tmp_path / "a.o", "-o", tmp_path / "a"]
+    loaded = set(run(sys.executable, *command).stderr.split())
+    assert "numpy" in loaded
+    assert not {"click", "numpy.ma", "numpy.typing", "bdb", "dataclasses"} & loaded

@@ -4,7 +4,7 @@ Plain: symbol 0, and the addend is the number of NOP bytes, boundary - 4.
 Packed: any symbol, and the addend is `max_bytes << 8 | log2(boundary)`; a max of 0 is no limit.
 """
 
-from typing import NamedTuple
+from larch_relax.tuples import NamedTuple
 
 NOP = 0x03400000
 NOP_BYTES = NOP.to_bytes(4, "little")

@@ -3,7 +3,9 @@
 Written with plain operators, so that each line serves an `int` and an `int64` column alike.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from larch_relax.tuples import NamedTuple
 
 Number = Any
 """An `int`, or a NumPy column of them."""

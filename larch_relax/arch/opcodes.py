@@ -1,8 +1,7 @@
 """The few instructions that relaxation reads and writes. A test holds them against the full table."""
 
-from typing import NamedTuple
-
 from larch_relax.arch.fields import Number
+from larch_relax.tuples import NamedTuple
 
 ZERO, RA, TP, A0 = 0, 1, 2, 4
 T0, T1, T2, T3 = 12, 13, 14, 15

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
 
 from larch_relax.arch import fields as f
 from larch_relax.arch.fields import Field, Number
+from larch_relax.tuples import NamedTuple
 
 
 class Target(IntEnum):

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Generator
 from contextlib import closing
-from typing import NamedTuple
 
 import click
 
@@ -23,6 +22,7 @@ from larch_relax.files import (
     refuse_overwrite,
     write_files,
 )
+from larch_relax.tuples import NamedTuple
 
 _SOURCE_SUFFIXES = (".s", *PREPROCESSED)
 _BYTES_WORTH_A_PROCESS = 1 << 20

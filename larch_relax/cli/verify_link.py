@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,6 +22,7 @@ from larch_relax.linker.options.actions import Parse
 from larch_relax.linker.options.model import InputFile, Options
 from larch_relax.linker.options.parser import TABLE
 from larch_relax.response_files import expand
+from larch_relax.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from larch_relax.inspect.linked.results import LinkCheck

@@ -5,10 +5,10 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from larch_relax.errors import error
 from larch_relax.files import FileData, decode_name, map_file
+from larch_relax.tuples import NamedTuple
 
 MAGIC = b"!<arch>\n"
 THIN_MAGIC = b"!<thin>\n"

@@ -1,9 +1,9 @@
 """Writing an `ar` archive in the GNU format, with a symbol index. Dates and owners are zero."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from larch_relax.elf.archive import MAGIC, MEMBER_HEADER
+from larch_relax.tuples import NamedTuple
 
 _LONGEST_SHORT_NAME = 15
 

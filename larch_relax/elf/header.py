@@ -1,13 +1,12 @@
 """Recognising a LoongArch ELF file, and naming what was given instead of one."""
 
-from typing import NamedTuple
-
 from elftools.elf.enums import ENUM_E_MACHINE
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import error
 from larch_relax.files import FileData
+from larch_relax.tuples import NamedTuple
 
 LLVM_BITCODE = b"BC\xc0\xde"
 GCC_LTO_SECTIONS, LLVM_LTO_SECTION = b".gnu.lto_", b".llvm.lto"

@@ -11,9 +11,8 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Mask, columns_of, row_count, rows_of
+from larch_relax.columns import Column, Mask, NDArray, columns_of, row_count, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import Inflater

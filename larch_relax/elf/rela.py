@@ -1,13 +1,13 @@
 """Tables of Elf_Rela records, to and from columns."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Bytes, Column, columns_of, running_total
 from larch_relax.elf.layouts import Layouts
 from larch_relax.files import Buffer
+from larch_relax.tuples import NamedTuple
 
 
 class RelaRanges(NamedTuple):

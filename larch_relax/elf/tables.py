@@ -1,12 +1,10 @@
 """ELF tables as named tuples of columns, for the helpers in `columns.py`."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask
 from larch_relax.elf import constants as elf
+from larch_relax.tuples import NamedTuple
 
 # A real section can have the number of SHN_ABS or SHN_COMMON, so the columns use these instead.
 ABSOLUTE = -1
@@ -77,18 +75,15 @@ class Relocations(NamedTuple):
     table: Column
 
 
-@dataclass(frozen=True)
 class SymbolTable:
     """`section` is a real index, 0 for undefined, ABSOLUTE or COMMON. `name` points into `strings`."""
 
-    name: Column
-    value: Column
-    size: Column
-    type: Column
-    binding: Column
-    other: Column
-    section: Column
-    strings: bytes
+    def __init__(
+        self, name: Column, value: Column, size: Column, type: Column, binding: Column, other: Column,
+        section: Column, strings: bytes,
+    ) -> None:  # fmt: skip
+        self.name, self.value, self.size, self.type, self.binding = name, value, size, type, binding
+        self.other, self.section, self.strings = other, section, strings
 
     def __len__(self) -> int:
         return len(self.name)

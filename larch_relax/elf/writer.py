@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
-from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.files import Buffer
+from larch_relax.tuples import NamedTuple
 
 MAX_FILE_ALIGNMENT = 64
 """Only a loaded file needs its offsets to follow a large alignment."""

@@ -1,7 +1,6 @@
 """`larch_relax.image`."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from larch_relax.elf.archive import is_archive
 from larch_relax.elf.reader import ElfFile
@@ -11,6 +10,7 @@ from larch_relax.images.memory import Piece
 from larch_relax.images.options import DEFAULT_MAX_GAP, Format, ImageOptions
 from larch_relax.images.sections import load_addresses, loaded_sections, matches, refuse_unrelocated
 from larch_relax.images.writer import write_image
+from larch_relax.tuples import NamedTuple
 
 
 class Image(NamedTuple):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 from larch_relax.errors import error, printable
 from larch_relax.files import Buffer
 from larch_relax.images.options import ADDRESSED_FORMATS, ImageOptions
+from larch_relax.tuples import NamedTuple
 
 MAX_PADDING = 1 << 30
 MAX_TEXT_IMAGE = 1 << 28

@@ -1,6 +1,8 @@
 """The formats, and what can be asked of an image. Command lines import this, so it needs no NumPy."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
+
+from larch_relax.tuples import NamedTuple
 
 Format = Literal["binary", "ihex", "srec", "verilog", "hex", "coe", "mif", "quartus-mif"]
 FORMATS: tuple[Format, ...] = get_args(Format)

@@ -1,11 +1,10 @@
 """Writing sections in any of the formats, for `image` and for `link --oformat`."""
 
-from typing import NamedTuple
-
 from larch_relax.files import Buffer
 from larch_relax.images import records, words
 from larch_relax.images.memory import Piece, arrange, on_word_boundaries
 from larch_relax.images.options import ImageOptions
+from larch_relax.tuples import NamedTuple
 
 _WORD_LISTS = {"hex": words.hex_words, "coe": words.coe, "mif": words.mif, "quartus-mif": words.quartus_mif}
 

@@ -4,7 +4,6 @@ What few links need is imported where it is used, since a small link spends most
 """
 
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -88,6 +87,7 @@ from larch_relax.linker.synthetic.plt import plan_plt
 from larch_relax.linker.synthetic.redirect import redirect_relocs
 from larch_relax.linker.synthetic.sizes import size_sections
 from larch_relax.relax.transitions import NO_TRANSITION, apply_transitions
+from larch_relax.tuples import NamedTuple
 
 
 class Link(NamedTuple):

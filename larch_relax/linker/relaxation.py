@@ -7,7 +7,7 @@ last with none, so that relaxation never makes a link fail.
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from larch_relax.relax.patterns import Sites, find_sites
 from larch_relax.relax.solver import Decisions, rewrite, solve
 from larch_relax.relax.transitions import TRANSITIONS, Setting
 from larch_relax.relax.types import TARGET
+from larch_relax.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from larch_relax.linker.synthetic.islands import Islands

@@ -1,7 +1,6 @@
 """Computing each relocation's value, checking its range, and applying it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from larch_relax.linker.section_ids import NO_FILE, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import patch
 from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, present, where
+from larch_relax.tuples import NamedTuple
 
 _IS_THIRD_OF_FOUR = where(lambda row: row.field is fields.LO20_OF_64)
 _IS_FIRST_OF_FOUR = where(lambda row: row.field is fields.HI20)

@@ -1,7 +1,7 @@
 """Reading relocations into columns, each with its symbol already looked up."""
 
 from collections.abc import Callable
-from typing import NamedTuple, NewType
+from typing import NewType
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.addends import addend_is_place
 from larch_relax.relax.types import ROWS, WIDTH, where
+from larch_relax.tuples import NamedTuple
 
 MAX_DIAGNOSTICS = 1000
 _IS_INPUT_TYPE = where(lambda row: row.number in r.BY_NUMBER and row.use in (Use.REPLACE, Use.ACCUMULATE))

@@ -4,10 +4,10 @@ A section id is a row of `InputSections`. The objects' sections follow these, an
 """
 
 from enum import IntEnum, auto
-from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
+from larch_relax.tuples import NamedTuple
 
 UNDEF, ABS = 0, 1
 COMMON = -1

@@ -1,7 +1,6 @@
 """Branches that have no relocation, although a linker may delete bytes between them and their target."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import part_of
 from larch_relax.objects.sites import Sites
+from larch_relax.tuples import NamedTuple
 
 BRANCHES = (r.B16, r.B21, r.B26)
 

@@ -1,8 +1,7 @@
 """What a check found wrong."""
 
-from typing import NamedTuple
-
 from larch_relax.errors import printable
+from larch_relax.tuples import NamedTuple
 
 
 class Finding(NamedTuple):

@@ -6,7 +6,6 @@ Section, symbol and relocation numbers run on from file to file. Section 0 and s
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from larch_relax.errors import error
 from larch_relax.objects.findings import Finding
 from larch_relax.relax.padding import Alignments, decode_alignments
 from larch_relax.relax.patching import read_uleb128, read_words
+from larch_relax.tuples import NamedTuple
 
 _GAP = 16
 """Between sections, so that an end is not the next start, and a read that runs over stays in the buffer."""

@@ -6,7 +6,6 @@ A compiler may move the parts of a sequence apart, and let several low parts sha
 from collections.abc import Iterator
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from larch_relax.arch.relocations import Target
 from larch_relax.columns import Column, Mask, is_any, rows_of, take
 from larch_relax.objects import decode
 from larch_relax.objects.model import Objects, per_type
+from larch_relax.tuples import NamedTuple
 
 
 class Part(IntEnum):

@@ -1,7 +1,5 @@
 """The places in objects at which a linker may delete bytes."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -10,6 +8,7 @@ from larch_relax.columns import Column, Mask, is_any, join_tables, take
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import Part, Style, part_of, same_sequence, style_of, target_of
 from larch_relax.relax.padding import Alignments
+from larch_relax.tuples import NamedTuple
 
 
 class Sites(NamedTuple):

@@ -1,11 +1,11 @@
 """What relaxation knows of the code, and how a rule describes a change to it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from larch_relax.arch.fields import Number
 from larch_relax.arch.relocations import Reloc
 from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.tuples import NamedTuple
 
 
 class Code(NamedTuple):

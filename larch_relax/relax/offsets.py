@@ -3,9 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Bytes, Column, Mask
+from larch_relax.columns import Bytes, Column, Mask, NDArray
 
 _ENTRIES_PER_SEARCH = 32
 

@@ -1,11 +1,10 @@
 """Which NOPs each R_LARCH_ALIGN keeps, for whole columns."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch.align import decode_align
 from larch_relax.columns import Column, Mask, rows_of
+from larch_relax.tuples import NamedTuple
 
 
 class Alignments(NamedTuple):

@@ -1,7 +1,6 @@
 """Finding the sites that rules may shorten, with their instructions and registers checked."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from larch_relax.relax.code import Code
 from larch_relax.relax.reasons import Reason
 from larch_relax.relax.rules import Rule
 from larch_relax.relax.types import NULL_CALL, SPARE, is_one_of
+from larch_relax.tuples import NamedTuple
 
 _PAIRS = {
     r.PCALA_HI20: (r.PCALA_LO12, (rules.PAIR_TO_PCADDI, rules.PAIR_TO_PAGE)),

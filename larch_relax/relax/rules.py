@@ -1,7 +1,6 @@
 """The rules that shorten code: when each applies, and what it leaves."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from larch_relax.arch.relocations import Reach, Reloc
 from larch_relax.columns import Column, Mask
 from larch_relax.relax.code import DELETE, Step
 from larch_relax.relax.types import TP_OFFSET_14
+from larch_relax.tuples import NamedTuple
 
 
 class Facts(NamedTuple):

@@ -11,7 +11,7 @@ So no choice is final until a layout confirms them all:
 
 from collections.abc import Callable
 from itertools import count, pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from larch_relax.relax.code import DELETE, Code
 from larch_relax.relax.patterns import Sites
 from larch_relax.relax.reasons import Reason
 from larch_relax.relax.rules import Facts
+from larch_relax.tuples import NamedTuple
 
 FREE_ROUNDS = 10
 WIDEST_MARGIN = 1 << 28

@@ -5,7 +5,6 @@ then shorten what they leave: a GOT load becomes an address pair here, and a `pc
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +28,7 @@ from larch_relax.relax.types import (
     TARGET,
     is_one_of,
 )
+from larch_relax.tuples import NamedTuple
 
 
 class Setting(NamedTuple):

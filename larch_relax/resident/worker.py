@@ -14,11 +14,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, filterfalse
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from larch_relax.cli.process import run_command
 from larch_relax.resident import client
 from larch_relax.resident.warmth import rehearse
+from larch_relax.tuples import NamedTuple
 
 _REQUESTS_PER_FULL_COLLECTION = 32
 _LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})

@@ -1,7 +1,6 @@
 """Settling an object or an archive from Python."""
 
 import os
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from larch_relax.files import Source, encode_name, open_source
 from larch_relax.objects.model import Objects
 from larch_relax.settler.rewrite import rewrite_objects
 from larch_relax.settler.settle import settle_objects
+from larch_relax.tuples import NamedTuple
 
 
 class Settled(NamedTuple):

@@ -1,7 +1,6 @@
 """Deciding what settling changes."""
 
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from larch_relax.objects.validation import faulty_padding, overlaps, unreadable_
 from larch_relax.relax.addends import addend_is_place
 from larch_relax.relax.offsets import OffsetMap
 from larch_relax.settler.constants import resolve_constants
+from larch_relax.tuples import NamedTuple
 
 MAX_ERRORS = 20
 

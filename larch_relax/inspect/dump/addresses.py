@@ -3,14 +3,13 @@
 A register's value is followed only along straight code: not past a jump, a label or a branch's target.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, Mask
 from larch_relax.objects import decode
+from larch_relax.tuples import NamedTuple
 
 _LONGEST_CHAIN = 5
 """The extreme code model takes four instructions to form an address, and one more to use it."""

@@ -2,12 +2,12 @@
 
 import binascii
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Bytes, Column, Mask, starts_of
+from larch_relax.columns import Bytes, Column, Mask, NDArray, starts_of
+from larch_relax.tuples import NamedTuple
 
 _POWERS_OF_TEN = 10 ** np.arange(20, dtype=np.uint64)
 _POWERS_OF_SIXTEEN = 16 ** np.arange(16, dtype=np.uint64)

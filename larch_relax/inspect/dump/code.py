@@ -1,7 +1,5 @@
 """Disassembly: the words of the code sections, their labels, and runs of NOPs folded into one row."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -15,6 +13,7 @@ from larch_relax.inspect.dump.listing import Listing, Rows
 from larch_relax.objects import decode
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
+from larch_relax.tuples import NamedTuple
 
 PLT_SECTIONS = (b".plt", b".iplt", b".plt.got")
 

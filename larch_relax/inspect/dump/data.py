@@ -1,13 +1,13 @@
 """The bytes of data sections in rows, which break at labels. A run of zeros is one row."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Bytes, Column, distinct, spans, take
 from larch_relax.inspect.dump.code import Labels
 from larch_relax.inspect.dump.listing import BATCH_ROWS, Listing
+from larch_relax.tuples import NamedTuple
 
 ROW_BYTES = 16
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from larch_relax.elf.tables import ABSOLUTE, COMMON
 from larch_relax.files import Buffer
 from larch_relax.inspect.dump.cells import Cells, stack, texts
 from larch_relax.inspect.dump.listing import FLAG_LETTERS, SECTION_TYPES, Rows
+from larch_relax.tuples import NamedTuple
 
 _SMALL = 256
 SPECIAL_SECTIONS = {COMMON: "*COM*", ABSOLUTE: "*ABS*", 0: "*UND*"}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from typing import NamedTuple
 
 import numpy as np
 from elftools.elf import enums
@@ -18,6 +17,7 @@ from larch_relax.inspect.dump.members import members_of, own_symbol_tables
 from larch_relax.objects.alignment import plan_sections
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
+from larch_relax.tuples import NamedTuple
 
 BATCH_ROWS = 1 << 14
 """Small enough for a batch's columns to stay in the processor's cache."""

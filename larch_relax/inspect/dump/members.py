@@ -1,13 +1,13 @@
 """The files in a listing, which are several where small objects have been joined."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Column, column, row_count
 from larch_relax.elf.joined import JoinedObjects
 from larch_relax.elf.reader import ElfFile
+from larch_relax.tuples import NamedTuple
 
 
 class Members(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from larch_relax.inspect.dump.cells import Cells
 from larch_relax.inspect.dump.formats import by_value
 from larch_relax.inspect.dump.listing import Listing, Rows
 from larch_relax.inspect.dump.names import Names
+from larch_relax.tuples import NamedTuple
 
 
 class Relocation(NamedTuple):

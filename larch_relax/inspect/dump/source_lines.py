@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from inspect import signature
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from elftools.common.exceptions import DWARFError, ELFError
@@ -27,6 +27,7 @@ from larch_relax.errors import error
 from larch_relax.inspect.dump.cells import Cells, decimal, join, texts
 from larch_relax.inspect.dump.listing import Listing
 from larch_relax.relax.patching import patch
+from larch_relax.tuples import NamedTuple
 
 _STRING_SECTIONS = {"DW_FORM_line_strp": b".debug_line_str", "DW_FORM_strp": b".debug_str"}
 _SIGNS_OF_DAMAGE = (ConstructError, DWARFError, LookupError, ValueError, TypeError, ArithmeticError)

@@ -1,7 +1,5 @@
 """Naming addresses: by symbol, by the PLT entry or GOT slot of one, or else by section."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -13,6 +11,7 @@ from larch_relax.inspect.dump.code import PLT_SECTIONS, Instructions, Labels
 from larch_relax.inspect.dump.listing import Listing
 from larch_relax.inspect.dump.names import Names
 from larch_relax.relax.patching import read_words
+from larch_relax.tuples import NamedTuple
 
 _GOT_SECTIONS = (b".got", b".got.plt", b".igot.plt")
 

@@ -1,7 +1,6 @@
 """R_LARCH_RELAX on what a linker cannot safely shorten. Linkers take the mark on trust."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from larch_relax.objects import decode
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import part_of
+from larch_relax.tuples import NamedTuple
 
 
 class Fit(NamedTuple):

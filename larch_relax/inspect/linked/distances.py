@@ -1,7 +1,5 @@
 """Checking the fields that ADD and SUB relocations fill in."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import fields
@@ -12,6 +10,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.objects.model import Objects, sign_of, use_of
 from larch_relax.relax.patching import read_uleb128, read_words
+from larch_relax.tuples import NamedTuple
 
 _MOST_TERMS_NAMED = 8
 

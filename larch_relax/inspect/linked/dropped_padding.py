@@ -4,7 +4,6 @@ The walk lets any small padding in code be missing. This judges those that are, 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from larch_relax.objects.decode import branch_distance
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sequences import target_of
+from larch_relax.tuples import NamedTuple
 
 _PC_READERS = (op.PCADDI, op.PCALAU12I, op.PCADDU12I, op.PCADDU18I)
 

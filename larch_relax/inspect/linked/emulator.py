@@ -1,7 +1,6 @@
 """Emulating a few instructions of a linked program, to see what they do."""
 
 import struct
-from typing import NamedTuple
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
@@ -9,6 +8,7 @@ from larch_relax.arch.fields import sign_extend
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects import decode
+from larch_relax.tuples import NamedTuple
 
 SET, JUMP, NOTHING = -1, -2, -3
 """Actions. That of a load or a store is its opcode."""

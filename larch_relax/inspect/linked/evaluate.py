@@ -1,7 +1,6 @@
 """What an address sequence does after linking, found by emulating whatever the linker left of it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.relocations import Reloc, Target, absolute
@@ -10,6 +9,7 @@ from larch_relax.inspect.linked.emulator import JUMP, NO_EFFECT, NOTHING, SET, E
 from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import PLAIN, UNKNOWN, Kind, RuntimeValue
 from larch_relax.objects.sequences import Part, source_register
+from larch_relax.tuples import NamedTuple
 
 
 class Step(NamedTuple):

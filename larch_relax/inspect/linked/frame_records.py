@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from larch_relax.files import Buffer
 from larch_relax.inspect.linked.image import Image
+from larch_relax.tuples import NamedTuple
 
 EH_FRAME = b".eh_frame"
 HEAD = struct.Struct("<II")

@@ -1,7 +1,7 @@
 """A linked file as the loader leaves it in memory."""
 
 from bisect import bisect_right
-from dataclasses import replace
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -72,7 +72,8 @@ class Image:
             section = unstripped.symbols.section
             # A linker may put its own symbols in a section that `-s` removes.
             section = np.where(section < row_count(file.sections), section, ABSOLUTE)
-            self.symbols = replace(unstripped.symbols, section=section)
+            self.symbols = copy(unstripped.symbols)
+            self.symbols.section = section
         self.is_stored = file.sections.stored
         self.word_size = file.layouts.word_size
         self.is_pic = file.header.type == elf.ET_DYN

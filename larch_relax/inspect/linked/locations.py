@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Column, Mask
 from larch_relax.inspect.linked.image import Image
 from larch_relax.objects.sites import Sites
+from larch_relax.tuples import NamedTuple
 
 
 class Span(NamedTuple):

@@ -1,7 +1,5 @@
 """Comparing what each reference reaches with what it should."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch.relocations import Target
@@ -16,6 +14,7 @@ from larch_relax.inspect.linked.results import Verdict
 from larch_relax.inspect.linked.targets import Targets
 from larch_relax.inspect.linked.values import PLAIN, Kind, RuntimeValue, hex_address
 from larch_relax.objects.sequences import target_of
+from larch_relax.tuples import NamedTuple
 
 _TOMBSTONES = (0, 1, -1, -2, 0xFFFFFFFF, 0xFFFFFFFE)
 """What linkers store in debug information in place of the address of something discarded."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from larch_relax.objects.model import Objects, per_type
 from larch_relax.objects.sequences import Part, part_of, target_of
 from larch_relax.objects.sites import Sites
 from larch_relax.relax.patching import read_words
+from larch_relax.tuples import NamedTuple
 
 
 class Form(IntEnum):

@@ -1,9 +1,9 @@
 """The outcome of verifying a link."""
 
 from enum import IntEnum
-from typing import NamedTuple
 
 from larch_relax.objects.findings import Finding
+from larch_relax.tuples import NamedTuple
 
 
 class Verdict(IntEnum):

@@ -1,9 +1,9 @@
 """What a register or a word of a linked program holds when it runs."""
 
 from enum import IntEnum
-from typing import NamedTuple
 
 from larch_relax.elf.tables import as_text
+from larch_relax.tuples import NamedTuple
 
 
 class Kind(IntEnum):

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import filterfalse
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from larch_relax.inspect.linked.symbol_map import defined_names
 from larch_relax.inspect.linked.tables.relro import LOST_RELRO
 from larch_relax.inspect.linked.verify import verify
 from larch_relax.objects.findings import Finding
+from larch_relax.tuples import NamedTuple
 
 NOTHING_VERIFIED = "nothing-verified"
 _LTO_REASON = "link-time optimisation replaced their code, or may have"

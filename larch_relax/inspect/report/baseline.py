@@ -6,12 +6,13 @@ Only the keys that the first release wrote are required. Without `functions`, a 
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from larch_relax.errors import error
 from larch_relax.files import map_file
 from larch_relax.inspect.report.as_json import VERSION
 from larch_relax.inspect.report.tables import NO_FUNCTION
+from larch_relax.tuples import NamedTuple
 
 Parts = Counter[str]
 """The bytes of something, by the causes that `Growth` lists. Savings are negative."""

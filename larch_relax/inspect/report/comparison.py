@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from larch_relax.inspect.report.baseline import (
     Baseline,
@@ -15,6 +15,7 @@ from larch_relax.inspect.report.baseline import (
 )
 from larch_relax.inspect.report.paths import path_parts
 from larch_relax.inspect.report.tables import NO_FUNCTION
+from larch_relax.tuples import NamedTuple
 
 CAUSES = {
     "code": "instructions in the objects, before relaxation",

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from larch_relax.inspect.report.tables import (
 )
 from larch_relax.inspect.report.totals import ALIGNMENT, Totals, add_up
 from larch_relax.relax.code import Price
+from larch_relax.tuples import NamedTuple
 
 
 class Site(NamedTuple):

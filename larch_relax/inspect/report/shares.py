@@ -1,11 +1,10 @@
 """The share of each function, input section and object in the code's size, savings and padding."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, column
 from larch_relax.inspect.report.tables import FunctionTable, Outcome, PaddingTable, SiteTable
+from larch_relax.tuples import NamedTuple
 
 
 class Shares(NamedTuple):

@@ -1,11 +1,10 @@
 """The tables that a linker hands to a report."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import NO_ROWS, Column, Mask
 from larch_relax.relax.code import Price
+from larch_relax.tuples import NamedTuple
 
 NO_WORD = -1
 NO_FUNCTION = "(no function)"

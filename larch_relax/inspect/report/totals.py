@@ -1,11 +1,10 @@
 """Adding a report's sites up. Deleted NOPs count as a rule, so that every list has the same sum."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, column
 from larch_relax.inspect.report.tables import InputSection, Outcome, PaddingTable, SiteTable
+from larch_relax.tuples import NamedTuple
 
 ALIGNMENT = "alignment"
 

@@ -8,12 +8,13 @@ goes ahead.
 from collections import OrderedDict
 from collections.abc import Callable
 from threading import Thread
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from larch_relax.elf.archive import MAGIC
 from larch_relax.files import FileData
+from larch_relax.tuples import NamedTuple
 
 Parsed = TypeVar("Parsed")
 Result = TypeVar("Result")

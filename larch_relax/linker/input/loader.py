@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, is_archive
@@ -45,6 +44,7 @@ from larch_relax.linker.script.syntax import (
     Version,
 )
 from larch_relax.linker.script.versions import parse_version_script
+from larch_relax.tuples import NamedTuple
 
 MAX_SCRIPT_NESTING = 16
 MAX_SCRIPTS = 10_000

@@ -1,7 +1,5 @@
 """Reading --symbol-ordering-file and --section-ordering-file."""
 
-from typing import NamedTuple
-
 from larch_relax.errors import error
 from larch_relax.linker.input.files import InputFiles
 from larch_relax.linker.input.search import FileSearch
@@ -9,6 +7,7 @@ from larch_relax.linker.options.lists import lines_of, plain_text
 from larch_relax.linker.options.model import InputMode, Options
 from larch_relax.linker.script.parser import ScriptParser
 from larch_relax.linker.script.syntax import InputRule, Script, SectionDescription
+from larch_relax.tuples import NamedTuple
 
 
 class Orderings(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from larch_relax.errors import error
 from larch_relax.files import FileData
 from larch_relax.linker.input.objects import NOT_LINKABLE
 from larch_relax.linker.names import AT_SIGN
+from larch_relax.tuples import NamedTuple
 
 VERSION_HIDDEN = 0x8000
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Column, Runs, column, distinct, rows_of, running_total, spans, take
+from larch_relax.columns import Column, NDArray, Runs, column, distinct, rows_of, running_total, spans, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
+from larch_relax.tuples import NamedTuple
 
 
 class SymbolEntries(NamedTuple):

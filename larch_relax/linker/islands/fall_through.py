@@ -1,14 +1,12 @@
 """Whether execution can run off the end of an input section, into whatever stands behind it."""
 
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, Mask, is_any, rows_of, take
+from larch_relax.columns import Column, Mask, NDArray, is_any, rows_of, take
 from larch_relax.linker.control_flow import (
     BREAK,
     PAST_THE_OPCODES,
@@ -19,6 +17,7 @@ from larch_relax.linker.control_flow import (
 )
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.relax.patching import read_words
+from larch_relax.tuples import NamedTuple
 
 _ERTN = 0x06483800
 _TRAP = 0x38600400

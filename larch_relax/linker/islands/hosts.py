@@ -7,7 +7,6 @@ import re
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from larch_relax.linker.script.syntax import (
 )
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 from larch_relax.relax.types import TARGET
+from larch_relax.tuples import NamedTuple
 
 _LARGEST_TABLE_ENTRY = 64 << 10
 _PIECEWISE = (b".init", b".fini")

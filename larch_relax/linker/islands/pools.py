@@ -5,7 +5,6 @@ that the solver ends on is right for both. Pools only grow, by more each time, w
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +32,7 @@ from larch_relax.linker.relocs import FinalRelocs, LiveRelocs, Relocs
 from larch_relax.linker.section_ids import NewSection
 from larch_relax.linker.synthetic.islands import Islands, pool_section
 from larch_relax.relax.code import Code
+from larch_relax.tuples import NamedTuple
 
 MAX_ROUNDS = 16
 """Of growth, for one choice of deleted instructions."""

@@ -7,7 +7,6 @@ fewest hops, and gives all callers on one side of a target the same chain, which
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import NO_ROWS, Column, Mask, join, join_tables, mask_of, number_distinct, take
 from larch_relax.linker.islands.hosts import Grade, Hosts, Residence
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.tuples import NamedTuple
 
 assert r.B26.reach is not None
 REACH = r.B26.reach

@@ -1,7 +1,6 @@
 """Assigning addresses: passes over the script until its forward references stop changing."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, Scr
 from larch_relax.linker.section_ids import ABS
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import JIRL_LO12, where
+from larch_relax.tuples import NamedTuple
 
 MAX_PASSES = 40
 NO_SEGMENTS = Segments([], {}, 0, [])

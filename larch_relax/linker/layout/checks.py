@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.output_sections import OutputSection
+from larch_relax.tuples import NamedTuple
 
 
 class _Extent(NamedTuple):

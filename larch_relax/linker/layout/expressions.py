@@ -1,7 +1,6 @@
 """Evaluating script expressions during one pass over the script."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import decode_name
@@ -17,6 +16,7 @@ from larch_relax.linker.script.values import (
     align_up,
     combine,
 )
+from larch_relax.tuples import NamedTuple
 
 
 class Query(NamedTuple):

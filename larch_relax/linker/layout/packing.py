@@ -5,7 +5,6 @@ address. The bytes between stops are counted for whole columns, and only the sto
 """
 
 from bisect import bisect_right
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.merge import Merged
 from larch_relax.relax.offsets import OffsetMap
 from larch_relax.relax.padding import Alignments, plan_padding
+from larch_relax.tuples import NamedTuple
 
 
 class SectionSizes(NamedTuple):

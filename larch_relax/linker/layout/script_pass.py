@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import NamedTuple, Self
+from typing import Self
 
 from larch_relax.elf import constants as elf
 from larch_relax.files import decode_name
@@ -26,6 +26,7 @@ from larch_relax.linker.script.syntax import (
 )
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, NUMBER, ScriptValue, align_up
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.tuples import NamedTuple
 
 PlaceRun = Callable[[int, int, int | None], int]
 """Takes a run's number, its address and the SUBALIGN, and gives the address of its end."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cache, reduce
 from operator import or_
-from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
@@ -13,6 +12,7 @@ from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.script.syntax import SegmentDescription
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.section_ids import Synthetic
+from larch_relax.tuples import NamedTuple
 
 _SEGMENTS_OF_SYNTHETIC = {Synthetic.DYNAMIC: elf.PT_DYNAMIC, Synthetic.EH_FRAME_HDR: elf.PT_GNU_EH_FRAME}
 _READERS_OF_HEADERS = (b"__ehdr_start", b"__libc_start_main")

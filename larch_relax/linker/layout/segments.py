@@ -1,7 +1,5 @@
 """Program headers, and the file offset of each loaded section."""
 
-from typing import NamedTuple
-
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import Segment, file_end
 from larch_relax.errors import Diagnostic
@@ -15,6 +13,7 @@ from larch_relax.linker.layout.segment_map import (
     map_by_phdrs,
 )
 from larch_relax.linker.script.values import MASK, align_up
+from larch_relax.tuples import NamedTuple
 
 _NO_ROOM = Diagnostic("", "there is no room for the ELF headers before the first section")
 

@@ -1,16 +1,16 @@
 """Turning symbols of the input into records of the output."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Column, column
+from larch_relax.columns import Column, NDArray, column
 from larch_relax.elf import constants as elf
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.tuples import NamedTuple
 
 _IN_NO_SECTION, _IN_COMMON = -1, -2
 

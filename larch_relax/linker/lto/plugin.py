@@ -7,11 +7,12 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.files import note_input
 from larch_relax.linker.options.model import Options, Plugin
+from larch_relax.tuples import NamedTuple
 
 _HOST = os.path.join(os.path.dirname(__file__), "host.py")
 _SEVERITIES = ("note", "warning", "error", "error")

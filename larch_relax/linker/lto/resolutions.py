@@ -5,7 +5,6 @@ The linker's own symbol passes decide that, run over the objects and the stand-i
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +33,7 @@ from larch_relax.linker.symbols.script_symbols import define_script_symbols
 from larch_relax.linker.symbols.symver import unify_versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions, assign_versions
+from larch_relax.tuples import NamedTuple
 
 _NO_UNIT = -1
 Groups = tuple[tuple[ObjectFile, int], ...]

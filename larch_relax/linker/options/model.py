@@ -1,12 +1,12 @@
 """What a link was asked to do."""
 
 import os
-from typing import NamedTuple
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts, layouts_for
 from larch_relax.errors import Diagnostic
 from larch_relax.images.options import DEFAULT_MAX_GAP
+from larch_relax.tuples import NamedTuple
 
 
 class InputMode(NamedTuple):

@@ -1,7 +1,6 @@
 """The bytes of all output sections, in one buffer."""
 
 from bisect import bisect_right
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.synthetic.section import SyntheticSections
+from larch_relax.tuples import NamedTuple
 
 MAX_PADDING = 1 << 30
 """How many more bytes an output may have than twice its inputs."""

@@ -1,7 +1,5 @@
 """Relocations that stay in the output, under -r and --emit-relocs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, column, rows_of, running_total, take
@@ -14,6 +12,7 @@ from larch_relax.linker.output.non_alloc import tombstones
 from larch_relax.linker.output.symtab import Symtab
 from larch_relax.linker.relocs import Relocs
 from larch_relax.relax.types import IS_DIFFERENCE
+from larch_relax.tuples import NamedTuple
 
 
 class OutputRelocs(NamedTuple):

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from larch_relax.columns import (
     NO_ROWS,
     Column,
     Mask,
+    NDArray,
     distinct,
     find_sorted,
     join,
@@ -31,6 +31,7 @@ from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
+from larch_relax.tuples import NamedTuple
 
 
 class ListedGlobals(NamedTuple):

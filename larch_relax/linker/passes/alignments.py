@@ -1,7 +1,5 @@
 """The R_LARCH_ALIGN relocations, checked: deleting anything but NOPs would change the program."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -15,6 +13,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.padding import decode_alignments
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_MARKER, WIDTH
+from larch_relax.tuples import NamedTuple
 
 
 class AlignRelocs(NamedTuple):

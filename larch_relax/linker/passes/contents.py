@@ -5,7 +5,6 @@ remain are copied out once.
 """
 
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import InputRelocs, Relocs, read_relocs, rela_tables
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.tuples import NamedTuple
 
 _BATCH_SIZE = 1 << 16
 _MARGIN = 8

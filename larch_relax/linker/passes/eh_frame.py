@@ -5,7 +5,6 @@ A dropped record is a deletion like any other, so symbols and relocations follow
 
 import struct
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import WIDTH, is_one_of
+from larch_relax.tuples import NamedTuple
 
 _LENGTH = struct.Struct("<I")
 

@@ -1,7 +1,5 @@
 """The relocations that patch the output, with their R_LARCH_RELAX marks and their PCADD partners found."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import fields
@@ -25,6 +23,7 @@ from larch_relax.relax.types import (
     tabulate,
     where,
 )
+from larch_relax.tuples import NamedTuple
 
 _HIGH_HALVES = {low: high for high, low in r.PCADD_PAIRS.items()}
 _TARGET_OF_PAIR = tabulate(lambda row: _HIGH_HALVES.get(row, row).target).astype(np.uint8)

@@ -2,7 +2,6 @@
 
 from functools import cache, cached_property
 from itertools import chain, groupby
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from larch_relax.linker.script.syntax import (
     Statement,
 )
 from larch_relax.linker.section_ids import Synthetic
+from larch_relax.tuples import NamedTuple
 
 
 class MatchedSection(NamedTuple):

@@ -1,7 +1,6 @@
 """SHF_MERGE: one copy of equal strings and constants. The first section of a kind, the leader, has them."""
 
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
 from larch_relax.relax.padding import Alignments, plan_padding
+from larch_relax.tuples import NamedTuple
 
 MAX_MERGED_ALIGNMENT = 256
 _PCADDI_REACH = 2 << 20

@@ -1,7 +1,5 @@
 """The output sections, with the type, flags and alignment that follow from their inputs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask, column, join, rows_of, running_total
@@ -12,6 +10,7 @@ from larch_relax.linker.passes.match import MatchedSection, Matching
 from larch_relax.linker.passes.order import in_link_order
 from larch_relax.linker.passes.orphans import place_orphans
 from larch_relax.linker.script.syntax import Assignment, Data, Evaluation, SectionDescription
+from larch_relax.tuples import NamedTuple
 
 _NOT_LOADED = ("COPY", "DSECT", "INFO", "OVERLAY")
 _FLAGS_OF_ANY = elf.SHF_WRITE | elf.SHF_ALLOC | elf.SHF_EXECINSTR | elf.SHF_TLS | elf.SHF_GNU_MBIND

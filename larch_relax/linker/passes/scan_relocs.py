@@ -1,7 +1,5 @@
 """Finding the references that cannot go straight to their symbol, and what each such symbol needs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -17,6 +15,7 @@ from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.types import IS_DIFFERENCE, JIRL_LO12, where
+from larch_relax.tuples import NamedTuple
 
 _IS_PAGE_PAIR = where(lambda row: row in (r.PCALA_HI20, JIRL_LO12))
 

@@ -5,8 +5,6 @@
 - No other linker moves `section + addend` with its byte, so such references get a local symbol.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -23,6 +21,7 @@ from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.relocs import Relocs, section_offset_rows
 from larch_relax.linker.script.syntax import DOT, Assignment, InputRule
 from larch_relax.relax.types import is_one_of
+from larch_relax.tuples import NamedTuple
 
 
 class Realignment(NamedTuple):

@@ -3,8 +3,6 @@
 A function runs up to the next, and the NOPs in front of it are its own, so the sizes add up to the sections'.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import (
@@ -26,6 +24,7 @@ from larch_relax.inspect.report.tables import NO_FUNCTION
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
+from larch_relax.tuples import NamedTuple
 
 
 class Nops(NamedTuple):

@@ -1,7 +1,5 @@
 """The offset map as stretches of kept bytes. One starts at a section, a cut's end or a merged piece."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, join_tables, take
@@ -9,6 +7,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect.report.tables import Stretches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.packing import Addresses
+from larch_relax.tuples import NamedTuple
 
 
 class _Starts(NamedTuple):

@@ -1,7 +1,6 @@
 """For the report: what became of each site, and why."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from larch_relax.relax.reasons import DESCRIPTIONS, Reason
 from larch_relax.relax.rules import Rule
 from larch_relax.relax.solver import LONG
 from larch_relax.relax.transitions import NO_TRANSITION, TRANSITIONS
+from larch_relax.tuples import NamedTuple
 
 
 class SiteResults(NamedTuple):

@@ -1,9 +1,9 @@
 """A parsed linker script. Names are bytes, as they are in objects."""
 
 from copy import copy
-from typing import NamedTuple
 
 from larch_relax.linker.options.model import Input, InputFile
+from larch_relax.tuples import NamedTuple
 
 DISCARD = b"/DISCARD/"
 DOT = b"."

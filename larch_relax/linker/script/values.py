@@ -2,9 +2,9 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
 
 from larch_relax.arch.fields import sign_extend
+from larch_relax.tuples import NamedTuple
 
 MASK = (1 << 64) - 1
 NUMBER, ABSOLUTE, IMAGE_RELATIVE = -1, -2, -3

@@ -1,7 +1,5 @@
 """.llvm_addrsig: the compiler's own list of the symbols whose address must be unique."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask, Runs, column, mask_of, running_total
@@ -10,6 +8,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_entries
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_uleb128
+from larch_relax.tuples import NamedTuple
 
 
 class Addrsig(NamedTuple):

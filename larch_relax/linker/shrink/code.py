@@ -1,7 +1,5 @@
 """What the code sections hold: their functions, and the instructions that no relocation describes."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -21,6 +19,7 @@ from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.relocs import InputRelocs
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_MARKER, IS_ON_INSTRUCTION
+from larch_relax.tuples import NamedTuple
 
 _PC_READERS = op.Opcode(op.PCADDI.bits, 5)
 """pcaddi, pcalau12i, pcaddu12i and pcaddu18i."""

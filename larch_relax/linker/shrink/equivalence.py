@@ -1,7 +1,6 @@
 """Which sections are identical: in bytes, relocations and unwind data, and in all that those lead to."""
 
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from larch_relax.linker.shrink.partition import Edges, refine
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import TARGET
+from larch_relax.tuples import NamedTuple
 
 _MAX_TRAILING_ZERO_WORDS = 8
 _ITSELF, _BY_CLASS, _BY_SYMBOL = -1, -2, -3

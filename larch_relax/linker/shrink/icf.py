@@ -1,7 +1,6 @@
 """--icf: identical code folding. Of each class of identical sections, one is kept: the *leader*."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +31,7 @@ from larch_relax.linker.shrink.uses import (
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import is_one_of
+from larch_relax.tuples import NamedTuple
 
 _C_IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
 """A section of such a name is found through __start_NAME and __stop_NAME."""

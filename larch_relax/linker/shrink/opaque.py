@@ -1,7 +1,5 @@
 """Which blocks are *opaque*: unlike compiled code in some way, so that they may depend on their padding."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -16,6 +14,7 @@ from larch_relax.linker.shrink.code import CodeScan, is_dead_end, marked
 from larch_relax.linker.shrink.uses import CodeUses, constant_data, in_files_of, is_computed_with
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_DIFFERENCE, is_one_of, where
+from larch_relax.tuples import NamedTuple
 
 _IS_SUBTRACTION = where(lambda row: row.value is r.subtract)
 

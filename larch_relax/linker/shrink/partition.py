@@ -5,11 +5,11 @@ A node moves only into a class of at most half the size, so the depth of the cal
 """
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
 from larch_relax.columns import Column, column, rows_of, running_total, take
+from larch_relax.tuples import NamedTuple
 
 
 class Edges(NamedTuple):

@@ -1,7 +1,5 @@
 """How code is referred to. On LoongArch the relocation type tells a call from the taking of an address."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -15,6 +13,7 @@ from larch_relax.linker.relocs import InputRelocs
 from larch_relax.linker.shrink.code import is_code
 from larch_relax.relax.patching import read_words
 from larch_relax.relax.types import IS_MARKER, TARGET, is_one_of
+from larch_relax.tuples import NamedTuple
 
 _LOOK_AHEAD = 8
 """How many instructions behind the one that forms an address are searched for arithmetic on it."""

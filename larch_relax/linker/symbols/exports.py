@@ -1,7 +1,5 @@
 """Which symbols the output exports, and which ones the loader may bind elsewhere."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Mask
@@ -14,6 +12,7 @@ from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.symver import is_hidden_version
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
+from larch_relax.tuples import NamedTuple
 
 
 class Exports(NamedTuple):

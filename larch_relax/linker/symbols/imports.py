@@ -1,7 +1,5 @@
 """Resolving undefined symbols against shared libraries, and deciding which libraries get a DT_NEEDED."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask, column
@@ -9,6 +7,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.linker.input.shared import Library, SharedFile
 from larch_relax.linker.names import versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.tuples import NamedTuple
 
 NO_LIBRARY = -1
 

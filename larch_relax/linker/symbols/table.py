@@ -1,7 +1,6 @@
 """The global symbol table."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
 from larch_relax.linker.names import versioned_names
 from larch_relax.linker.section_ids import UNDEF
+from larch_relax.tuples import NamedTuple
 
 
 class GlobalSymbols(NamedTuple):

@@ -3,7 +3,6 @@
 import os
 from functools import cached_property
 from itertools import compress, count, repeat
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from larch_relax.linker.script.syntax import Script, Version, VersionPattern, Ve
 from larch_relax.linker.section_ids import ABS
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.tuples import NamedTuple
 
 LOCAL_VERSION, GLOBAL_VERSION, FIRST_NAMED_VERSION = 0, 1, 2
 MAX_VERSIONS = 0x4000

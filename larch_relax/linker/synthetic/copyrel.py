@@ -1,7 +1,5 @@
 """Copy relocations: space in a program for the variables of shared libraries that it addresses directly."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -15,6 +13,7 @@ from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.dynrel import DynamicRelocs, words_at
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections
+from larch_relax.tuples import NamedTuple
 
 MAX_COPY_ALIGNMENT = 1 << 16
 

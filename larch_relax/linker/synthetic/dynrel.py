@@ -1,7 +1,6 @@
 """Dynamic relocations, and their tables: .rela.dyn, .rela.plt, .rela.iplt and .relr.dyn."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from larch_relax.linker.options.model import Options
 from larch_relax.linker.relocs import Relocs, TargetStatus
 from larch_relax.linker.section_ids import ABS, UNDEF, Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, pack_words
+from larch_relax.tuples import NamedTuple
 
 NO_SYMBOL = -1
 

@@ -1,7 +1,5 @@
 """The dynamic symbol table, with its hash tables."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, Mask, column, join, take
@@ -16,6 +14,7 @@ from larch_relax.linker.synthetic.dynrel import NO_SYMBOL, DynamicRelocs
 from larch_relax.linker.synthetic.hashes import gnu_bucket_count, gnu_hashes, gnu_table, sysv_table
 from larch_relax.linker.synthetic.redirect import Redirection
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed
+from larch_relax.tuples import NamedTuple
 
 
 class Dynsym(NamedTuple):

@@ -1,7 +1,5 @@
 """The GOT: a slot for each symbol and kind of access that is left after the transitions."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
@@ -17,6 +15,7 @@ from larch_relax.linker.synthetic.dynrel import DynamicRelocs, address_types, wo
 from larch_relax.linker.synthetic.redirect import Redirection
 from larch_relax.linker.synthetic.section import SyntheticSection, pack_words
 from larch_relax.relax.types import WIDTH_OF_FIELD
+from larch_relax.tuples import NamedTuple
 
 _TLS_TYPES = {
     32: (r.TLS_DTPMOD32, r.TLS_DTPREL32, r.TLS_TPREL32, r.TLS_DESC32),

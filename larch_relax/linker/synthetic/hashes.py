@@ -1,9 +1,8 @@
 """The hash tables by which a loader finds dynamic symbols."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Column, batch_bounds, column, running_total
+from larch_relax.columns import Column, NDArray, batch_bounds, column, running_total
 
 _BLOOM_SHIFT = 26
 _GNU_BATCH = 1 << 17

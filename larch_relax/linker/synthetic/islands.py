@@ -1,7 +1,5 @@
 """The islands of a finished layout, and what the output makes of them: bytes, symbols and relocations."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -15,6 +13,7 @@ from larch_relax.linker.relocate import compute_fixups
 from larch_relax.linker.relocs import LiveRelocs, Relocs
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections
+from larch_relax.tuples import NamedTuple
 
 
 class Islands(NamedTuple):

@@ -1,7 +1,5 @@
 """The PLT with its .got.plt, and the IPLT, whose entries call IFUNCs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.arch import opcodes as op
@@ -18,6 +16,7 @@ from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.dynrel import DynamicRelocs, words_at
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, pack_words
+from larch_relax.tuples import NamedTuple
 
 HEADER_SIZE, ENTRY_SIZE = 32, 16
 RESERVED_SLOTS = 2

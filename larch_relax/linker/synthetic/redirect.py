@@ -1,7 +1,5 @@
 """Redirecting references to PLT entries, IPLT entries and copies of variables."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from larch_relax.columns import Column, mask_of, take
@@ -11,6 +9,7 @@ from larch_relax.linker.relocs import LiveRelocs, RedirectedRelocs, TargetStatus
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.copyrel import CopyRelocs
 from larch_relax.linker.synthetic.plt import Plt
+from larch_relax.tuples import NamedTuple
 
 
 class Redirection(NamedTuple):

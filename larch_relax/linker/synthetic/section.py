@@ -1,12 +1,12 @@
 """What every synthetic section offers: its size before layout, and its bytes after."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from larch_relax.columns import Column
 from larch_relax.elf.layouts import Layouts
 from larch_relax.files import Buffer
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.tuples import NamedTuple
 
 
 class SyntheticSection(NamedTuple):

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.inspect.linked.locate.walk import Anchor, Walk, Walker
 from larch_relax.inspect.linked.symbol_map import SymbolMap
 from larch_relax.objects.model import Objects
+from larch_relax.tuples import NamedTuple
 
 MAX_TRIES = 8
 _TYPES_OF_A_LABEL = (elf.STT_NOTYPE, elf.STT_OBJECT, elf.STT_FUNC, elf.STT_TLS)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.locate.walk import Mismatch
 from larch_relax.inspect.linked.locations import Locations, Span
 from larch_relax.objects.model import Objects
+from larch_relax.tuples import NamedTuple
 
 
 class LinkedFrame(NamedTuple):

@@ -7,7 +7,6 @@ number that fits, and the unchanged bytes that follow soon rule out all but one.
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from larch_relax.inspect.linked.values import hex_address
 from larch_relax.objects import decode
 from larch_relax.objects.model import Objects
 from larch_relax.objects.sites import Sites
+from larch_relax.tuples import NamedTuple
 
 MAX_HYPOTHESES = 16
 MAX_MISMATCHES = 20

@@ -1,7 +1,6 @@
 """Whether the dynamic tags describe the tables that are in the file, and the loader can apply them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS, ENUM_DT_FLAGS_1
@@ -15,6 +14,7 @@ from larch_relax.inspect.linked.image import Image
 from larch_relax.inspect.linked.values import Kind, RuntimeValue, hex_address
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import per_type
+from larch_relax.tuples import NamedTuple
 
 KIND = "bad-dynamic"
 _PLT_HEADER_SIZE, _PLT_ENTRY_SIZE = 32, 16

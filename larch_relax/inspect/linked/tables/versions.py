@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from larch_relax.inspect.linked.image import Image, dynamic_tags
 from larch_relax.inspect.linked.tables.hashes import sysv_hashes
 from larch_relax.objects.findings import Finding
 from larch_relax.objects.model import Objects
+from larch_relax.tuples import NamedTuple
 
 KIND = "bad-version"
 _HIDDEN = 0x8000

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import is_archive
 from larch_relax.errors import error
 from larch_relax.linker.input.files import InputFiles
+from larch_relax.linker.input.folders import Folders
 from larch_relax.linker.options.model import InputFile, Options
 
 _CLASS, _MACHINE = 4, 18
@@ -24,9 +26,13 @@ class FileSearch:
         self.options, self.files, self.script_paths = options, files, script_paths
         self.skipped: list[str] = []
         """The libraries for other machines that a search passed over."""
+        paths = [options.library_paths, options.default_paths]
+        paths += [script_paths, list(_SYSTEM_FOLDERS)] if options.default_search_paths else []
+        self._folders = [Folders(folders, self.in_sysroot) for folders in paths]
+        self._run_time_folders: dict[tuple[str, ...], Folders] = {}
 
     def script(self, name: str) -> tuple[str, bytes] | None:
-        for path in (name, *self._in_folders(name)):
+        for path in chain([name], self._in_folders(name)):
             if os.path.exists(path):
                 return path, self.files.open(path)[:]
         return None
@@ -48,13 +54,16 @@ class FileSearch:
 
     def dependency_candidates(self, name: str, user: str, own_paths: list[str]) -> Iterator[str]:
         """Where the library `user` may find `name`, best first."""
+        if "/" in name:
+            return filter(os.path.isfile, [name])
         origin = os.path.dirname(os.path.abspath(user))
-        folders = [folder for paths in self.options.link_paths for folder in paths.split(os.pathsep)]
-        for folder in ":".join([*self.options.run_paths, *own_paths]).split(":"):
-            rooted = self.in_sysroot("=" + folder) if os.path.isabs(folder) else folder
-            folders.append(rooted.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
-        paths = [*(os.path.join(folder, name) for folder in folders), *self._in_folders(name)]
-        return filter(os.path.isfile, [name] if "/" in name else paths)
+        if (key := (origin, *own_paths)) not in self._run_time_folders:
+            folders = [folder for paths in self.options.link_paths for folder in paths.split(os.pathsep)]
+            for folder in ":".join([*self.options.run_paths, *own_paths]).split(":"):
+                rooted = self.in_sysroot("=" + folder) if os.path.isabs(folder) else folder
+                folders.append(rooted.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
+            self._run_time_folders[key] = Folders(folders)
+        return filter(os.path.isfile, chain(self._run_time_folders[key].paths(name), self._in_folders(name)))
 
     def is_for_another_machine(self, path: str, bits: int | None) -> bool:
         """A cross linker meets the host's libraries on its way."""
@@ -83,17 +92,15 @@ class FileSearch:
     def _named_by_script(self, file: InputFile) -> Iterator[str]:
         name, sysroot = self.in_sysroot(file.name), self.options.sysroot
         if not os.path.isabs(name):
-            yield from (os.path.join(os.path.dirname(file.named_by), name), name, *self._in_folders(name))
+            yield from (os.path.join(os.path.dirname(file.named_by), name), name)
+            yield from self._in_folders(name)
         elif sysroot and name == file.name and _is_inside(file.named_by, sysroot):
             yield self.in_sysroot("=" + name)
         else:
             yield name
 
     def _in_folders(self, *names: str) -> Iterator[str]:
-        folders = [*self.options.library_paths, *self.options.default_paths]
-        if self.options.default_search_paths:
-            folders = [*folders, *self.script_paths, *_SYSTEM_FOLDERS]
-        return (os.path.join(self.in_sysroot(folder), name) for folder in folders for name in names)
+        return chain.from_iterable(folders.paths(*names) for folders in self._folders)
 
 
 def _is_inside(path: str, folder: str) -> bool:

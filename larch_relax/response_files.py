@@ -12,23 +12,26 @@ MAX_NESTING = 32
 MAX_FILES = 10_000
 
 _QUOTED = r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.?)"""
-_WORD = rf"""(?:[^\s'"\\]++|{_QUOTED})++|['"]"""
+_WORDS = rf"""(?P<plain>[^'"\\]+(?:\s|\Z))|(?:[^\s'"\\]++|{_QUOTED})++|['"]"""
+"""A run of words with no quoting, one word with some, or a quotation mark that is not closed."""
 _ESCAPE = r"""\\[\s\\'"]"""
 
 
 def expand(arguments: Iterable[str]) -> list[str]:
     words: list[str] = []
-    pending = [(word, 0) for word in reversed(list(arguments))]
+    pending = [iter(arguments)]
     files_read = 0
     while pending:
-        word, depth = pending.pop()
-        if not word.startswith("@") or word == "@":
+        for word in pending[-1]:
+            if word.startswith("@") and word != "@":
+                files_read += 1
+                if len(pending) > MAX_NESTING or files_read > MAX_FILES:
+                    raise error(word[1:], "response files nest too deep; does one name itself?")
+                pending.append(iter(_split(word[1:], map_file(word[1:])[:])))
+                break
             words.append(word)
-            continue
-        files_read += 1
-        if depth == MAX_NESTING or files_read > MAX_FILES:
-            raise error(word[1:], "response files nest too deep; does one name itself?")
-        pending += [(inner, depth + 1) for inner in reversed(_split(word[1:], map_file(word[1:])[:]))]
+        else:
+            pending.pop()
     return words
 
 
@@ -44,15 +47,17 @@ def _split(path: str, contents: bytes) -> list[str]:
     if os.name == "nt" and "\\" in re.sub(_ESCAPE, "", text):
         text = text.replace("\\", "\\\\")
         text = re.sub(r"""("[^"]*")|'""", lambda match: match[1] or "\\'", text)
-    words, quoted = [], re.compile(_QUOTED, re.DOTALL)
-    for match in re.finditer(_WORD, text, re.DOTALL | re.ASCII):
+    words: list[str] = []
+    for match in re.finditer(_WORDS, text, re.DOTALL | re.ASCII):
         word = match[0]
-        if word in ("'", '"'):
+        if match["plain"]:
+            words += re.findall(r"\S+", word, re.ASCII)
+        elif word in ("'", '"'):
             line = text.count("\n", 0, match.start()) + 1
             raise error(f"{path}:{line}", "cannot split into arguments: no closing quotation")
         # A backslash that only continues the line is no argument.
-        if word.replace("\\\n", ""):
-            words.append(quoted.sub(_unquote, word))
+        elif word.replace("\\\n", ""):
+            words.append(re.sub(_QUOTED, _unquote, word, flags=re.DOTALL))
     return words
 
 

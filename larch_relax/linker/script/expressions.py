@@ -10,6 +10,7 @@ MAX_OPERATORS = 200
 NAME = re.compile(rb'"[^"]*"|[\w.$\x80-\xff]+')
 _DOLLAR_HEX = re.compile(rb"\$[0-9a-fA-F]+[kKmM]?")
 _OPERATOR = re.compile(rb"<<|>>|[<>=!]=|&&|\|\||[-+*%<>&|^]|/(?!DISCARD/)")
+_STARTS_OF_OPERATORS = frozenset(bytes([letter]) for letter in b"<>=!&|-+*%^/")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator.encode(): level for level, names in enumerate(_LEVELS) for operator in names.split()}
 _OPERAND_COUNTS = {
@@ -25,7 +26,7 @@ _OPERAND_COUNTS = {
     "NEXT": (1,),
 }
 _TAKE_A_NAME = ("ADDR", "ALIGNOF", "CONSTANT", "DEFINED", "LENGTH", "LOADADDR", "ORIGIN", "SIZEOF")
-_FUNCTIONS = frozenset((*_OPERAND_COUNTS, *_TAKE_A_NAME, "ASSERT", "SEGMENT_START"))
+_FUNCTIONS = frozenset(name.encode() for name in (*_OPERAND_COUNTS, *_TAKE_A_NAME, "ASSERT", "SEGMENT_START"))
 _SUFFIX_BASES = {"h": 16, "x": 16, "o": 8, "b": 2, "d": 10}
 _SUFFIX_SHIFTS = {"k": 10, "m": 20}
 
@@ -63,20 +64,25 @@ class _ExpressionParser:
         self.operators = 0
 
     def conditional(self) -> Expression:
-        with self.scanner.nested():
-            condition = self._binary(0)
-            if not self.scanner.accept(b"?"):
-                return condition
+        scanner = self.scanner
+        scanner.enter()
+        value = self._binary(0)
+        if scanner.accept(b"?"):
             when_true = self.conditional()
-            self.scanner.expect(b":")
-            return Operation("?", (condition, when_true, self.conditional()))
+            scanner.expect(b":")
+            value = Operation("?", (value, when_true, self.conditional()))
+        scanner.leave()
+        return value
 
     def _binary(self, lowest: int) -> Expression:
-        left = self._operand()
-        while _PRECEDENCE.get(operator := self.scanner.peek(_OPERATOR), -1) >= lowest:
+        scanner, left = self.scanner, self._operand()
+        while scanner.next in _STARTS_OF_OPERATORS:
+            operator = scanner.peek(_OPERATOR)
+            if (level := _PRECEDENCE.get(operator, -1)) < lowest:
+                break
             self._count_operator()
-            self.scanner.expect(operator)
-            left = Operation(operator.decode(), (left, self._binary(_PRECEDENCE[operator] + 1)))
+            scanner.skip(operator)
+            left = Operation(operator.decode(), (left, self._binary(level + 1)))
         return left
 
     def _count_operator(self) -> None:
@@ -87,18 +93,18 @@ class _ExpressionParser:
     def _operand(self) -> Expression:
         scanner = self.scanner
         token = scanner.peek(NAME)
-        if token[:1].isdigit() or _DOLLAR_HEX.fullmatch(token):
+        if scanner.next.isdigit() or (scanner.next == b"$" and _DOLLAR_HEX.fullmatch(token)):
             return self._number(token)
         if not token:
             return self._prefixed()
-        name = scanner.take("a name", NAME)
-        word = token.decode("latin-1")
-        if word.upper() == "SIZEOF_HEADERS":
+        scanner.skip(token)
+        if token.upper() == b"SIZEOF_HEADERS":
             return Operation("SIZEOF_HEADERS")
-        if word in _FUNCTIONS and scanner.accept(b"("):
-            call = self._call(word)
+        if token in _FUNCTIONS and scanner.accept(b"("):
+            call = self._call(token.decode())
             scanner.expect(b")")
             return call
+        name = token.strip(b'"')
         return scanner.wraps.get(name, name)
 
     def _prefixed(self) -> Expression:
@@ -149,5 +155,5 @@ class _ExpressionParser:
             raise self.scanner.error("this is not a number") from None
         if value >> 64:
             raise self.scanner.error("this number does not fit in 64 bits")
-        self.scanner.expect(token)
+        self.scanner.skip(token)
         return value

@@ -9,7 +9,7 @@ from larch_relax.files import decode_name
 from larch_relax.linker.options.actions import INPUT_FORMATS, OUTPUT_FORMATS
 from larch_relax.linker.options.model import Input, InputFile, InputGroup, InputMode
 from larch_relax.linker.script.expressions import parse_expression, parse_parenthesised, parse_type_number
-from larch_relax.linker.script.scanner import GLOB, WORD, Scanner
+from larch_relax.linker.script.scanner import GLOB, Scanner
 from larch_relax.linker.script.sections import (
     items_of,
     parse_group_heading,
@@ -66,9 +66,11 @@ class ScriptParser:
         found = self.find(name)
         if found is None:
             raise scanner.error(f"cannot find the script `{name}`")
-        with scanner.nested():
-            scanner.take("a file name", GLOB)
-            return Scanner(*found, depth=scanner.depth, wraps=scanner.wraps)
+        scanner.enter()
+        scanner.take("a file name", GLOB)
+        included = Scanner(*found, depth=scanner.depth, wraps=scanner.wraps)
+        scanner.leave()
+        return included
 
     def sections(self, block: Scanner) -> None:
         self.has_sections = True
@@ -77,8 +79,9 @@ class ScriptParser:
                 self.entry(scanner)
             elif scanner.accept_word("GROUP"):
                 self.script.statements += parse_group_heading(scanner)
-                with scanner.nested():
-                    self.sections(scanner)
+                scanner.enter()
+                self.sections(scanner)
+                scanner.leave()
             else:
                 self.script.statements += parse_sections_item(scanner, self._include, self.script.bans)
 
@@ -203,8 +206,9 @@ class ScriptParser:
         scanner.expect(b"(")
         for _ in scanner.until(b")"):
             if scanner.accept_word("AS_NEEDED"):
-                with scanner.nested():
-                    files += self._files(scanner, mode._replace(as_needed=True))
+                scanner.enter()
+                files += self._files(scanner, mode._replace(as_needed=True))
+                scanner.leave()
             else:
                 name = decode_name(scanner.take("a file", GLOB))
                 files.append(
@@ -221,9 +225,9 @@ def _named_value(scanner: Scanner, *names: str) -> Expression:
 
 
 def _segment_type(scanner: Scanner) -> int:
-    name = scanner.peek(WORD).decode("latin-1")
+    name = scanner.word()
     if name.startswith("PT_") and name in ENUM_P_TYPE_BASE:
-        scanner.expect(name.encode())
+        scanner.skip(name.encode())
         return ENUM_P_TYPE_BASE[name]
     return parse_type_number(scanner)
 

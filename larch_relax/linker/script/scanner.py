@@ -3,15 +3,16 @@
 import codecs
 import re
 from collections.abc import Iterator
-from typing import Self
+from typing import Final
 
 from larch_relax.errors import LarchError, error
 
-MAX_NESTING = 64
-_BLANKS = re.compile(rb"(?:\s+|/\*.*?\*/|#[^\r\n]*)*+", re.DOTALL)
-_STARTS_OF_BLANKS = frozenset(bytes([letter]) for letter in b" \t\n\r\f\v/#")
-WORD = re.compile(rb'"[^"]*"|[^\s(){};,:="]+')
-GLOB = re.compile(rb'"[^"]*"|[^\s(){};,"]+')
+MAX_NESTING: Final = 64
+_BLANKS: Final = re.compile(rb"(?:\s+|/\*.*?\*/|#[^\r\n]*)*+", re.DOTALL)
+_STARTS_OF_BLANKS: Final = frozenset(bytes([letter]) for letter in b" \t\n\r\f\v/#")
+_COMMON_BLANKS: Final = frozenset((b" ", b"\n"))
+WORD: Final = re.compile(rb'"[^"]*"|[^\s(){};,:="]+')
+GLOB: Final = re.compile(rb'"[^"]*"|[^\s(){};,"]+')
 """A file name or pattern: unlike a word, it may hold a colon."""
 
 
@@ -26,29 +27,47 @@ class Scanner:
         # A script that was pasted from a web page has no-break spaces.
         self.text = text.removeprefix(codecs.BOM_UTF8).replace("\N{NO-BREAK SPACE}".encode(), b" ")
         self.depth, self.wraps = depth, wraps or {}
-        self._counted_to, self._line = 0, 1
+        self._counted_to, self._line, self._place = 0, 1, f"{name}:1"
+        self.position = 0
+        self.next = b""
+        """The first byte of the next token, which rules out most of what could follow. Empty at the end."""
         self._word: str | None = None
-        """The next one, once it has been looked at: most are held against several keywords."""
         self.advance_to(0)
 
     def advance_to(self, position: int) -> None:
-        self._word = None
-        self.position = position
-        if self.text[position : position + 1] in _STARTS_OF_BLANKS:
-            blanks = _BLANKS.match(self.text, position)
-            self.position = blanks.end() if blanks else position
-            if self.text.startswith(b"/*", self.position):
+        text = self.text
+        following = text[position : position + 1]
+        if following in _COMMON_BLANKS:
+            position += 1
+            following = text[position : position + 1]
+        self.position, self.next, self._word = position, following, None
+        if following in _STARTS_OF_BLANKS and (blanks := _BLANKS.match(text, position)):
+            self.position = position = blanks.end()
+            self.next = text[position : position + 1]
+            if self.next == b"/" and self.sees(b"/*"):
                 raise self.error("this comment is never closed")
+
+    def skip(self, token: bytes) -> None:
+        """One that has been seen to come next."""
+        self.advance_to(self.position + len(token))
 
     @property
     def at_end(self) -> bool:
-        return self.position == len(self.text)
+        return not self.next
 
     @property
     def place(self) -> str:
-        self._line += self.text.count(b"\n", self._counted_to, self.position)
+        if lines := self.text.count(b"\n", self._counted_to, self.position):
+            self._line += lines
+            self._place = f"{self.name}:{self._line}"
         self._counted_to = self.position
-        return f"{self.name}:{self._line}"
+        return self._place
+
+    def word(self) -> str:
+        """The next one, which stays where it is. Most are held against several keywords."""
+        if (word := self._word) is None:
+            word = self._word = self.peek().decode("latin-1")
+        return word
 
     def error(self, message: str) -> LarchError:
         start = self.text.rfind(b"\n", 0, self.position) + 1
@@ -60,15 +79,17 @@ class Scanner:
     def sees(self, punctuation: bytes) -> bool:
         return self.text.startswith(punctuation, self.position)
 
-    def accept(self, punctuation: bytes) -> bool:
-        found = self.text.startswith(punctuation, self.position)
-        if found:
-            self.advance_to(self.position + len(punctuation))
-        return found
+    def accept(self, letter: bytes) -> bool:
+        """Punctuation of one byte."""
+        if self.next != letter:
+            return False
+        self.advance_to(self.position + 1)
+        return True
 
-    def expect(self, punctuation: bytes) -> None:
-        if not self.accept(punctuation):
-            raise self.expected(f"`{punctuation.decode()}`")
+    def expect(self, letter: bytes) -> None:
+        if self.next != letter:
+            raise self.expected(f"`{letter.decode()}`")
+        self.advance_to(self.position + 1)
 
     def expected(self, what: str) -> LarchError:
         return self.error(f"expected {what}" + (", but the script ends" if self.at_end else ""))
@@ -87,14 +108,15 @@ class Scanner:
 
     def accept_word(self, *words: str) -> str:
         """The one that came, or an empty string."""
-        if (word := self._word) is None:
-            word = self._word = self.peek().decode("latin-1")
-        return word if word in words and self.accept(word.encode()) else ""
+        if (word := self.word()) not in words:
+            return ""
+        self.advance_to(self.position + len(word))
+        return word
 
     def until(self, closer: bytes, separator: bytes = b",") -> Iterator[None]:
         """Yields once for each item of a list whose separators are optional."""
         while not self.accept(closer):
-            if self.at_end:
+            if not self.next:
                 raise self.expected(f"`{closer.decode()}`")
             if not self.accept(separator):
                 yield
@@ -109,14 +131,11 @@ class Scanner:
         self.expect(b"(")
         return [self.take(what, GLOB) for _ in self.until(b")")]
 
-    def nested(self) -> Self:
-        """For `with`."""
+    def enter(self) -> None:
+        """One level deeper, until `leave`. After an error, a scanner is not used again."""
         if self.depth >= MAX_NESTING:
             raise self.error(f"this nests deeper than {MAX_NESTING} levels")
-        return self
-
-    def __enter__(self) -> None:
         self.depth += 1
 
-    def __exit__(self, *_: object) -> None:
+    def leave(self) -> None:
         self.depth -= 1

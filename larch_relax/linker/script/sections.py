@@ -34,7 +34,7 @@ Include = Callable[[Scanner], Scanner]
 LINKER_NAME = f"Linker: larch-relax {__version__}\0".encode()
 _BIND = re.compile(rb"BIND\s*(?=\()")
 _BRACKET = re.compile(rb"\[(?=\s)")
-_ASSIGNMENT = re.compile(rb'(?:"[^"]*"|[\w.$\x80-\xff]+)\s*(?:/\*.*?\*/\s*)?([-+*/&|^]|<<|>>|)=(?!=)')
+_ASSIGNMENT = re.compile(rb'("[^"]*"|[\w.$\x80-\xff]++)\s*+(?:/\*.*?\*/\s*)?([-+*/&|^]|<<|>>|)=(?!=)')
 _SECTION_KIND = re.compile(rb"\(\s*(?:\)|(?:NOLOAD|DSECT|COPY|INFO|OVERLAY|READONLY|TYPE)\b)")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[0-7]{1,2}|.)", re.DOTALL)
 _ALL = SectionPattern(b"*")
@@ -47,52 +47,69 @@ _SORTS = {
     "SORT_NONE": "none",
     "REVERSE": "reverse",
 }
+_WRAPPERS = {
+    "PROVIDE": (True, 0),
+    "PROVIDE_HIDDEN": (True, elf.STV_HIDDEN),
+    "HIDDEN": (False, elf.STV_HIDDEN),
+}
+"""Whether the symbol is only provided, and its visibility."""
 _WITHOUT_MEANING_IN_ELF = ("CONSTRUCTORS", "CREATE_OBJECT_SYMBOLS")
+_BODY_KEYWORDS = frozenset(
+    ("KEEP", "FILL", "ASCIZ", "LINKER_VERSION", *_DATA_SIZES, *_WITHOUT_MEANING_IN_ELF)
+)
 _ATTRIBUTES = {"AT": "load_address", "ALIGN": "align", "BLOCK": "align", "SUBALIGN": "subalign"}
 
 
 def parse_simple_statement(scanner: Scanner) -> Assignment | Evaluation | None:
     """An assignment or an ASSERT, which may stand anywhere; None if neither comes next."""
-    place = scanner.place
-    if scanner.peek() == b"ASSERT":
-        return Evaluation(place, parse_expression(scanner))
-    if scanner.peek(_ASSIGNMENT):
-        assignment = parse_assignment(scanner)
+    word = scanner.word()
+    if word == "ASSERT":
+        return Evaluation(scanner.place, parse_expression(scanner))
+    if start := _ASSIGNMENT.match(scanner.text, scanner.position):
+        assignment = _assignment(scanner, start, False, 0)
         if not scanner.accept(b","):
             scanner.expect(b";")
         return assignment
-    if wrapper := scanner.accept_word("PROVIDE", "PROVIDE_HIDDEN", "HIDDEN"):
+    if word in _WRAPPERS:
+        scanner.accept_word(word)
         scanner.expect(b"(")
-        assignment = parse_assignment(scanner)
+        assignment = parse_assignment(scanner, *_WRAPPERS[word])
         scanner.expect(b")")
-        return assignment._replace(
-            provide="PROVIDE" in wrapper, visibility=elf.STV_HIDDEN * ("HIDDEN" in wrapper)
-        )
+        return assignment
     return None
 
 
-def parse_assignment(scanner: Scanner) -> Assignment:
-    place = scanner.place
-    match = _ASSIGNMENT.match(scanner.text, scanner.position)
-    if not match:
+def parse_assignment(scanner: Scanner, provide: bool = False, visibility: int = 0) -> Assignment:
+    start = _ASSIGNMENT.match(scanner.text, scanner.position)
+    if not start:
         raise scanner.expected("an assignment, such as `symbol = 1`")
-    name = scanner.take("a symbol", NAME)
-    scanner.advance_to(match.end())
+    return _assignment(scanner, start, provide, visibility)
+
+
+def _assignment(scanner: Scanner, start: re.Match[bytes], provide: bool, visibility: int) -> Assignment:
+    place, name, operator = scanner.place, start[1].strip(b'"'), start[2]
+    scanner.advance_to(start.end())
     value = parse_expression(scanner)
-    return Assignment(place, name, Operation(match[1].decode(), (name, value)) if match[1] else value)
+    if operator:
+        value = Operation(operator.decode(), (name, value))
+    return Assignment(place, name, value, provide, visibility)
 
 
 def items_of(scanner: Scanner, include: Include, *, braced: bool = True) -> Iterator[Scanner]:
     """Yields a scanner that stands at each item of a block, going through INCLUDE."""
     if braced:
         scanner.expect(b"{")
-    while not (scanner.accept(b"}") if braced else scanner.at_end):
-        if scanner.at_end:
-            raise scanner.expected("`}`")
-        if scanner.accept_word("INCLUDE"):
+    while following := scanner.next:
+        if braced and following == b"}":
+            break
+        if following == b";" or following == b",":
+            scanner.skip(following)
+        elif following == b"I" and scanner.accept_word("INCLUDE"):
             yield from items_of(include(scanner), include, braced=False)
-        elif not (scanner.accept(b";") or scanner.accept(b",")):
+        else:
             yield scanner
+    if braced:
+        scanner.expect(b"}")
 
 
 def parse_group_heading(scanner: Scanner) -> list[Statement]:
@@ -108,18 +125,21 @@ def parse_sections_item(scanner: Scanner, include: Include, bans: list[CrossRefe
         return _overlay(scanner, include, bans)
     place = scanner.place
     name = scanner.take("an output section or an assignment")
-    heading = _heading(scanner) | _attributes(scanner)
+    heading = _heading(scanner)
+    heading |= _attributes(scanner)
     return [SectionDescription(place, name, _body(scanner, include), **heading, **_trailer(scanner))]
 
 
 def _heading(scanner: Scanner) -> dict[str, Any]:
     heading: dict[str, Any] = {}
+    if scanner.accept(b":"):
+        return heading
     if scanner.peek(_BIND):
-        scanner.expect(b"BIND")
+        scanner.skip(b"BIND")
         heading["address"] = parse_parenthesised(scanner)
         if scanner.accept_word("BLOCK"):
             parse_parenthesised(scanner)  # GNU ld ignores it here.
-    elif not scanner.sees(b":") and not scanner.peek(_SECTION_KIND):
+    elif not scanner.peek(_SECTION_KIND):
         heading["address"] = parse_expression(scanner)
     if scanner.peek(_SECTION_KIND):
         heading |= _section_kind(scanner)
@@ -129,7 +149,7 @@ def _heading(scanner: Scanner) -> dict[str, Any]:
 
 def _attributes(scanner: Scanner) -> dict[str, Any]:
     heading: dict[str, Any] = {}
-    while True:
+    while scanner.next != b"{":
         if attribute := scanner.accept_word(*_ATTRIBUTES):
             heading[_ATTRIBUTES[attribute]] = parse_parenthesised(scanner)
         elif constraint := scanner.accept_word("ONLY_IF_RO", "ONLY_IF_RW", "SPECIAL"):
@@ -137,7 +157,8 @@ def _attributes(scanner: Scanner) -> dict[str, Any]:
         elif scanner.accept_word("ALIGN_WITH_INPUT"):
             heading["aligns_with_input"] = True
         else:
-            return heading
+            break
+    return heading
 
 
 def _section_kind(scanner: Scanner) -> dict[str, Any]:
@@ -159,7 +180,7 @@ def _elf_constant(scanner: Scanner, prefix: str) -> int:
     name = scanner.peek(NAME).decode("latin-1")
     if not name.startswith(prefix) or not hasattr(elf, name):
         raise scanner.expected(f"the name of a {prefix} constant")
-    scanner.expect(name.encode())
+    scanner.skip(name.encode())
     return int(getattr(elf, name))
 
 
@@ -168,8 +189,8 @@ def _trailer(scanner: Scanner) -> dict[str, Any]:
     while True:
         if scanner.accept(b">"):
             trailer["region"] = scanner.take("a memory region")
-        elif scanner.peek(NAME) == b"AT":
-            scanner.expect(b"AT")
+        elif scanner.next == b"A" and scanner.peek(NAME) == b"AT":
+            scanner.skip(b"AT")
             scanner.expect(b">")
             trailer["load_region"] = scanner.take("a memory region")
         elif scanner.accept(b":"):
@@ -185,7 +206,7 @@ def _fill(scanner: Scanner) -> Fill:
     if re.fullmatch(rb"0[xX][0-9a-fA-F]+", first):
         pattern = bytes.fromhex(first[2:].decode().zfill((len(first) - 1) & ~1))
         if len(pattern) > 8:
-            scanner.expect(first)
+            scanner.skip(first)
             return Fill(place, 0, pattern)
         value = parse_expression(scanner)
         return Fill(place, value, pattern if isinstance(value, int) else b"")
@@ -195,29 +216,29 @@ def _fill(scanner: Scanner) -> Fill:
 def _body(block: Scanner, include: Include) -> tuple[SectionStatement, ...]:
     body: list[SectionStatement] = []
     for scanner in items_of(block, include):
-        place = scanner.place
         if simple := parse_simple_statement(scanner):
             body.append(simple)
-        elif size := scanner.accept_word(*_DATA_SIZES):
-            body.append(Data(place, _DATA_SIZES[size], parse_parenthesised(scanner)))
-        elif scanner.accept_word("FILL"):
-            scanner.expect(b"(")
-            body.append(_fill(scanner))
-            scanner.expect(b")")
-        elif scanner.accept_word("ASCIZ"):
-            body += [
-                Data(place, 1, byte) for byte in _ESCAPE.sub(_unescape, scanner.take("a string")) + b"\0"
-            ]
-        elif scanner.accept_word("LINKER_VERSION"):
-            body += [Data(place, 1, byte, names_linker=True) for byte in LINKER_NAME]
-        elif scanner.accept_word("KEEP"):
-            scanner.expect(b"(")
-            body.append(_input_rule(scanner)._replace(keep=True))
-            scanner.expect(b")")
-        elif not scanner.accept_word(*_WITHOUT_MEANING_IN_ELF):
-            rule = _input_rule(scanner)
-            body += [rule] if rule.files.glob != b"CONSTRUCTORS" else []
+        elif scanner.word() in _BODY_KEYWORDS:
+            body += _keyword_statement(scanner)
+        elif (rule := _input_rule(scanner, keep=False)).files.glob != b"CONSTRUCTORS":
+            body.append(rule)
     return tuple(body)
+
+
+def _keyword_statement(scanner: Scanner) -> list[SectionStatement]:
+    place, keyword = scanner.place, scanner.accept_word(scanner.word())
+    if keyword == "KEEP" or keyword == "FILL":
+        scanner.expect(b"(")
+        inner: SectionStatement = _input_rule(scanner, keep=True) if keyword == "KEEP" else _fill(scanner)
+        scanner.expect(b")")
+        return [inner]
+    if keyword in _DATA_SIZES:
+        return [Data(place, _DATA_SIZES[keyword], parse_parenthesised(scanner))]
+    if keyword == "ASCIZ":
+        return [Data(place, 1, byte) for byte in _ESCAPE.sub(_unescape, scanner.take("a string")) + b"\0"]
+    if keyword == "LINKER_VERSION":
+        return [Data(place, 1, byte, names_linker=True) for byte in LINKER_NAME]
+    return []
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:
@@ -227,32 +248,43 @@ def _unescape(escape: re.Match[bytes]) -> bytes:
     return {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(text, text)
 
 
-def _input_rule(scanner: Scanner) -> InputRule:
-    flags = {True: 0, False: 0}
+def _input_rule(scanner: Scanner, *, keep: bool) -> InputRule:
+    required = forbidden = 0
     if scanner.accept_word("INPUT_SECTION_FLAGS"):
         scanner.expect(b"(")
         for _ in scanner.until(b")", separator=b"&"):
-            required = not scanner.accept(b"!")
-            flags[required] |= _elf_constant(scanner, "SHF_")
+            if scanner.accept(b"!"):
+                forbidden |= _elf_constant(scanner, "SHF_")
+            else:
+                required |= _elf_constant(scanner, "SHF_")
     # `[ .text .data ]` is an old spelling of `*(.text .data)`.
-    files, opener, closer = (_ALL, b"[", b"]") if scanner.peek(_BRACKET) else (_pattern(scanner), b"(", b")")
-    if {"alignment", "priority"} & set(files.sort_keys):
+    is_old = scanner.next == b"[" and bool(scanner.peek(_BRACKET))
+    files = _ALL if is_old else _pattern(scanner)
+    if "alignment" in files.sort_keys or "priority" in files.sort_keys:
         raise scanner.error("files can only be sorted by name")
-    sections = tuple(_pattern(scanner) for _ in scanner.until(closer)) if scanner.accept(opener) else (_ALL,)
-    return InputRule(files, sections, required_flags=flags[True], forbidden_flags=flags[False])
+    sections = [_ALL]
+    if scanner.accept(b"[" if is_old else b"("):
+        sections = [_pattern(scanner) for _ in scanner.until(b"]" if is_old else b")")]
+    return InputRule(files, tuple(sections), keep, required, forbidden)
 
 
 def _pattern(scanner: Scanner) -> SectionPattern:
-    with scanner.nested():
-        if scanner.accept_word("EXCLUDE_FILE"):
-            excluded = tuple(scanner.arguments("a file pattern"))
-            return _pattern(scanner)._replace(excluded_files=excluded)
-        if sort := scanner.accept_word(*_SORTS):
-            scanner.expect(b"(")
-            inner = _pattern(scanner)
-            scanner.expect(b")")
-            return inner._replace(sort_keys=(_SORTS[sort], *inner.sort_keys))
-        return SectionPattern(scanner.take("a file or section pattern", GLOB))
+    scanner.enter()
+    keyword = scanner.word() if scanner.next.isupper() else ""
+    if keyword == "EXCLUDE_FILE":
+        scanner.accept_word(keyword)
+        excluded = tuple(scanner.arguments("a file pattern"))
+        pattern = _pattern(scanner)._replace(excluded_files=excluded)
+    elif keyword in _SORTS:
+        scanner.accept_word(keyword)
+        scanner.expect(b"(")
+        inner = _pattern(scanner)
+        scanner.expect(b")")
+        pattern = inner._replace(sort_keys=(_SORTS[keyword], *inner.sort_keys))
+    else:
+        pattern = SectionPattern(scanner.take("a file or section pattern", GLOB))
+    scanner.leave()
+    return pattern
 
 
 def _overlay(scanner: Scanner, include: Include, bans: list[CrossReferenceBan]) -> list[Statement]:

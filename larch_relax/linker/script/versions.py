@@ -7,6 +7,8 @@ from larch_relax.linker.script.syntax import Version, VersionPattern, VersionPat
 
 _ESCAPE, _WILDCARD = re.compile(rb"\\(.)"), re.compile(rb"[*?[]")
 _PLAIN_NAMES = re.compile(rb"(?:[\w.$]++;\s*+)++")
+_QUOTED_NAMES = re.compile(rb'(?:"[^"]*+";\s*+)++')
+"""Long lists are read a run at a time."""
 
 
 def parse_version_script(name: str, text: bytes) -> list[Version]:
@@ -37,7 +39,12 @@ def _patterns(scanner: Scanner, version: Version, scope: VersionPatterns, *, dem
     for _ in scanner.until(b"}", separator=b";"):
         if not demangled and (names := scanner.peek(_PLAIN_NAMES)):
             scope += names.replace(b";", b" ").split()
-            scanner.advance_to(scanner.position + len(names))
+            scanner.skip(names)
+            continue
+        if names := scanner.peek(_QUOTED_NAMES):
+            texts = names.split(b'"')[1::2]
+            scope += [VersionPattern(text, False, True) for text in texts] if demangled else texts
+            scanner.skip(names)
             continue
         quoted, start = scanner.sees(b'"'), scanner.position
         keyword = scanner.accept_word("global", "local", "extern")
@@ -45,8 +52,9 @@ def _patterns(scanner: Scanner, version: Version, scope: VersionPatterns, *, dem
             language = scanner.take("a language")
             if language not in (b"C", b"C++"):
                 raise scanner.error('the languages are "C" and "C++"')
-            with scanner.nested():
-                _patterns(scanner, version, scope, demangled=language == b"C++")
+            scanner.enter()
+            _patterns(scanner, version, scope, demangled=language == b"C++")
+            scanner.leave()
         elif keyword and not scanner.sees(b"::") and scanner.accept(b":"):
             scope = version.hidden if keyword == "local" else version.exported
         else:

@@ -14,7 +14,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 BREAK, SYSCALL = op.Opcode(0x002A0000, 17), op.Opcode(0x002B0000, 17)
 PAST_THE_OPCODES = 0x78000000
 """No instruction is this large a number."""
-_BRANCHES = op.Opcode(0x40000000, 2)
+BRANCHES = op.Opcode(0x40000000, 2)
 """jirl is among them."""
 _ON_ONE_REGISTER = op.Opcode(0x40000000, 4)
 """beqz, bnez, bceqz and bcnez."""
@@ -22,7 +22,7 @@ _ON_ONE_REGISTER = op.Opcode(0x40000000, 4)
 
 def is_relative_branch(word: Number) -> Number:
     """`b` and `bl` too."""
-    return _BRANCHES.matches(word) ^ op.JIRL.matches(word)
+    return BRANCHES.matches(word) ^ op.JIRL.matches(word)
 
 
 def branch_distance(word: Column) -> Column:

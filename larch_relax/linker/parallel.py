@@ -7,8 +7,14 @@ from threading import Thread
 from typing import TypeVar
 
 MAX_WORKERS = 4
+ROWS_AT_ONCE = 1 << 16
+"""A few columns of that length stay in the processor's cache."""
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+
+def row_batches(count: int) -> list[slice]:
+    return [slice(first, first + ROWS_AT_ONCE) for first in range(0, count, ROWS_AT_ONCE)]
 
 
 def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:

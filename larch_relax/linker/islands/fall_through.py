@@ -6,8 +6,9 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch.align import NOP
-from larch_relax.columns import Column, Mask, NDArray, is_any, rows_of, take
+from larch_relax.columns import Column, Mask, NDArray, column, is_any, join, rows_of, take
 from larch_relax.linker.control_flow import (
+    BRANCHES,
     BREAK,
     PAST_THE_OPCODES,
     SYSCALL,
@@ -100,9 +101,8 @@ def _without_last_nops(contents: Contents, start: Column, size: Column) -> Colum
 
 def _branches_to(words: NDArray[np.uint32], padding: int) -> bool:
     """Whether one leads into the padding, or to the end."""
-    for first in range(0, len(words), _CHUNK):
-        at = first + np.flatnonzero(is_relative_branch(words[first : first + _CHUNK]))
-        landings = 4 * at + branch_distance(words[at].astype(np.int64))
-        if ((landings >= padding) & (landings <= 4 * len(words))).any():
-            return True
-    return False
+    chunks = range(0, len(words), _CHUNK)
+    at = join(first + np.flatnonzero(BRANCHES.matches(words[first : first + _CHUNK])) for first in chunks)
+    branches = column(words[at])
+    landings = 4 * at + branch_distance(branches)
+    return bool((is_relative_branch(branches) & (landings >= padding) & (landings <= 4 * len(words))).any())

@@ -18,6 +18,7 @@ from larch_relax.linker.globs import matches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.fall_through import Ending, Endings, Entries
 from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.script.syntax import (
@@ -129,9 +130,9 @@ class Hosts:
 
     def confirm(self, hosts: Column) -> bool:
         """The last test, which is too slow to give every section. Those that fail it stop being hosts."""
-        failed = [host for host in hosts.tolist() if self._endings.is_bypassed(self._number[host])]
-        self.rule_out(column(failed))
-        return not failed
+        failed = map_on_all_cores(self._endings.is_bypassed, self._number[hosts].tolist())
+        self.rule_out(hosts[np.array(failed, bool)])
+        return not any(failed)
 
     def rule_out(self, hosts: Column) -> None:
         self._open[hosts] = False

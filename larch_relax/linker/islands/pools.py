@@ -10,7 +10,7 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import NO_ROWS, Column, Mask, column, distinct, join, mask_of, take
+from larch_relax.columns import NO_ROWS, Column, Mask, column, distinct, join, join_tables, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.hosts import Grade, Hosts
@@ -26,9 +26,9 @@ from larch_relax.linker.islands.routing import (
 from larch_relax.linker.layout.addresses import Layout, Layouter
 from larch_relax.linker.layout.checks import check_layout
 from larch_relax.linker.layout.packing import Packer, SectionSizes
+from larch_relax.linker.parallel import map_on_all_cores, row_batches
 from larch_relax.linker.relaxation import Relaxed, relax_and_lay_out
-from larch_relax.linker.relocate import target_values
-from larch_relax.linker.relocs import FinalRelocs, LiveRelocs, Relocs
+from larch_relax.linker.relocs import FinalRelocs, LiveRelocs
 from larch_relax.linker.section_ids import NewSection
 from larch_relax.linker.synthetic.islands import Islands, pool_section
 from larch_relax.relax.code import Code
@@ -56,8 +56,7 @@ def relax_with_islands(
 ) -> Relaxed:
     """As `relax_and_lay_out`. Only what was a `b` or `bl` in its object takes an island."""
     bits, is_branch = sections.layouts.bits, op.B.matches(code.word) | op.BL.matches(code.word)
-    rows = np.flatnonzero((code.type == r.B26.number) & is_branch)
-    planner = _Planner(sections, live, exported, take(relocs, rows), layouter)
+    planner = _Planner(sections, live, exported, relocs, is_branch & (code.type == r.B26.number), layouter)
 
     def settle() -> Relaxed:
         # The solver starts with nothing deleted and seldom ends there, so routing that is mostly in vain.
@@ -69,7 +68,7 @@ def relax_with_islands(
         if not len(planner.routes.calls.row):
             # Only a layout along the way needed them.
             return relax_and_lay_out(bits, code, may_delete, relocs, layouter.lay_out)
-        islands = planner.islands(rows)
+        islands = planner.islands()
         return relaxed._replace(relocs=FinalRelocs(islands.reroute(relaxed.relocs)), islands=islands)
 
     first = latest = settle()
@@ -96,12 +95,18 @@ class _Planner:
     """Gives the solver layouts with pools in them. `plain` lays out the same link with none."""
 
     def __init__(
-        self, sections: InputSections, live: LiveRelocs, exported: Mask, branches: Relocs, plain: Layouter
+        self,
+        sections: InputSections,
+        live: LiveRelocs,
+        exported: Mask,
+        relocs: FinalRelocs,
+        is_branch: Mask,
+        plain: Layouter,
     ) -> None:
-        self.sections, self.live, self.exported, self.branches = sections, live, exported, branches
-        self.plain = plain
+        """`is_branch` is for the rows on instructions."""
+        self.sections, self.live, self.exported, self.plain = sections, live, exported, plain
+        self.relocs, self.is_branch = take(relocs, slice(len(is_branch))), is_branch
         self.bits = sections.layouts.bits
-        self._offsets = branches.value + branches.addend - branches.offset
         self.deleted = NO_ROWS
         """In the latest layout."""
         self.remove_pools()
@@ -158,24 +163,27 @@ class _Planner:
         return bool((self.routes.island_of >= 0).all())
 
     def _far_calls(self, layout: Layout) -> FarCalls:
-        suspects, output_of = self._suspects(layout), layout.plan.output_of
-        branches = take(self.branches, suspects)
-        addresses = layout.addresses.of(branches.section, branches.offset)
-        distances = wrapped(target_values(layout, branches) - addresses, self.bits)
-        rows = np.flatnonzero(~REACH.holds(distances) & (distances & 3 == 0) & (addresses & 3 == 0))
-        outputs = output_of[branches.section[rows]], output_of[branches.target[rows]]
-        return FarCalls(suspects[rows], addresses[rows], distances[rows], *outputs)
-
-    def _suspects(self, layout: Layout) -> Column:
-        """The branches that may be far, going by the starts of sections. That is much quicker to tell."""
-        branches, addresses = self.branches, layout.addresses
+        addresses, output_of = layout.addresses, layout.plan.output_of
         every = np.arange(len(addresses.start))
-        starts = addresses.of(every, np.zeros_like(every))
-        roughly = starts.take(branches.target) - starts.take(branches.section) + self._offsets
+        starts, is_merged = addresses.of(every, np.zeros_like(every)), addresses.merged.base >= 0
         # Deletions within the two sections move the ends in opposite ways.
         error = int((addresses.contents.size - addresses.size).max(initial=0))
-        is_near = (roughly > REACH.low + error) & (roughly < REACH.high - error)
-        return np.flatnonzero(~is_near | (addresses.merged.base >= 0).take(branches.target))
+
+        def search(rows: slice) -> FarCalls:
+            # Going by the starts of sections is much quicker, and rules out most branches.
+            batch = take(self.relocs, rows)
+            roughly = starts.take(batch.target) - starts.take(batch.section)
+            roughly += batch.value + batch.addend - batch.offset
+            is_near = (roughly > REACH.low + error) & (roughly < REACH.high - error)
+            suspects = np.flatnonzero(self.is_branch[rows] & (~is_near | is_merged.take(batch.target)))
+            section, target = batch.section.take(suspects), batch.target.take(suspects)
+            places = addresses.of(section, batch.offset.take(suspects))
+            ends = addresses.of(target, batch.value.take(suspects)) + batch.addend.take(suspects)
+            distances = wrapped(ends - places, self.bits)
+            calls = FarCalls(rows.start + suspects, places, distances, output_of[section], output_of[target])
+            return take(calls, ~REACH.holds(distances) & ((distances | places) & 3 == 0))
+
+        return join_tables(FarCalls, map_on_all_cores(search, row_batches(len(self.is_branch))))
 
     def _is_relaxed_apart(self, calls: FarCalls, layout: Layout) -> bool:
         """Whether only deletions put these calls out of reach. Then the link retreats instead."""
@@ -196,9 +204,9 @@ class _Planner:
         pools = Pools(first, first + 4 * np.maximum(self.capacity - 1, 0), self.capacity > 0)
         retries = 0
         while True:
-            hops = find_routes(calls, self.hosts, pools, layout, self.bits)
-            if self.hosts.confirm(np.flatnonzero(mask_of(count, hops.host))):
-                return _Routes(calls, *share_islands(calls, hops, pools, self.bits))
+            paths = find_routes(calls, self.hosts, pools, layout, self.bits)
+            if self.hosts.confirm(np.flatnonzero(mask_of(count, paths.hops.host))):
+                return _Routes(calls, *share_islands(calls, paths, pools, self.bits))
             if (retries := retries + 1) == _FREE_RETRIES:
                 self.hosts.confirm(np.flatnonzero(self.hosts.of_grade(Grade.PERMITTED)))
 
@@ -215,8 +223,7 @@ class _Planner:
         sizes: Column = 4 * (self.capacity + self.hosts.needs_guard)[self.pool_hosts]
         return sizes
 
-    def islands(self, rows: Column) -> Islands:
-        """`rows` gives each branch's row among the relocations."""
+    def islands(self) -> Islands:
         (calls, chains, island_of), count = self.routes, len(self.sections)
         pool_of = np.zeros(count, np.int64)
         pool_of[self.pool_hosts] = count + np.arange(len(self.pool_hosts))
@@ -227,12 +234,12 @@ class _Planner:
             pools={},
             section=section,
             offset=offset,
-            row=rows[calls.row[chains.call]],
+            row=calls.row[chains.call],
             next=chains.next,
-            call_rows=rows[calls.row[routed]],
+            call_rows=calls.row[routed],
             call_islands=island_of[routed],
         )
-        jumps = islands.jumps(take(self.branches, calls.row[chains.call]))
+        jumps = islands.jumps(take(self.relocs, islands.row))
         pools = {
             pool: pool_section(pool, size, take(jumps, section == pool), is_guarded, self.bits)
             for pool, (size, is_guarded) in enumerate(

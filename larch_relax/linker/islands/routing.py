@@ -12,7 +12,17 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import NO_ROWS, Column, Mask, join, join_tables, mask_of, number_distinct, take
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Mask,
+    join,
+    join_tables,
+    mask_of,
+    number_distinct,
+    starts_of,
+    take,
+)
 from larch_relax.linker.islands.hosts import Grade, Hosts, Residence
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.tuples import NamedTuple
@@ -53,12 +63,19 @@ class Hops(NamedTuple):
 NO_HOPS = Hops(NO_ROWS, NO_ROWS, NO_ROWS)
 
 
+class Paths(NamedTuple):
+    """Calls that join one chain at one place go the same way, so only the first of them has hops."""
+
+    hops: Hops
+    leader: Column
+    """For each call, that first one; or -1 if there is no chain."""
+
+
 def wrapped(distances: Column, bits: int) -> Column:
     return sign_extend(distances, 32) if bits == 32 else distances
 
 
-def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bits: int) -> Hops:
-    """A call for which there is no chain has no hops."""
+def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bits: int) -> Paths:
     output_of, outputs, residence = layout.plan.output_of, len(layout.placements), Residence(layout)
 
     @cache
@@ -77,18 +94,21 @@ def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bit
                 found = candidates(grade, new=new)
                 yield from ((found[allowed[output_of[found]]], margin) for margin in (_MARGIN, 0))
 
-    routes = [NO_HOPS]
+    routes, leader = [NO_HOPS], np.full(len(calls.row), -1)
     kinds = (calls.output * (outputs + 1) + calls.target_output + 1) * 2 + (calls.distance > 0)
     order = np.argsort(kinds, kind="stable")
     for pending in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
         sample = take(calls, pending[:1])
         for usable, margin in choices(int(sample.output[0]), int(sample.target_output[0])):
             if len(usable):
-                hops = _route(take(calls, pending), usable, pools, margin, bits)
+                hops, found = _route(
+                    calls.address[pending], calls.distance[pending], usable, pools, margin, bits
+                )
                 routes.append(hops._replace(call=pending[hops.call]))
-                if not len(pending := pending[~mask_of(len(pending), hops.call)]):
+                leader[pending] = np.append(pending, -1)[found]
+                if not len(pending := pending[found < 0]):
                     break
-    return join_tables(Hops, routes)
+    return Paths(join_tables(Hops, routes), leader)
 
 
 def _thinned(hosts: Column, addresses: Column, output_of: Column) -> Column:
@@ -100,30 +120,34 @@ def _thinned(hosts: Column, addresses: Column, output_of: Column) -> Column:
     return hosts[is_edge[:-1] | is_edge[1:]]
 
 
-def _route(calls: FarCalls, hosts: Column, pools: Pools, margin: int, bits: int) -> Hops:
+def _route(starts: Column, distances: Column, hosts: Column, pools: Pools, margin: int, bits: int) -> Paths:
     """The calls all go one way. Places are measured from one of them, and rise towards the callers."""
-    is_forward = calls.distance[0] > 0
-    sign, reach = (-1, REACH.high - margin) if is_forward else (1, -REACH.low - margin)
+    sign, reach = (-1, REACH.high - margin) if distances[0] > 0 else (1, -REACH.low - margin)
     callers, firsts, lasts = (
-        sign * wrapped(addresses - calls.address[0], bits)
-        for addresses in (calls.address, pools.first[hosts], pools.last[hosts])
+        sign * wrapped(addresses - starts[0], bits)
+        for addresses in (starts, pools.first[hosts], pools.last[hosts])
     )
     lows, highs = np.minimum(firsts, lasts), np.maximum(firsts, lasts)
     order = np.argsort(highs, kind="stable")
     hosts, lows, highs = hosts[order], lows[order], highs[order]
 
-    pending, reached = np.arange(len(callers)), callers + sign * calls.distance
-    levels, arrived = list[Hops](), np.zeros(len(callers), bool)
+    # There is one chain for each target. `stops` has the host of each, for one level after another.
+    targets = callers + sign * distances
+    first_calls, chain = number_distinct(targets)
+    pending, reached, stops = np.arange(len(callers)), targets[first_calls], list[Column]()
+    hops, leader = [NO_HOPS], np.full(len(callers), -1)
     while len(pending):
         farthest = np.searchsorted(highs, reached + reach, "right") - 1
-        gains = (farthest >= 0) & (lows[farthest] > reached)
-        pending, farthest = pending[gains], farthest[gains]
-        levels.append(Hops(pending, np.full(len(pending), len(levels)), hosts[farthest]))
-        is_near = callers[pending] - lows[farthest] <= reach
-        arrived[pending[is_near]] = True
-        pending, reached = pending[~is_near], lows[farthest[~is_near]]
-    hops = join_tables(Hops, levels)
-    return take(hops, arrived[hops.call])
+        gains, reached = (farthest >= 0) & (lows[farthest] > reached), lows[farthest]
+        stops.append(hosts[farthest])
+        pending = pending.compress(gains.take(chain.take(pending)))
+        is_near = callers.take(pending) - reached.take(chain.take(pending)) <= reach
+        joining, pending = pending.compress(is_near), pending.compress(~is_near)
+        first, joined = np.full(len(reached), len(callers)), chain.take(joining)
+        np.minimum.at(first, joined, joining)
+        leader[joining], used = first.take(joined), np.flatnonzero(first < len(callers))
+        hops += [Hops(first[used], np.full(len(used), level), at[used]) for level, at in enumerate(stops)]
+    return Paths(join_tables(Hops, hops), leader)
 
 
 class Chains(NamedTuple):
@@ -138,17 +162,19 @@ class Chains(NamedTuple):
     """The island that it jumps to, or -1 for the call's target."""
 
 
-def share_islands(calls: FarCalls, hops: Hops, pools: Pools, bits: int) -> tuple[Chains, Column]:
+def share_islands(calls: FarCalls, paths: Paths, pools: Pools, bits: int) -> tuple[Chains, Column]:
     """A pool has one island for each address that it leads to. Also gives each call's island, or -1."""
     levels, count, used = [Chains(*[NO_ROWS] * 4)], 0, np.zeros(len(pools.first), np.int64)
     island_of, destination = np.full(len(calls.row), -1), calls.address + calls.distance
+    hops, leader = paths
     for level in range(int(hops.level.max(initial=-1)) + 1):
         call, _, host = take(hops, hops.level == level)
         firsts, numbers = number_distinct((host << 32) + wrapped(destination[call] - pools.first[host], bits))
         homes = host[firsts]
-        rank = used[homes] + np.arange(len(homes)) - np.searchsorted(homes, homes)
+        added = np.bincount(homes, minlength=len(used))
+        rank = used[homes] + np.arange(len(homes)) - starts_of(added)[homes]
         levels.append(Chains(homes, rank, call[firsts], island_of[call[firsts]]))
         island_of[call], destination[call] = count + numbers, (pools.first[homes] + 4 * rank)[numbers]
-        used += np.bincount(homes, minlength=len(used))
+        used += added
         count += len(homes)
-    return join_tables(Chains, levels), island_of
+    return join_tables(Chains, levels), np.append(island_of, -1)[leader]

@@ -1,6 +1,7 @@
 """Small operations on NumPy columns. Addresses are wrapping `int64`, never `uint64`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
@@ -19,6 +20,9 @@ Table = TypeVar("Table", bound=tuple[Any, ...])
 
 NO_ROWS: Column = np.zeros(0, np.int64)
 _ROWS_AT_ONCE = 1 << 13
+_BUCKETS_PER_ROW = 8
+_BUCKETS_PER_SEARCH = 32
+"""That many take as long to fill as one binary search."""
 
 
 def column(values: Sequence[int] | NDArray[Any]) -> Column:
@@ -130,8 +134,12 @@ def is_any(values: Column | Bytes, *wanted: int) -> Mask:
 
 def number_distinct(keys: Column) -> tuple[Column, Column]:
     """Numbers the distinct keys in sorted order. Gives each one's first row, and each row's number."""
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, numbers
+    # `np.unique` would take a stable sort, which is several times slower.
+    order, numbers = np.argsort(keys), np.empty(len(keys), np.int64)
+    ordered, is_new = keys.take(order), np.ones(len(keys), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    numbers[order] = np.cumsum(is_new) - 1
+    return np.minimum.reduceat(order, np.flatnonzero(is_new)), numbers
 
 
 def distinct(keys: Column) -> Column:
@@ -147,6 +155,39 @@ def find_sorted(haystack: Column, needles: Column) -> Column:
         return np.full(len(needles), -1)
     rows = np.minimum(np.searchsorted(haystack, needles), len(haystack) - 1)
     return np.where(haystack[rows] == needles, rows, -1)
+
+
+class SortedColumn:
+    """For looking up many numbers in any order. It holds no negative one.
+
+    Its range is cut into equal buckets, so many that few hold more than one row.
+    """
+
+    def __init__(self, numbers: Column) -> None:
+        self.numbers = numbers
+        highest = int(numbers[-1]) if len(numbers) else 0
+        self._shift = (highest // (_BUCKETS_PER_ROW * len(numbers) + 1)).bit_length()
+        self._bucket_count = (highest >> self._shift) + 1
+        self._questions = 0
+
+    def count_up_to(self, limits: Column) -> Column:
+        """As `np.searchsorted(numbers, limits, "right")`."""
+        self._questions += len(limits)
+        if self._questions * _BUCKETS_PER_SEARCH < self._bucket_count:
+            return np.searchsorted(self.numbers, limits, "right")
+        before_bucket, following = self._index
+        counts = before_bucket.take(limits >> self._shift, mode="clip").astype(np.int64)
+        counts += following.take(counts) <= limits
+        crowded = np.nonzero(following.take(counts, mode="clip") <= limits)
+        counts[crowded] = np.searchsorted(self.numbers, limits[crowded], "right")
+        return counts
+
+    @cached_property
+    def _index(self) -> tuple[NDArray[np.int32], Column]:
+        """Stands in for the binary search, once that has cost as much as building this."""
+        widths = np.diff(self.numbers >> self._shift, prepend=-1, append=self._bucket_count - 1)
+        following = np.append(self.numbers, np.iinfo(np.int64).max)
+        return np.repeat(np.arange(len(widths), dtype=np.int32), widths), following
 
 
 def any_in_group(groups: Column, condition: Mask) -> Mask:

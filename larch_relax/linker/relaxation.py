@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column, Mask, join, mask_of, take
+from larch_relax.columns import Column, Mask, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.alloc import Patched
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.passes.live_relocs import References
@@ -90,7 +91,7 @@ class Relaxation(NamedTuple):
     redirection: Redirection
     code: Code
     attempt: Attempt
-    patched: Bytes
+    patched: Patched
 
 
 def describe_code(contents: Contents, references: References, redirection: Redirection) -> Code:
@@ -108,7 +109,7 @@ def describe_code(contents: Contents, references: References, redirection: Redir
         word=words & 0xFFFFFFFF,
         next_word=words >> 32 & 0xFFFFFFFF,
         marked=references.marked,
-        entered=mask_of(len(contents.data), landings)[code.position + 4],
+        entered=mask_of(len(contents.data) // 4, landings >> 2)[(code.position >> 2) + 1],
         group=code.entry,
         addend=code.addend,
         fixed=~(redirection.status.preemptible[rows] | redirection.status.irelative[rows]),

@@ -7,7 +7,7 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, find_sorted, join
+from larch_relax.columns import NO_ROWS, Column, Mask, find_sorted, join
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -15,7 +15,7 @@ from larch_relax.linker.passes.live_relocs import PcaddPairs
 from larch_relax.linker.relocs import Relocs, diagnose
 from larch_relax.linker.section_ids import NO_FILE, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
-from larch_relax.relax.patching import patch
+from larch_relax.relax.patching import Patches
 from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, present, where
 from larch_relax.tuples import NamedTuple
 
@@ -44,9 +44,9 @@ class Fixups(NamedTuple):
         is_high = _IS_FIRST_OF_FOUR[self.relocs.type[rows]] & (find_sorted(self.rewritten, rows) < 0)
         return rows[~(is_high & _has_upper_half(self.relocs, rows))] if is_high.any() else rows
 
-    def apply(self, data: Bytes) -> None:
+    def patches(self) -> Iterator[Patches]:
         for row, rows in self.by_type:
-            patch(data, row, self.relocs.position.take(rows), self.values.take(rows))
+            yield Patches(row, self.relocs.position.take(rows), self.values.take(rows))
 
 
 def target_values(layout: Layout, relocs: Relocs) -> Column:

@@ -5,9 +5,18 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch.relocations import Reloc, Use
 from larch_relax.columns import Bytes, Column
+from larch_relax.tuples import NamedTuple
 
 _WORD_TYPES = {1: "u1", 2: "<u2", 4: "<u4", 8: "<i8"}
 _MAX_ULEB128_LENGTH = 16
+
+
+class Patches(NamedTuple):
+    """The arguments of `patch`."""
+
+    row: Reloc
+    positions: Column
+    values: Column
 
 
 def _words_at_every_byte(data: Bytes, size: int) -> Column:

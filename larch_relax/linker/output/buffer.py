@@ -9,6 +9,7 @@ from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.output.alloc import Patched
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.synthetic.section import SyntheticSections
 from larch_relax.tuples import NamedTuple
@@ -17,6 +18,8 @@ MAX_PADDING = 1 << 30
 """How many more bytes an output may have than twice its inputs."""
 NOWHERE = -1
 _COPIED_AT_ONCE = 1 << 23
+_PATCHED_AT_ONCE = 1 << 21
+"""A few copies of that many bytes stay in the processor's cache."""
 
 
 class OutputBuffer(NamedTuple):
@@ -48,7 +51,7 @@ def refuse_huge(sections: InputSections, size: int) -> None:
 
 
 def copy_sections(
-    sections: InputSections, synthetic: SyntheticSections, layout: Layout, patched: Bytes
+    sections: InputSections, synthetic: SyntheticSections, layout: Layout, patched: Patched
 ) -> OutputBuffer:
     """`patched` has the SHF_ALLOC sections, at their positions. The others are copied as they came."""
     addresses, buffer = layout.addresses, _allocate(sections, layout)
@@ -87,15 +90,20 @@ def _copy_whole(buffer: OutputBuffer, sections: InputSections, members: Column) 
     map_on_all_cores(copy, [members[a:b] for a, b in batch_bounds(sections.size[members], _COPIED_AT_ONCE)])
 
 
-def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Bytes, members: Column) -> None:
-    addresses = layout.addresses
-    source, target = (
-        (addresses.cuts.apply(patched) if len(addresses.cuts.starts) else patched).data,
-        buffer.view,
-    )
-    starts = addresses.cuts.moved(addresses.contents.start[members])
-    for start, at, size in rows_of(starts, buffer.position[members], addresses.size[members]):
-        target[at : at + size] = source[start : start + size]
+def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Patched, members: Column) -> None:
+    """`members` are in the order of their positions."""
+    contents, cuts, sizes = layout.addresses.contents, layout.addresses.cuts, layout.addresses.size
+
+    def copy(ids: Column) -> None:
+        starts = contents.start[ids]
+        first, end = int(starts[0]), int(starts[-1] + contents.size[ids[-1]])
+        source, target = cuts.apply(patched.between(first, end), first).data, buffer.view
+        starts = cuts.moved(starts)
+        for start, at, size in rows_of(starts - starts[0], buffer.position[ids], sizes[ids]):
+            target[at : at + size] = source[start : start + size]
+
+    extents = np.diff(contents.start[members], append=len(contents.data))
+    map_on_all_cores(copy, [members[a:b] for a, b in batch_bounds(extents, _PATCHED_AT_ONCE)])
 
 
 def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> None:

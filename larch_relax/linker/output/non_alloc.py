@@ -24,6 +24,7 @@ from larch_relax.linker.relocs import Relocs, diagnose, fold_section_offsets, re
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.relax.patching import patch
 from larch_relax.relax.types import IS_DIFFERENCE
 
 BATCH_SIZE = 1 << 16
@@ -109,7 +110,8 @@ def relocate_non_alloc(
         diagnostics += overflow_errors(sections, symbols, fixups)
         # The two halves of a label difference may be in different batches.
         with lock:
-            fixups.apply(buffer.data)
+            for patches in fixups.patches():
+                patch(buffer.data, *patches)
         return diagnostics
 
     batches = list(non_alloc_tables(sections, buffer).batches(BATCH_SIZE))

@@ -6,7 +6,7 @@ from larch_relax.arch import fields
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Bytes, Column, Mask, find_sorted, join, mask_of, take
+from larch_relax.columns import Bytes, Column, Mask, find_sorted, join, mask_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import raise_any
 from larch_relax.linker.input.sections import InputSections
@@ -61,12 +61,13 @@ def gather_references(
     rows = np.flatnonzero(is_live & ~IS_MARKER.take(every.type))
     position, on_instruction = every.position.take(rows), IS_ON_INSTRUCTION.take(every.type.take(rows))
     # A mark counts only on an instruction that has no second relocation.
-    is_mark = mask_of(len(contents.data), every.position.compress(every.type == r.RELAX.number))
-    is_mark[position[1:][position[1:] == position[:-1]]] = False
+    place = running_total(every.position[1:] != every.position[:-1])
+    is_mark = mask_of(len(place), place.compress(every.type == r.RELAX.number))
+    is_mark[place[rows[1:][position[1:] == position[:-1]]]] = False
     instructions = rows.compress(on_instruction)
     relocs = fold_section_offsets(sections, take(every, join([instructions, rows.compress(~on_instruction)])))
     code = take(relocs, slice(len(instructions)))
-    marked = is_mark.take(code.position) & (code.position & 3 == 0)
+    marked = is_mark.take(place.take(instructions)) & (code.position & 3 == 0)
     marked &= sections.flagged(elf.SHF_EXECINSTR).take(code.section)
 
     page_offsets = np.flatnonzero(code.type == r.PCALA_LO12.number)

@@ -9,6 +9,7 @@ from larch_relax.columns import (
     NO_ROWS,
     Column,
     Mask,
+    SortedColumn,
     column,
     join,
     mask_of,
@@ -38,7 +39,7 @@ class Merged(NamedTuple):
     base: Column
     """Where a merged section starts when all are laid end to end, or -1."""
     size: Column
-    piece_starts: Column
+    piece_starts: SortedColumn
     piece_shifts: Column
 
     def locate(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
@@ -58,13 +59,13 @@ class Merged(NamedTuple):
         """How far each byte is from the start of its string or constant; 0 outside merged sections."""
         rows, within = np.flatnonzero(self.base.take(sections) >= 0), np.zeros_like(offsets)
         within[rows] = self.base[sections[rows]] + offsets[rows]
-        within[rows] -= self.piece_starts[self._pieces_at(sections[rows], offsets[rows])]
+        within[rows] -= self.piece_starts.numbers[self._pieces_at(sections[rows], offsets[rows])]
         return within
 
     def _pieces_at(self, sections: Column, offsets: Column) -> Column:
         """An offset outside its section goes with the nearer end."""
         inside = self.base[sections] + np.clip(offsets, 0, self.size[sections] - 1)
-        return np.searchsorted(self.piece_starts, inside, "right") - 1
+        return self.piece_starts.count_up_to(inside) - 1
 
 
 class AlignmentHints(NamedTuple):
@@ -122,7 +123,7 @@ def merge_sections(sections: InputSections, runs: list[Column], hints: Alignment
         starts.append(total + piece_starts[:-1])
         shifts.append(offsets - starts[-1])
         total += len(data)
-    return Merged(leader, contents, aligns, base, sections.size, join(starts), join(shifts))
+    return Merged(leader, contents, aligns, base, sections.size, SortedColumn(join(starts)), join(shifts))
 
 
 def _kinds(sections: InputSections, runs: list[Column]) -> list[Column]:

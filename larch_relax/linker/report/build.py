@@ -105,7 +105,7 @@ class _Tables:
         positions = code.position[results.row, None] + column([0, 4])
         is_absent = np.arange(2) >= results.length[:, None]
         before = np.column_stack([code.word[results.row], code.next_word[results.row]])
-        after = read_words(self.relaxation.patched, positions)
+        after = read_words(self.relaxation.patched.between(0, len(self.addresses.contents.data)), positions)
         firsts, symbol = number_distinct(relocs.symbol)
         table = SiteTable(
             section=self.number_of[relocs.section],

@@ -42,5 +42,5 @@ def _behind_cuts(addresses: Addresses) -> _Starts:
 def _at_pieces(addresses: Addresses) -> _Starts:
     merged, pieced = addresses.merged, np.flatnonzero(addresses.merged.base >= 0)
     pieced = pieced[np.argsort(merged.base[pieced])]
-    owners = pieced[np.searchsorted(merged.base[pieced], merged.piece_starts, "right") - 1]
-    return _Starts(owners, merged.piece_starts - merged.base[owners], np.zeros_like(owners))
+    owners = pieced[np.searchsorted(merged.base[pieced], merged.piece_starts.numbers, "right") - 1]
+    return _Starts(owners, merged.piece_starts.numbers - merged.base[owners], np.zeros_like(owners))

@@ -23,6 +23,7 @@ LAYERS = [
     {"elf"},
     {"arch"},
     {"response_files", "gnu_options"},
+    {"strings"},
     {"files", "columns"},
     {"drafts", "errors", "interrupts"},
     {"tuples"},

@@ -18,7 +18,6 @@ from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.output.alloc import Patched
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.passes.live_relocs import References
@@ -29,7 +28,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.redirect import Redirection
 from larch_relax.linker.synthetic.section import SyntheticSections
 from larch_relax.relax.code import Code
-from larch_relax.relax.patching import read_words
+from larch_relax.relax.patching import Patched, read_words
 from larch_relax.relax.patterns import Sites, find_sites
 from larch_relax.relax.solver import Decisions, rewrite, solve
 from larch_relax.relax.transitions import TRANSITIONS, Setting

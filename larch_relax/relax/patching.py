@@ -19,6 +19,23 @@ class Patches(NamedTuple):
     values: Column
 
 
+class Patched(NamedTuple):
+    """A buffer with its patches. It is made a stretch at a time, and `data` stays as it is."""
+
+    data: Bytes
+    patches: list[Patches]
+    """In the order in which they apply. The positions of each are sorted."""
+
+    def between(self, start: int, end: int) -> Bytes:
+        """No section may cross either end."""
+        data = self.data[start:end].copy()
+        for row, positions, values in self.patches:
+            first, last = positions.searchsorted((start, end))
+            if first < last:
+                patch(data, row, positions[first:last] - start, values[first:last])
+        return data
+
+
 def _words_at_every_byte(data: Bytes, size: int) -> Column:
     return np.ndarray((max(len(data) - size + 1, 0),), _WORD_TYPES[size], data, strides=(1,))
 

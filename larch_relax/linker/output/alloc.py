@@ -5,31 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Bytes, Column
+from larch_relax.columns import Column
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.passes.eh_frame import EhFrame
 from larch_relax.linker.relocate import Fixups
 from larch_relax.relax.code import Code
-from larch_relax.relax.patching import Patches, patch
-from larch_relax.tuples import NamedTuple
-
-
-class Patched(NamedTuple):
-    """The contents with their patches, and nothing deleted yet. It is made a stretch at a time."""
-
-    data: Bytes
-    patches: list[Patches]
-    """In the order in which they apply. The positions of each are sorted."""
-
-    def between(self, start: int, end: int) -> Bytes:
-        """No section may cross either end."""
-        data = self.data[start:end].copy()
-        for row, positions, values in self.patches:
-            first, last = positions.searchsorted((start, end))
-            if first < last:
-                patch(data, row, positions[first:last] - start, values[first:last])
-        return data
+from larch_relax.relax.patching import Patched, Patches
 
 
 def with_cie_pointers(

@@ -9,9 +9,9 @@ from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
-from larch_relax.linker.output.alloc import Patched
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.synthetic.section import SyntheticSections
+from larch_relax.relax.patching import Patched
 from larch_relax.tuples import NamedTuple
 
 MAX_PADDING = 1 << 30

@@ -75,6 +75,15 @@ def batch_bounds(sizes: Column, limit: int) -> Iterator[tuple[int, int]]:
     return pairwise([*firsts.tolist(), len(sizes)])
 
 
+def stretch_bounds(*columns: NDArray[Any]) -> list[int]:
+    """Where each stretch of equal rows starts, and then where the last one ends."""
+    is_bound = np.zeros(len(columns[0]) + 1, bool)
+    is_bound[0] = is_bound[-1] = True
+    for values in columns:
+        is_bound[1:-1] |= values[1:] != values[:-1]
+    return list(is_bound.nonzero()[0].tolist())
+
+
 def running_total(sizes: NDArray[Any]) -> Column:
     """Where each item starts, and then where the last one ends."""
     totals = np.zeros(len(sizes) + 1, np.int64)
@@ -116,6 +125,75 @@ class Runs(NamedTuple):
 
     def look_up(self, table: Column) -> Column:
         return self.spread(table[self.value])
+
+
+class Lists:
+    """Lists of numbers that lie end to end: list n is `items[bounds[n] : bounds[n + 1]]`."""
+
+    def __init__(self, items: Column, counts: Column) -> None:
+        self.items, self.counts, self.bounds = items, counts, running_total(counts)
+
+    @classmethod
+    def of(cls, lists: Sequence[Column]) -> "Lists":
+        return cls(join(lists), column(list(map(len, lists))))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, number: int) -> Column:
+        return self.items[self.bounds[number] : self.bounds[number + 1]]
+
+    def __iter__(self) -> Iterator[Column]:
+        return (self.items[start:end] for start, end in rows_of(self.bounds[:-1], self.bounds[1:]))
+
+    @property
+    def owners(self) -> Column:
+        """The number of each item's list."""
+        return np.arange(len(self)).repeat(self.counts)
+
+    @cached_property
+    def filled(self) -> Column:
+        """The numbers of the lists that are not empty."""
+        return self.counts.nonzero()[0]
+
+    @cached_property
+    def _starts(self) -> Column:
+        return self.bounds[self.filled]
+
+    @property
+    def firsts(self) -> Column:
+        """The first item of each list that has one."""
+        return self.items[self._starts]
+
+    def only(self, wanted: Mask) -> "Lists":
+        """The same lists, with the items for which `wanted[item]` holds."""
+        rows = wanted[self.items].nonzero()[0]
+        bounds = rows.searchsorted(self.bounds)
+        return Lists(self.items[rows], bounds[1:] - bounds[:-1])
+
+    def take(self, numbers: Column) -> "Lists":
+        counts = self.counts[numbers]
+        return Lists(self.items[spans(self.bounds[numbers], counts)], counts)
+
+    def followed_by(self, others: "Lists") -> "Lists":
+        return Lists(join([self.items, others.items]), join([self.counts, others.counts]))
+
+    def joined(self, bounds: Column) -> "Lists":
+        """The lists from each bound up to the next become one."""
+        starts = self.bounds[bounds]
+        return Lists(self.items, starts[1:] - starts[:-1])
+
+    def reduce(self, operation: np.ufunc, values: NDArray[Any], empty: int = 0) -> NDArray[Any]:
+        """One value for each list, from one for each item."""
+        results = np.empty(len(self.counts), values.dtype)
+        results.fill(empty)
+        results[self.filled] = operation.reduceat(values, self._starts)
+        return results
+
+
+def unsigned(values: Column) -> NDArray[np.uint64]:
+    """For comparing and showing addresses and sizes."""
+    return values.view(np.uint64)
 
 
 def mask_of(size: int, rows: Column | Sequence[int]) -> Mask:

@@ -234,7 +234,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
             synthetic |= run(dynsym_sections, options, symbols, output_symbols, redirection, dynsym, dynstr)
             synthetic |= run(version_sections, options, symbols, imports, versions, dynsym.rows, relr, dynstr)
             synthetic |= run(dynamic_sections, options, sections, symbols, imports, tables, synthetic,
-                             draft.names, dynstr)
+                             draft.has_inputs_in, dynstr)
         sizes, to_place = run(size_sections, sections, merged, synthetic)
         remarks = warnings_or_raise(check_discarded_tables(options, script, sections, sizes, words, imports))
         plan = run(create_output_sections, options, sections, matching, to_place, sizes.align)

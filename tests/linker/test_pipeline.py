@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import larch_relax
+from larch_relax.columns import Lists
 from larch_relax.linker import api
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.output.buffer import OutputBuffer
+from larch_relax.linker.passes.match import Matching
+from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.stats import PassTimer
 from tests.linker.linking import START, link, obj
 
@@ -45,7 +48,7 @@ def freeze(value):
     """The output buffer is the one thing that several passes fill."""
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
-    elif isinstance(value, InputSections):
+    elif isinstance(value, InputSections | Lists | Matching | OutputSections):
         freeze(vars(value))
     elif isinstance(value, dict | list | tuple) and not isinstance(value, OutputBuffer):
         for member in value.values() if isinstance(value, dict) else value:

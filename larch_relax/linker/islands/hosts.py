@@ -18,7 +18,9 @@ from larch_relax.linker.globs import matches
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.fall_through import Ending, Endings, Entries
 from larch_relax.linker.layout.addresses import Layout, Layouter
+from larch_relax.linker.layout.checks import overlapping
 from larch_relax.linker.parallel import map_on_all_cores
+from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.script.syntax import (
@@ -67,15 +69,19 @@ class Hosts:
         self, sections: InputSections, relocs: LiveRelocs, exported: Mask, layouter: Layouter
     ) -> None:
         self._sections, self._symbols, plan = sections, layouter.symbols, layouter.plan
-        behind = dict(pair for pair in pairwise(plan.statements) if isinstance(pair[0], int))
+        behind = {
+            item.numbers[-1]: following
+            for item, following in pairwise(plan.statements)
+            if isinstance(item, OutputStatement)
+        }
         runs = [
             run
-            for number, output in enumerate(plan.outputs)
+            for output in plan.rows()
             if _holds_code(output)
-            for run in _describe_runs(output, _is_measured(output, behind.get(number), self._symbols))
+            for run in _describe_runs(output, _is_measured(output, behind.get(output.number), self._symbols))
         ]
-        sizes = column([len(plan.runs[run.number]) for run in runs])
-        members = join(plan.runs[run.number] for run in runs)
+        chosen = plan.runs.take(column([run.number for run in runs]))
+        sizes, members = chosen.counts, chosen.items
 
         def in_runs(flags: list[bool]) -> Mask:
             return mask_of(len(sections), members[np.repeat(np.array(flags, bool), sizes)])
@@ -212,22 +218,15 @@ class Residence:
     """Which output sections are in memory whenever another one's code runs."""
 
     def __init__(self, layout: Layout) -> None:
-        outputs = layout.outputs
-        self._load_offsets = np.array([placed.load_address - placed.address for _, placed in outputs], object)
+        placed = layout.placements
+        self._load_offsets = placed.load_address - placed.address
         self._stays = np.array(
             [
-                not (bool(output.description.overlay) or _SHORT_LIVED.search(output.name))
-                for output, _ in outputs
+                not (output.description.overlay or _SHORT_LIVED.search(output.name))
+                for output in layout.plan.rows()
             ]
         )
-        extents = sorted(
-            (placed.address, placed.address + placed.size, number)
-            for number, (output, placed) in enumerate(outputs)
-            if output.is_allocated and placed.size and not output.is_tbss
-        )
-        for (_, end, earlier), (start, _, later) in pairwise(extents):
-            if start < end:
-                self._stays[[earlier, later]] = False
+        self._stays[join(overlapping(placed.address, placed.size, layout.takes_room))] = False
 
     def beside(self, caller: int) -> Mask:
         """Not those that start-up code has yet to copy into place, unless the caller moves with them."""

@@ -10,7 +10,16 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import NO_ROWS, Column, Mask, column, distinct, join, join_tables, mask_of, take
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Lists,
+    Mask,
+    join,
+    join_tables,
+    mask_of,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.hosts import Grade, Hosts
@@ -213,7 +222,7 @@ class _Planner:
     def _grow(self, needed: Column, spare: Column) -> None:
         plan, short = self.plain.plan, np.flatnonzero(needed > self.capacity)
         self.pool_hosts = join([self.pool_hosts, short[self.capacity[short] == 0]])
-        aligns = column([output.align for output in plan.outputs])[plan.output_of[short]]
+        aligns = plan.align[plan.output_of[short]]
         step, guards = np.clip(aligns, 4, _KEPT_ALIGNMENT) // 4, self.hosts.needs_guard[short]
         self.capacity[short] = ((needed + spare)[short] + guards + step - 1) // step * step - guards
         self.layouter = _with_pools(self.plain, self.pool_hosts, self._sizes)
@@ -256,15 +265,11 @@ def _with_pools(plain: Layouter, hosts: Column, pool_sizes: Column) -> Layouter:
     pool_of = np.zeros(count, np.int64)
     pool_of[hosts] = ids
 
-    def with_pools(run: Column) -> Column:
-        at = np.flatnonzero(pool_of[run])
-        return np.insert(run, at + 1, pool_of[run[at]])
-
-    runs = list(plan.runs)
-    for output in distinct(plan.output_of[hosts]).tolist():
-        for number in plan.outputs[output].runs:
-            runs[number] = with_pools(runs[number])
-    plan = plan._replace(runs=runs, output_of=join([plan.output_of, plan.output_of[hosts]]))
+    members = plan.runs.items
+    at = np.flatnonzero(pool_of[members])
+    counts = plan.runs.counts + np.bincount(plan.runs.owners[at], minlength=len(plan.runs))
+    runs = Lists(np.insert(members, at + 1, pool_of[members[at]]), counts)
+    plan = plan.with_runs(runs, join([plan.output_of, plan.output_of[hosts]]))
     sizes, contents, merged = packer.sizes, packer.contents, packer.merged
     sizes = SectionSizes(*map(join, zip(sizes, (pool_sizes, zeros + _POOL.align, zeros), strict=True)))
     contents = contents._replace(start=join([contents.start, zeros]), size=join([contents.size, zeros]))

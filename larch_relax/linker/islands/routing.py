@@ -76,7 +76,7 @@ def wrapped(distances: Column, bits: int) -> Column:
 
 
 def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bits: int) -> Paths:
-    output_of, outputs, residence = layout.plan.output_of, len(layout.placements), Residence(layout)
+    output_of, outputs, residence = layout.plan.output_of, len(layout.plan), Residence(layout)
 
     @cache
     def candidates(grade: Grade, *, new: bool) -> Column:

@@ -6,20 +6,22 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Bytes, Column, Mask, column, rows_of
+from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, column, join, rows_of, unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.layout.blocks import Blocks
 from larch_relax.linker.layout.data_segment import settle_data_segment
 from larch_relax.linker.layout.expressions import Query
 from larch_relax.linker.layout.packing import Addresses, Packer, Packing
+from larch_relax.linker.layout.placements import Parts, Placement, Placements, ScriptBytes, tabulate
 from larch_relax.linker.layout.regions import MemoryRegion
-from larch_relax.linker.layout.script_pass import Placement, ScriptPass
+from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.layout.segment_map import headers_size
 from larch_relax.linker.layout.segments import Segments, build_segments
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
+from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.script.syntax import Script
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, ScriptValue
 from larch_relax.linker.section_ids import ABS
@@ -28,7 +30,7 @@ from larch_relax.relax.types import JIRL_LO12, where
 from larch_relax.tuples import NamedTuple
 
 MAX_PASSES = 40
-NO_SEGMENTS = Segments([], {}, 0, [])
+NO_SEGMENTS = Segments([], NO_ROWS, 0, [])
 _IS_DISTANCE = where(
     lambda row: (
         row.target not in r.GOT_TARGETS
@@ -39,7 +41,8 @@ _IS_DISTANCE = where(
 
 class Layout(NamedTuple):
     plan: OutputSections
-    placements: list[Placement]
+    placements: Placements
+    script_bytes: dict[int, ScriptBytes]
     addresses: Addresses
     segments: Segments
     script_values: dict[bytes, ScriptValue]
@@ -47,32 +50,30 @@ class Layout(NamedTuple):
     errors: list[Diagnostic]
 
     @property
-    def outputs(self) -> list[tuple[OutputSection, Placement]]:
-        return list(zip(self.plan.outputs, self.placements, strict=True))
-
-    @property
-    def output_starts(self) -> Column:
-        return column([sign_extend(placement.address, 64) for placement in self.placements])
-
-    @property
     def tls_start(self) -> int:
-        starts = (placed.address for output, placed in self.outputs if output.is_thread_local and placed.size)
-        return int(sign_extend(next(starts, 0), 64))
+        starts = self.placements.address[self.plan.is_thread_local & (self.placements.size != 0)]
+        return int(starts[0]) if len(starts) else 0
 
     @property
-    def header_order(self) -> list[int]:
+    def header_order(self) -> Column:
         """The output sections that get a section header, with the SHF_ALLOC ones first."""
-        kept = (number for number, placement in enumerate(self.placements) if placement.is_kept)
-        return sorted(kept, key=lambda number: not self.plan.outputs[number].is_allocated)
+        is_kept, is_allocated = self.placements.is_kept, self.plan.is_allocated
+        return join([(is_kept & is_allocated).nonzero()[0], (is_kept & ~is_allocated).nonzero()[0]])
+
+    @property
+    def takes_room(self) -> Mask:
+        """The output sections that have bytes in the image of memory."""
+        takes_room: Mask = self.plan.is_allocated & ~self.plan.is_tbss & (self.placements.size != 0)
+        return takes_room
 
     def header_indices(self, first: int = 1) -> Column:
         """For each output section, the index of its header, or 0."""
-        order, indices = self.header_order, np.zeros(len(self.placements), np.int64)
-        indices[column(order)] = first + np.arange(len(order))
+        order, indices = self.header_order, np.zeros(len(self.plan), np.int64)
+        indices[order] = first + np.arange(len(order))
         return indices
 
     def placement_of(self, name: bytes) -> Placement:
-        return next(placement for output, placement in self.outputs if output.name == name)
+        return self.placements.of(self.plan.numbers[name])
 
     def start_of(self, section: int) -> int:
         return int(self.addresses.start[section])
@@ -96,13 +97,14 @@ class Layouter:
             packer,
         )
         self.estimates: dict[Query, ScriptValue] = {}
+        self._blocks = Blocks(options, plan)
 
     def lay_out(self, deleted: Column) -> Layout:
         """`deleted` are the positions of the instructions that relaxation deletes."""
         packing = Packing(self.packer, deleted)
+        inputs = self.options, self.script, self.symbols, self.plan, self._blocks.steps(packing.is_empty)
         for _ in range(MAX_PASSES):
-            inputs = self.options, self.script, self.symbols, self.plan
-            run = settle_data_segment(ScriptPass(*inputs, packing.place, self.estimates).run())
+            run = settle_data_segment(ScriptPass(*inputs, packing, self.estimates).run())
             result = _FinishedPass(run, packing)
             actual = {query: result.value_of(query) for query in list(run.assumed)}
             changed = [query for query, value in actual.items() if value != run.assumed[query]]
@@ -117,7 +119,16 @@ class Layouter:
             sign_extend(v.number, 64) for v in run.values.values()
         ]
         errors = run.errors + result.segments.errors + [_circular(query) for query in changed[:1]]
-        return Layout(self.plan, run.placements, addresses, result.segments, run.values, run.regions, errors)
+        return Layout(
+            self.plan,
+            result.placements,
+            run.script_bytes,
+            addresses,
+            result.segments,
+            run.values,
+            run.regions,
+            errors,
+        )
 
 
 class _FinishedPass:
@@ -125,7 +136,8 @@ class _FinishedPass:
 
     def __init__(self, run: ScriptPass, packing: Packing) -> None:
         self.run, self.packing = run, packing
-        self.segments = NO_SEGMENTS if run.options.relocatable else build_segments(run)
+        self.placements = tabulate(run.plan, run.blocks)
+        self.segments = NO_SEGMENTS if run.options.relocatable else build_segments(run, self.placements)
 
     @cached_property
     def addresses(self) -> Addresses:
@@ -162,14 +174,10 @@ class _FinishedPass:
         for index, name in enumerate(names):
             if name in symbols.overridden:
                 sections[index], offsets[index] = symbols.overridden[name]
-        addresses = self.addresses.of(sections, offsets).view(np.uint64)
+        addresses = unsigned(self.addresses.of(sections, offsets))
         outputs = run.plan.output_of[self.addresses.merged.leader[sections]]
-        values = (
-            ScriptValue(address, ABSOLUTE)
-            if output < 0
-            else ScriptValue(address, output, run.placements[output].address)
-            for address, output in rows_of(addresses, outputs)
-        )
+        bases = unsigned(np.append(self.placements.address, 0)[outputs])
+        values = map(ScriptValue._make, rows_of(addresses, np.where(outputs < 0, ABSOLUTE, outputs), bases))
         return dict(zip(names, values, strict=True))
 
 
@@ -208,11 +216,22 @@ def find_absolute_sections(
     return AbsoluteSections(absolute, by_distance)
 
 
+class _NoBytes:
+    """Places runs as if they were all empty."""
+
+    def place(self, run: int, address: int, subalign: int | None) -> int:
+        return address
+
+    def place_block(self, runs: slice, aligns: Column, address: int, *, in_a_row: bool) -> Parts:
+        return Parts(*[np.zeros_like(aligns).data] * 2)
+
+
 def _constant_symbols(
     options: Options, script: Script, symbols: GlobalSymbols, plan: OutputSections, *, by_distance: bool
 ) -> set[bytes]:
     """Which of the script's symbols are absolute. That does not depend on the sections' sizes."""
     estimates: dict[Query, ScriptValue] = {}
+    steps = Blocks(options, plan).steps(np.zeros(len(plan.runs), bool))
 
     def kind_of(query: Query) -> ScriptValue:
         name = query.subject
@@ -224,7 +243,7 @@ def _constant_symbols(
         return ScriptValue(0, ABSOLUTE if is_absolute else IMAGE_RELATIVE)
 
     for _ in range(MAX_PASSES):
-        run = ScriptPass(options, script, symbols, plan, lambda _, address, subalign: address, estimates)
+        run = ScriptPass(options, script, symbols, plan, steps, _NoBytes(), estimates)
         run.addresses_stay_relative = by_distance
         run.run()
         actual = {query: kind_of(query) for query in run.assumed if query.kind in ("symbol", "original")}

@@ -1,27 +1,16 @@
 """What makes a finished layout unusable."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
+from larch_relax.columns import Column, Mask, rows_of, unsigned
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.alignments import AlignRelocs
-from larch_relax.linker.passes.output_sections import OutputSection
-from larch_relax.tuples import NamedTuple
-
-
-class _Extent(NamedTuple):
-    start: int
-    end: int
-    output: OutputSection
-
-    def __str__(self) -> str:
-        return f"{self.start:#x}..{self.end:#x}"
 
 
 def check_layout(
@@ -32,10 +21,10 @@ def check_layout(
 
 
 def warn_of_moved_sections(layout: Layout) -> Iterator[Diagnostic]:
-    for output, placed in layout.outputs:
-        if placed.is_kept and placed.skipped:
-            message = f"alignment moves the start of {decode_name(output.name)} by {placed.skipped} bytes"
-            yield Diagnostic(output.description.place, message, (), "warning")
+    plan, skipped = layout.plan, layout.placements.skipped
+    for number in np.flatnonzero(skipped * layout.placements.is_kept).tolist():
+        message = f"alignment moves the start of {decode_name(plan.names[number])} by {skipped[number]} bytes"
+        yield Diagnostic(plan.place_of(number), message, (), "warning")
 
 
 def _short_paddings(sections: InputSections, layout: Layout, aligns: AlignRelocs) -> Iterator[Diagnostic]:
@@ -50,30 +39,41 @@ def _short_paddings(sections: InputSections, layout: Layout, aligns: AlignRelocs
 
 
 def _overlaps(layout: Layout) -> list[Diagnostic]:
-    in_memory, in_image = [], []
-    for output, placed in layout.outputs:
-        if output.is_allocated and placed.size and not output.is_tbss:
-            in_memory.append(_Extent(placed.address, placed.address + placed.size, output))
-            if output.is_stored:
-                in_image.append(_Extent(placed.load_address, placed.load_address + placed.size, output))
-    clashes = [("is loaded at", *pair) for pair in _overlapping(in_image)]
-    clashes = clashes or [("runs at", *pair) for pair in _overlapping(in_memory) if not _are_overlays(*pair)]
+    plan, placed, takes_room = layout.plan, layout.placements, layout.takes_room
+    verb, starts = "is loaded at", placed.load_address
+    clashes = list(rows_of(*overlapping(starts, placed.size, takes_room & plan.is_stored)))
+    if not clashes:
+        verb, starts = "runs at", placed.address
+        pairs = rows_of(*overlapping(starts, placed.size, takes_room))
+        clashes = [pair for pair in pairs if not _are_overlays(layout, *pair)]
+
+    def extent(number: int) -> str:
+        start = int(unsigned(starts)[number])
+        return f"{start:#x}..{start + placed.of(number).size:#x}"
+
     return [
         Diagnostic(
-            later.output.description.place,
-            f"{decode_name(later.output.name)} {verb} {later}, "
-            f"which overlaps {decode_name(earlier.output.name)} at {earlier}",
+            plan.place_of(later),
+            f"{decode_name(plan.names[later])} {verb} {extent(later)}, "
+            f"which overlaps {decode_name(plan.names[earlier])} at {extent(earlier)}",
         )
-        for verb, earlier, later in clashes
+        for earlier, later in clashes
     ]
 
 
-def _overlapping(extents: list[_Extent]) -> list[tuple[_Extent, _Extent]]:
-    ordered = sorted(extents, key=lambda extent: extent.start)
-    return [(earlier, later) for earlier, later in pairwise(ordered) if earlier.end > later.start]
+def overlapping(starts: Column, sizes: Column, chosen: Mask) -> tuple[Column, Column]:
+    """Each of the chosen sections that reaches into the next by address, and that next one."""
+    numbers = chosen.nonzero()[0]
+    numbers = numbers[unsigned(starts[numbers]).argsort(kind="stable")]
+    earlier, later = numbers[:-1], numbers[1:]
+    overlaps = unsigned(starts[later] - starts[earlier]) < unsigned(sizes[earlier])
+    return earlier[overlaps], later[overlaps]
 
 
-def _are_overlays(earlier: _Extent, later: _Extent) -> bool:
+def _are_overlays(layout: Layout, earlier: int, later: int) -> bool:
     """Sections that are loaded apart may take turns at one address."""
-    both_stored = earlier.output.is_stored and later.output.is_stored
-    return earlier.start == later.start and (both_stored or bool(later.output.description.overlay))
+    plan, addresses = layout.plan, layout.placements.address
+    both_stored = plan.is_stored[earlier] and plan.is_stored[later]
+    return bool(
+        addresses[earlier] == addresses[later] and (both_stored or plan.description_of(later).overlay)
+    )

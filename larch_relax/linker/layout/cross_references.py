@@ -27,7 +27,7 @@ def _violations(
     output_of = layout.plan.output_of[layout.addresses.merged.leader]
     for name, value in layout.script_values.items():
         output_of[symbols.script_sections[name]] = max(value.section, -1)
-    names = [*(output.name for output in layout.plan.outputs), b""]
+    names = [*layout.plan.names, b""]
 
     def placed_in(listed: tuple[bytes, ...]) -> Mask:
         placed: Mask = np.array([name in listed for name in names])[output_of]

@@ -32,10 +32,12 @@ def _highest_start(run: ScriptPass) -> int:
     """Packs the protected sections against the end of RELRO."""
     assert run.data_segment
     start = run.relro.stop - (run.data_segment.protected_behind_end or 0)
-    for number in reversed(run.relro_outputs):
-        output, placed = run.plan.outputs[number], run.placements[number]
-        if output.is_allocated and placed.is_kept:
-            start = (start - placed.size * (not output.is_tbss)) & -placed.align
+    for block, first, parts, _ in reversed(run.blocks[run.relro_blocks.start : run.relro_blocks.stop]):
+        output = block.first
+        if output.is_allocated and first.is_kept:
+            aligns = [first.align, *run.plan.align[output.number + 1 :][: block.length - 1].tolist()]
+            for size, align in zip(reversed(parts.sizes), reversed(aligns), strict=True):
+                start = (start - size * (not output.is_tbss)) & -align
     return max(start, run.data_segment.start)
 
 

@@ -4,12 +4,13 @@ The start of a section and an R_LARCH_ALIGN are both *stops*: places where paddi
 address. The bytes between stops are counted for whole columns, and only the stops are walked.
 """
 
-from bisect import bisect_right
+from collections.abc import Sequence
 
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, column, join, running_total, starts_of
+from larch_relax.columns import Column, Lists, Mask, join, running_total, starts_of
+from larch_relax.linker.layout.placements import Parts
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.merge import Merged
@@ -67,7 +68,7 @@ class Packer:
 
     def __init__(
         self,
-        runs: list[Column],
+        runs: Lists,
         sizes: SectionSizes,
         contents: Contents,
         merged: Merged,
@@ -82,12 +83,12 @@ class Packer:
             aligns,
             dropped,
         )
-        self.order = join(runs)
+        self.order = runs.items
         section_count = len(sizes.size)
         counts = np.bincount(aligns.section, minlength=section_count)
         firsts = running_total(1 + counts[self.order])
         self.section_stops, self.stop_count = firsts[:-1], int(firsts[-1])
-        self.run_bounds: list[int] = firsts[running_total(column([len(run) for run in runs]))].tolist()
+        self.run_bounds = firsts[runs.bounds]
         self.stop_of_section = np.zeros(section_count, np.int64)
         self.stop_of_section[self.order] = self.section_stops
         rank_in_section = np.arange(len(aligns.section)) - running_total(counts)[aligns.section]
@@ -96,7 +97,7 @@ class Packer:
         self.boundary = self._by_stop(sizes.align[self.order], aligns.boundary)
         self.max_bytes = self._by_stop(0, aligns.limit)
         self.stop_counts = np.diff(self.run_bounds)
-        self.first_stops = column(self.run_bounds[:-1])[self.stop_counts > 0]
+        self.first_stops = self.run_bounds[runs.filled]
         self.first_boundaries = self.by_run(self.boundary[self.first_stops])
         self.widest_boundaries = self.by_run(np.maximum.reduceat(self.boundary, self.first_stops))
         self._index_by_position()
@@ -105,11 +106,11 @@ class Packer:
         self.plans: dict[int, _RunPlan] = {}
         """The last one for each run. Most runs are the same in every layout."""
 
-    def by_run(self, values: Column | Mask) -> list[int]:
+    def by_run(self, values: Column | Mask) -> Sequence[int]:
         """From the values of the runs that are not empty."""
         spread = np.zeros(len(self.stop_counts), np.int64)
         spread[self.stop_counts > 0] = values
-        return list(spread.tolist())
+        return spread.data
 
     def _by_stop(self, at_sections: Column | int, at_paddings: Column) -> Column:
         values = np.empty(self.stop_count, np.int64)
@@ -150,10 +151,12 @@ class Packing:
         self.gaps = np.roll(self.lengths, 1)
         self.gaps[packer.first_stops] = 0
         self.padding = np.zeros(packer.stop_count, np.int64)
-        self.run_starts = [0] * (len(packer.run_bounds) - 1)
+        self.run_starts = np.zeros(len(packer.stop_counts), np.int64)
         firsts, offsets = packer.first_stops, starts_of(self.lengths)
         offsets -= np.repeat(offsets[firsts], packer.stop_counts[packer.stop_counts > 0])
         self._run_lengths = packer.by_run(np.add.reduceat(self.lengths, firsts))
+        self.is_empty: Mask = np.asarray(self._run_lengths) <= 0
+        """By run: whether it has nothing but padding."""
         self._is_uneven = packer.by_run(np.logical_or.reduceat(offsets & packer.boundary - 1 != 0, firsts))
         """Whether a stop of the run needs padding even if the run starts on its widest boundary."""
         self._placed: dict[int, _PlacedRun] = {}
@@ -175,34 +178,53 @@ class Packing:
             placed = self._placed[run] = self._pad(run, address, subalign)
         return address + placed.size
 
+    def place_block(self, runs: slice, aligns: Column, address: int, *, in_a_row: bool) -> Parts:
+        """Each run is an output section. They lie in a row from `address` on, or else all start there."""
+        bounds = self.packer.run_bounds[runs.start : runs.stop + 1]
+        stops, firsts = slice(bounds[0], bounds[-1]), bounds[:-1] - bounds[0]
+        lengths, boundary = self.lengths[stops], self.packer.boundary[stops].copy()
+        boundary[firsts] = aligns
+        self._plan_padding(runs.start, stops, address, np.append(0, lengths[:-1]), boundary)
+        totals, before = running_total(self.padding[stops] + lengths), self.padding[bounds[:-1]]
+        starts = totals[firsts] + before
+        sizes, offsets = totals[bounds[1:] - bounds[0]] - starts, starts * in_a_row
+        self.run_starts[runs] = offsets - before + sign_extend(address, 64)
+        return Parts(offsets.data, sizes.data)
+
     def _pad(self, run: int, address: int, subalign: int | None) -> _PlacedRun:
         packer = self.packer
         stops = slice(*packer.run_bounds[run : run + 2])
-        gaps, boundary = self.gaps[stops], packer.boundary[stops]
+        boundary = packer.boundary[stops]
         if subalign:
             first, last = np.searchsorted(packer.section_stops, (stops.start, stops.stop))
             boundary[packer.section_stops[first:last] - stops.start] = subalign
-        mask = int(boundary.max()) - 1
+            packer.plans.pop(run, None)
+        mask = self._plan_padding(run, stops, address, self.gaps[stops], boundary)
+        return _PlacedRun(mask, address & mask, int(self.padding[stops].sum()) + self._run_lengths[run])
+
+    def _plan_padding(self, run: int, stops: slice, address: int, gaps: Column, boundary: Column) -> int:
+        """Gives the bits of the address that the padding depends on."""
+        packer, mask = self.packer, int(boundary.max()) - 1
         phase, plan = address & mask, packer.plans.get(run)
-        if subalign or plan is None or plan.phase != phase or not np.array_equal(plan.gaps, gaps):
+        if plan is None or plan.phase != phase or not np.array_equal(plan.gaps, gaps):
             padding = plan_padding(phase, gaps, Alignments(boundary, packer.max_bytes[stops]))
             plan = packer.plans[run] = _RunPlan(phase, gaps, padding)
         self.padding[stops] = plan.padding
-        return _PlacedRun(mask, phase, int((plan.padding + self.lengths[stops]).sum()))
+        return mask
 
     def extent_of(self, section: int) -> tuple[int, int]:
         """The start and the end of a section that does not shrink."""
         stop = int(self.packer.stop_of_section[section])
-        run = bisect_right(self.packer.run_bounds, stop) - 1
+        run = self.packer.run_bounds.searchsorted(stop, "right") - 1
         stops = slice(self.packer.run_bounds[run], stop + 1)
-        end = self.run_starts[run] + int(self.padding[stops].sum() + self.lengths[stops].sum())
+        end = int(self.run_starts[run]) + int(self.padding[stops].sum() + self.lengths[stops].sum())
         return end - int(self.lengths[stop]), end
 
     def addresses(self) -> Addresses:
         packer = self.packer
         sizes, contents, merged = packer.sizes, packer.contents, packer.merged
-        totals, bounds = running_total(self.padding + self.lengths), column(packer.run_bounds)
-        run_shifts = np.repeat(column(self.run_starts) - totals[bounds[:-1]], np.diff(bounds))
+        totals = running_total(self.padding + self.lengths)
+        run_shifts = np.repeat(self.run_starts - totals[packer.run_bounds[:-1]], packer.stop_counts)
         behind_padding = totals[:-1] + self.padding + run_shifts
         start = np.zeros(len(sizes.size), np.int64)
         start[packer.order] = behind_padding[packer.section_stops] + sizes.lead[packer.order]

@@ -1,13 +1,20 @@
 """One pass over the script: an address for each output section, and a value for each symbol."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Sequence
 from copy import copy
-from typing import Self
+from typing import Protocol, Self
 
+import numpy as np
+
+from larch_relax.columns import Column, starts_of
 from larch_relax.elf import constants as elf
+from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
+from larch_relax.linker.layout.blocks import Block, Step
 from larch_relax.linker.layout.expressions import DataSegment, Evaluator, Query
+from larch_relax.linker.layout.placements import Parts, PlacedBlock, Placement, ScriptBytes
 from larch_relax.linker.layout.regions import MemoryRegion
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
@@ -26,28 +33,19 @@ from larch_relax.linker.script.syntax import (
 )
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, NUMBER, ScriptValue, align_up
 from larch_relax.linker.symbols.table import GlobalSymbols
-from larch_relax.tuples import NamedTuple
 
-PlaceRun = Callable[[int, int, int | None], int]
-"""Takes a run's number, its address and the SUBALIGN, and gives the address of its end."""
-ByOffset = list[tuple[int, bytes]]
 _LARGE_CODE = 0x1C0000
 """From here on, a page between code and data costs some `pcaddi` its reach, and file padding costs little."""
 _GIVE_NUMBERS = ("SIZEOF", "ALIGNOF", "SIZEOF_HEADERS", "LOADADDR")
+_AT_THE_START = (0,)
 
 
-class Placement(NamedTuple):
-    address: int
-    load_address: int
-    size: int
-    align: int
-    is_kept: bool
-    data: ByOffset
-    """What BYTE, LONG and the like put there."""
-    fills: ByOffset
-    """The pattern for gaps from each offset on."""
-    skipped: int
-    """How far alignment moved its start."""
+class RunPlacer(Protocol):
+    """As `Packing`."""
+
+    def place(self, run: int, address: int, subalign: int | None) -> int: ...
+
+    def place_block(self, runs: slice, aligns: Column, address: int, *, in_a_row: bool) -> Parts: ...
 
 
 class ScriptPass(Evaluator):
@@ -57,23 +55,27 @@ class ScriptPass(Evaluator):
         script: Script,
         symbols: GlobalSymbols,
         plan: OutputSections,
-        place_run: PlaceRun,
+        steps: list[Step],
+        packing: RunPlacer,
         estimates: dict[Query, ScriptValue],
     ) -> None:
         super().__init__(options)
         self.script, self.symbols = script, symbols
-        self.plan, self.place_run, self.estimates = plan, place_run, estimates
+        self.plan, self.steps, self.packing, self.estimates = plan, steps, packing, estimates
         self.assumed: dict[Query, ScriptValue] = {}
         """The forward references that this pass made, with the values that it used."""
         self.values: dict[bytes, ScriptValue] = {}
-        self.placements: list[Placement] = []
+        self.blocks: list[PlacedBlock] = []
+        self.script_bytes: dict[int, ScriptBytes] = {}
+        """By output section, for those that have any."""
         self.regions: dict[bytes, MemoryRegion] = {}
-        self.relro = self.relro_outputs = range(0)
-        """The addresses that RELRO covers, and the numbers of its output sections."""
+        self.relro = self.relro_blocks = range(0)
+        """The addresses that RELRO covers, and the indices of its blocks."""
         self.pads_relro = False
         self._data_start: int | None = None
         self._before_data: tuple[int, Self] | None = None
-        self._numbers = {output.name: number for number, output in reversed(list(enumerate(plan.outputs)))}
+        self._placed_count = 0
+        """Of output sections."""
         self._memory = MemoryRegion(0, 1 << 65)
         self._last_region = self._last_load_region = b""
         self._assigning = b""
@@ -103,20 +105,22 @@ class ScriptPass(Evaluator):
 
     def _copy(self) -> Self:
         twin = copy(self)
-        for name in ("assumed", "values", "placements", "errors", "_memory", "_overlay_ends"):
+        for name in ("assumed", "values", "blocks", "script_bytes", "errors", "_memory", "_overlay_ends"):
             setattr(twin, name, copy(getattr(self, name)))
         twin.regions = {name: copy(region) for name, region in self.regions.items()}
         return twin
 
     def _run_from(self, first: int) -> Self:
-        for index, statement in enumerate(self.plan.statements[first:], first):
-            if self._before_data is None and _starts_data_segment(statement):
+        for index, step in enumerate(self.steps[first:], first):
+            if isinstance(step, Block):
+                self.blocks.append(self._place(step))
+                self._placed_count += step.length
+                continue
+            if self._before_data is None and _starts_data_segment(step):
                 self._before_data = index, self._copy()
-            if isinstance(statement, int):
-                self.placements.append(self._place(statement, self.plan.outputs[statement]))
-            else:
-                self._execute_between_sections(statement)
-        self.errors += [fault for name, region in self.regions.items() for fault in region.errors(name)]
+            self._execute_between_sections(step)
+        for name, region in self.regions.items():
+            self.errors += region.errors(name, self.plan)
         return self
 
     def look_up(self, query: Query) -> ScriptValue:
@@ -128,21 +132,23 @@ class ScriptPass(Evaluator):
         kind, name = query
         assert isinstance(name, bytes)
         if name == b"NEXT_SECTION":
-            following = self.plan.outputs[len(self.placements) + self.inside_section :]
-            align = next((output.align for output in following if output.has_inputs), 1)
+            first = self._placed_count + self.inside_section
+            following = self.plan.has_inputs[first:].nonzero()[0]
+            align = int(self.plan.align[first + following[0]]) if len(following) else 1
             return ScriptValue(align if kind == "ALIGNOF" else 0)
-        if name not in self._numbers:
+        if name not in self.plan.numbers:
             if kind in ("ADDR", "LOADADDR"):
                 raise self.error(f"{kind} names {decode_name(name)}, which is no output section")
             return ScriptValue(0) if kind in _GIVE_NUMBERS else self._assume(Query("HEADERS"))
-        number = self._numbers[name]
+        number = self.plan.numbers[name]
         if number == self.dot.section and kind == "ADDR":
             return self.dot._replace(number=self.dot.base)
-        if kind == "ALIGNOF" and number < len(self.placements) and not (_exists(self.plan.outputs[number])):
+        if number >= self._placed_count:
+            return None
+        placed = self.blocks[bisect_right(self.blocks, number, key=lambda item: item.block.first.number) - 1]
+        if kind == "ALIGNOF" and not _exists(placed.block.first):
             return ScriptValue(0)
-        return (
-            _section_value(kind, number, self.placements[number]) if number < len(self.placements) else None
-        )
+        return _section_value(kind, number, placed.placement(self.plan, number))
 
     def symbol(self, name: bytes) -> ScriptValue:
         if name in self.values:
@@ -167,7 +173,7 @@ class ScriptPass(Evaluator):
         dot = self.dot.number
         start = align_up(dot, page) + dot % page if self._data_start is None else self._data_start
         self.data_segment = DataSegment(dot, page, common_page, start & MASK if self.options.paged else dot)
-        self.relro_outputs = range(len(self.placements), len(self.placements))
+        self.relro_blocks = range(len(self.blocks), len(self.blocks))
         return self.dot._replace(number=self.data_segment.start)
 
     def end_relro(self, offset: int, end: ScriptValue) -> ScriptValue:
@@ -175,15 +181,14 @@ class ScriptPass(Evaluator):
         if not (self.data_segment and self._has_relro()):
             return end
         self.relro = range(self.data_segment.start, align_up(end.number + offset, self.data_segment.page))
-        self.relro_outputs = range(self.relro_outputs.start, len(self.placements))
+        self.relro_blocks = range(self.relro_blocks.start, len(self.blocks))
         return end._replace(number=(self.relro.stop - offset) & MASK)
 
     def _has_relro(self) -> bool:
         """Whether there is anything to protect between DATA_SEGMENT_ALIGN and here."""
-        since = slice(self.relro_outputs.start, len(self.placements))
         return bool(self.options.relro and self.options.paged and self.data_segment) and any(
-            placed.size and output.is_allocated and not output.is_tbss
-            for output, placed in zip(self.plan.outputs[since], self.placements[since], strict=True)
+            placed.first.size and placed.block.first.is_allocated and not placed.block.first.is_tbss
+            for placed in self.blocks[self.relro_blocks.start :]
         )
 
     def _assume(self, query: Query) -> ScriptValue:
@@ -234,8 +239,9 @@ class ScriptPass(Evaluator):
             return
         self.dot = ScriptValue(address, self.dot.section, self.dot.base)
 
-    def _place(self, number: int, output: OutputSection) -> Placement:
-        description, outer_dot = output.description, self.dot
+    def _place(self, block: Block) -> PlacedBlock:
+        output, outer_dot = block.first, self.dot
+        description = output.description
         self.place = description.place
         forced_align = self._alignment(description.align) or 1
         subalign = self._alignment(description.subalign) if output.has_inputs else None
@@ -244,13 +250,9 @@ class ScriptPass(Evaluator):
         align, region = max(subalign or output.align, forced_align), self._region_for(output)
         unaligned, boundary = self._start(output, region, align, forced_align)
         address = align_up(unaligned, boundary) & MASK
-        self.dot = ScriptValue(address, number, address)
-        data, fills = self._fill_section(output, subalign)
-        is_padding = output.name == RELRO_PADDING and self.plan.code_size < _LARGE_CODE
-        if is_padding and self.data_segment and self._has_relro():
-            self.pads_relro = True
-            self._move_to(align_up(self.dot.number, self.data_segment.page))
-        size, self.dot, self.place = self.dot.number - address, outer_dot, description.place
+        self.dot = ScriptValue(address, output.number, address)
+        parts = self._fill_block(block) if block.length > 1 else self._fill_section(output, subalign)
+        size, self.dot, self.place = parts.sizes[0], outer_dot, description.place
 
         assigned = [item.name for item in description.body if isinstance(item, Assignment)]
         is_kept = size > 0 or self._keeps_empty(output)
@@ -258,25 +260,34 @@ class ScriptPass(Evaluator):
         is_kept |= bool(
             subalign and description.address is None and align_up(region.current, output.align) % subalign
         )
-        load_address = address
-        if output.is_allocated and not self.options.relocatable:
+        load_address, load_offsets = address, parts.offsets
+        if self._takes_memory(output):
             load_address, load_region = self._load_address(output, region, address, size, forced_align)
+            if load_region:
+                load_offsets = _end_to_end(parts.sizes, output.is_stored)
             # A section with nothing in it, not even a symbol, takes no room in its region.
             if is_kept or any(name in self.values for name in assigned):
-                self._occupy(output, region, address, size)
+                self._occupy(output, region, address, parts)
                 if (
                     load_region
                     and load_region is not region
                     and (output.is_stored or description.aligns_with_input)
                 ):
-                    load_region.claim(output, load_address, 0 if output.is_tbss else size)
+                    load_region.claim(
+                        output.number, load_address, load_offsets, (0,) if output.is_tbss else parts.sizes
+                    )
             elif description.address is not None and not description.overlay:
                 self._unused_address = address
             elif description.address is not None and description.overlay == output.name:
-                self._occupy(output, region, address, 0)
+                self._occupy(output, region, address, parts)
             if not (output.is_tbss or load_region) and (output.has_inputs or is_kept or assigned):
-                region.note_load_address(address, load_address, size)
-        return Placement(address, load_address, size, align, is_kept, data, fills, -unaligned % boundary)
+                last = parts.offsets[-1]
+                region.note_load_address((address + last) & MASK, (load_address + last) & MASK, size)
+        first = Placement(address, load_address, min(size, MASK), align, is_kept, -unaligned % boundary)
+        return PlacedBlock(block, first, parts, load_offsets)
+
+    def _takes_memory(self, output: OutputSection) -> bool:
+        return output.is_allocated and not self.options.relocatable
 
     def _keeps_empty(self, output: OutputSection) -> bool:
         body = output.description.body
@@ -288,7 +299,7 @@ class ScriptPass(Evaluator):
             or self.options.emit_relocs
             or any(map(_may_move_dot, body))
             or any(
-                rule.keep and len(self.plan.runs[run]) for rule, run in zip(rules, output.runs, strict=True)
+                rule.keep and self.plan.runs.counts[run] for rule, run in zip(rules, output.runs, strict=True)
             )
         )
 
@@ -332,13 +343,21 @@ class ScriptPass(Evaluator):
             return 0, 1
         return (output.is_tbss and self._end_of_tbss) or region.current, align
 
-    def _fill_section(self, output: OutputSection, subalign: int | None) -> tuple[ByOffset, ByOffset]:
+    def _fill_block(self, block: Block) -> Parts:
+        first, length = block
+        runs, aligns = (
+            slice(first.runs.start, first.runs.start + length),
+            self.plan.align[first.number :][:length],
+        )
+        return self.packing.place_block(runs, aligns, self.dot.number, in_a_row=self._takes_memory(first))
+
+    def _fill_section(self, output: OutputSection, subalign: int | None) -> Parts:
         data, runs, fill = [], iter(output.runs), output.description.fill
         fills = [(0, self._pattern(fill))] if fill else []
         for item in output.description.body:
             offset = self.dot.number - self.dot.base
             if isinstance(item, InputRule):
-                self._move_to(self.place_run(next(runs), self.dot.number, subalign))
+                self._move_to(self.packing.place(next(runs), self.dot.number, subalign))
             elif isinstance(item, Data):
                 self.place = item.place
                 data.append((offset, (self.number(item.value) & MASK).to_bytes(8, "little")[: item.size]))
@@ -350,7 +369,13 @@ class ScriptPass(Evaluator):
                 # Each move of the location counter starts the pattern afresh.
                 if fills and (moved := self.dot.number - self.dot.base) != offset:
                     fills.append((moved, fills[-1][1]))
-        return data, fills
+        if data or fills:
+            self.script_bytes[output.number] = ScriptBytes(data, fills)
+        is_padding = output.name == RELRO_PADDING and self.plan.code_size < _LARGE_CODE
+        if is_padding and self.data_segment and self._has_relro():
+            self.pads_relro = True
+            self._move_to(align_up(self.dot.number, self.data_segment.page))
+        return Parts(_AT_THE_START, (self.dot.number - self.dot.base,))
 
     def _pattern(self, fill: Fill) -> bytes:
         self.place = fill.place
@@ -378,17 +403,22 @@ class ScriptPass(Evaluator):
         load_address = region.load_address_for(address, size)
         return (address if load_address == address else align_up(load_address, align) & MASK), None
 
-    def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, size: int) -> None:
-        if address + size > 1 << self.options.layouts.bits:
-            self.defer_error(f"{decode_name(output.name)} runs past the end of the address space")
+    def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, parts: Parts) -> None:
+        end, limit = address + parts.offsets[-1] + parts.sizes[-1], 1 << self.options.layouts.bits
+        for number, (offset, size) in (
+            enumerate(zip(*parts, strict=True), output.number) if end > limit else ()
+        ):
+            if ((address + offset) & MASK) + size > limit:
+                message = f"{decode_name(self.plan.names[number])} runs past the end of the address space"
+                self.errors.append(Diagnostic(self.plan.place_of(number), message))
         self._unused_address = None
         follows_tbss = self._end_of_tbss is not None
         is_tbss = output.is_tbss
-        self._end_of_tbss = address + size if is_tbss else None
+        self._end_of_tbss = end if is_tbss else None
         if is_tbss and region is not self._memory and not follows_tbss:
-            region.claim(output, address, 0)
+            region.claim(output.number, address, _AT_THE_START, (0,))
         if not is_tbss:
-            region.claim(output, address, size)
+            region.claim(output.number, address, *parts)
             if overlay := output.description.overlay:
                 # What follows an OVERLAY starts behind its largest section.
                 end = self._overlay_ends[overlay] = max(self._overlay_ends.get(overlay, 0), region.current)
@@ -396,12 +426,17 @@ class ScriptPass(Evaluator):
             self.dot = ScriptValue(region.current & MASK, IMAGE_RELATIVE)
 
 
+def _end_to_end(sizes: Sequence[int], is_stored: bool) -> Sequence[int]:
+    """The offsets in a load region, where nothing is aligned."""
+    return (starts_of(np.asarray(sizes)) * is_stored).data if len(sizes) > 1 else _AT_THE_START
+
+
 def _exists(output: OutputSection) -> bool:
     """GNU ld never makes a section of nothing but rules that match nothing."""
     return output.has_inputs or not all(isinstance(item, InputRule) for item in output.description.body)
 
 
-def _starts_data_segment(statement: Assignment | Evaluation | int) -> bool:
+def _starts_data_segment(statement: Assignment | Evaluation) -> bool:
     def calls(value: Expression) -> bool:
         return isinstance(value, Operation) and (
             value.name == "DATA_SEGMENT_ALIGN" or any(map(calls, value.operands))

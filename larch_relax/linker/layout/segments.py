@@ -1,13 +1,18 @@
 """Program headers, and the file offset of each loaded section."""
 
+from typing import Any
+
+import numpy as np
+
+from larch_relax.columns import Column, Lists, NDArray, join, mask_of, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import Segment, file_end
 from larch_relax.errors import Diagnostic
+from larch_relax.linker.layout.placements import Placements
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.layout.segment_map import (
-    AllocSection,
+    AllocSections,
     SegmentMap,
-    alloc_sections,
     headers_size,
     map_by_default,
     map_by_phdrs,
@@ -20,62 +25,137 @@ _NO_ROOM = Diagnostic("", "there is no room for the ELF headers before the first
 
 class Segments(NamedTuple):
     table: list[Segment]
-    offsets: dict[int, int]
-    """By output section."""
+    offsets: Column
+    """By output section, for those that take memory."""
     base_address: int
     """The address of the ELF header if it is loaded, or else of the first segment."""
     errors: list[Diagnostic]
 
 
-def build_segments(run: ScriptPass) -> Segments:
-    members, described = alloc_sections(run), run.script.segments
-    maps = map_by_phdrs(run, members, described) if described else map_by_default(run, members)
-    maps += [SegmentMap(elf.PT_NULL, [], flags=0)] * run.options.spare_segments
-    file = _File(run, members, headers_size(run, len(maps)))
-    loads = {index: file.load(mapped) for index, mapped in enumerate(maps) if mapped.type == elf.PT_LOAD}
-    for member in members:
-        if member.number not in file.offsets:
-            file.add_unmapped(member, [load for load in loads.values() if load.type])
+class _Extent(NamedTuple):
+    """What the sections of one segment come to. "Last" addresses are those of a last byte."""
+
+    first: int
+    """A row of `AllocSections`."""
+    address: int
+    load_address: int
+    permissions: int
+    is_only_code: bool
+    align: int
+    has_stored: bool
+    last_stored: int
+    last_row_in_memory: int
+    """-1 if there is none."""
+    last_in_memory: int
+    last_of_last_section: int
+
+
+def build_segments(run: ScriptPass, placed: Placements) -> Segments:
+    table, described = AllocSections(run, placed), run.script.segments
+    maps = map_by_phdrs(run, table, described) if described else map_by_default(run, table)
+    maps += [SegmentMap(elf.PT_NULL, flags=0)] * run.options.spare_segments
+    loaded = join(mapped.members for mapped in maps if mapped.type == elf.PT_LOAD)
+    unmapped = (~mask_of(len(table), loaded)).nonzero()[0]
+    strays = [SegmentMap(elf.PT_LOAD, own) for own in unmapped[:, None]]
+    extents = _extents(table, maps + strays)
+
+    file = _File(run, table, headers_size(run, len(maps)))
+    loads = {
+        index: file.load(mapped, extents.get(index))
+        for index, mapped in enumerate(maps)
+        if mapped.type == elf.PT_LOAD
+    }
+    for index, stray in enumerate(strays, len(maps)):
+        file.add_unmapped(stray, extents[index], [load for load in loads.values() if load.type])
     if not described:
         # Loaders want them by address.
         loads = dict(zip(loads, sorted(loads.values(), key=lambda load: load.address), strict=True))
-    table = [loads.get(index) or file.segment_of(mapped) for index, mapped in enumerate(maps)]
+    segments = [
+        loads.get(index) or file.segment_of(mapped, extents.get(index)) for index, mapped in enumerate(maps)
+    ]
     first_address = next((load.address for load in loads.values() if load.type), 0)
     base_address = first_address if file.headers_address is None else file.headers_address
-    return Segments(table, file.offsets, base_address, file.errors)
+    offsets = np.zeros(len(run.plan), np.int64)
+    offsets[table.number] = file.offsets()
+    return Segments(segments, offsets, base_address, file.errors)
+
+
+def _extents(table: AllocSections, maps: list[SegmentMap]) -> dict[int, _Extent]:
+    """By the index of each map that has sections."""
+    members = Lists.of([mapped.members for mapped in maps])
+    rows, firsts, starts = members.items, members.firsts, members.bounds[members.filled]
+
+    def highest(values: NDArray[Any]) -> NDArray[Any]:
+        return np.maximum.reduceat(values, starts)
+
+    last, is_stored, permissions = table.last[rows], table.is_stored[rows], table.permissions[rows]
+    in_memory = table.in_memory[rows] | np.repeat(
+        [mapped.type == elf.PT_TLS for mapped in maps], members.counts
+    )
+    last_position = highest(np.where(in_memory, np.arange(len(rows)), -1))
+    extents = rows_of(
+        firsts,
+        table.address[firsts],
+        table.load_address[firsts],
+        np.bitwise_or.reduceat(permissions, starts),
+        ~highest(permissions != elf.PF_R | elf.PF_X),
+        highest(table.align[rows]),
+        highest(is_stored),
+        highest(last * is_stored),
+        np.where(last_position < 0, -1, rows[last_position]),
+        highest(last * in_memory),
+        last[members.bounds[members.filled + 1] - 1],
+    )
+    return dict(zip(members.filled.tolist(), map(_Extent._make, extents), strict=True))
 
 
 class _File:
     """Lays the loaded segments one behind the other, each at its address's offset in a page."""
 
-    def __init__(self, run: ScriptPass, members: list[AllocSection], header_bytes: int) -> None:
-        self.run, self.members, self.options = run, members, run.options
+    def __init__(self, run: ScriptPass, table: AllocSections, header_bytes: int) -> None:
+        self.run, self.table, self.options = run, table, run.options
         self.header_bytes = self.end = header_bytes
-        self.offsets: dict[int, int] = {}
         self.headers_address: int | None = None
         self.errors: list[Diagnostic] = []
-        protected = [item for item in members if item.address in run.relro and not item.output.is_tbss]
-        self.last_protected = max(protected, key=lambda member: member.address, default=None)
+        protected = (table.in_relro & table.in_memory).nonzero()[0]
+        self.last_protected = int(protected[table.address[protected].argmax()]) if len(protected) else None
         self.ends_in_code, self.last_page = False, -1
+        self._starts: list[tuple[int, int]] = []
+        """The offset and the address of each segment that has sections."""
+        self._home = np.full(len(table), np.iinfo(np.int64).max)
+        """For each section, the index in `_starts` of the first segment that holds it."""
 
-    def load(self, mapped: SegmentMap) -> Segment:
-        if not mapped.members:
+    def offsets(self) -> Column:
+        """By row of the table. What is over 2^64 stays just below it."""
+        starts = [(min(offset, MASK), address) for offset, address in self._starts]
+        offsets, addresses = np.array(starts, np.uint64).reshape(-1, 2)[self._home].T
+        distances = np.maximum(self.table.address, addresses) - addresses
+        return np.asarray(offsets + np.minimum(distances, ~offsets)).view(np.int64)
+
+    def _offset_of(self, extent: _Extent) -> int:
+        offset, address = self._starts[int(self._home[extent.first])]
+        return offset + max(extent.address - address, 0)
+
+    def _add(self, rows: Column, offset: int, address: int) -> None:
+        self._home[rows] = np.minimum(self._home[rows], len(self._starts))
+        self._starts.append((offset, address))
+
+    def load(self, mapped: SegmentMap, extent: _Extent | None) -> Segment:
+        if not extent:
             return self._load_without_sections(mapped)
-        address, align, is_first = mapped.members[0].address, self._alignment(mapped), not self.offsets
-        is_code = bool(mapped.permissions & elf.PF_X)
+        address, align, is_first = extent.address, self._alignment(extent.align), not self._starts
+        is_code = bool(extent.permissions & elf.PF_X)
         page = self.options.page_size
         starts_apart = not mapped.holds_headers and address // page != self.last_page
         if self.options.separate_code and is_code != self.ends_in_code and starts_apart:
             self.end = align_up(self.end, page)
-        self.ends_in_code, self.last_page = is_code, (mapped.members[-1].end - 1) // page
+        self.ends_in_code, self.last_page = is_code, extent.last_of_last_section // page
         offset = self.end + (address - self.end) % align
-        for member in mapped.members:
-            self.offsets.setdefault(member.number, offset + max(member.address - address, 0))
-        segment = self.segment_of(mapped)._replace(align=align)
+        self._add(mapped.members, offset, address)
+        segment = self.segment_of(mapped, extent)._replace(align=align)
         self.end = file_end(segment) if segment.file_size else self.end
         if not mapped.holds_headers:
-            only_code = all(member.permissions == elf.PF_R | elf.PF_X for member in mapped.members)
-            is_unreadable = self.options.execute_only and only_code and mapped.flags is None
+            is_unreadable = self.options.execute_only and extent.is_only_code and mapped.flags is None
             return segment._replace(flags=elf.PF_X) if is_unreadable else segment
         if not is_first or offset > address:
             self.errors.append(_NO_ROOM)
@@ -89,12 +169,14 @@ class _File:
         )
 
     def _load_without_sections(self, mapped: SegmentMap) -> Segment:
-        segment, page = self.segment_of(mapped), self.options.page_size
+        segment, page = self._without_sections(mapped), self.options.page_size
         if not mapped.holds_headers:
             # A loader would try to map it at address 0.
             return Segment(elf.PT_NULL, 0)
-        first = min(self.members, key=lambda member: member.address, default=None)
-        address, load_address = (first.address, first.load_address) if first else (self.header_bytes,) * 2
+        address = load_address = self.header_bytes
+        if len(self.table):
+            first = self.table.address.argmin()
+            address, load_address = int(self.table.address[first]), int(self.table.load_address[first])
         has_own_page = self.options.separate_code and address >= page
         below = address - ((address & -page if has_own_page else address) - self.header_bytes & -page)
         if below > address:
@@ -110,45 +192,41 @@ class _File:
             align=page,
         )
 
-    def add_unmapped(self, member: AllocSection, loads: list[Segment]) -> None:
+    def add_unmapped(self, stray: SegmentMap, extent: _Extent, loads: list[Segment]) -> None:
         """.tbss is in no loaded segment, but tools expect the offset that it would have in the nearest."""
-        if member.output.is_tbss and loads:
-            home = next(
-                (load for load in loads if load.address + load.memory_size >= member.address), loads[-1]
-            )
-            self.offsets[member.number] = max(home.offset + member.address - home.address, 0)
+        if loads and not self.table.in_memory[extent.first]:
+            address = extent.address
+            home = next((load for load in loads if load.address + load.memory_size >= address), loads[-1])
+            self._add(stray.members, max(home.offset + address - home.address, 0), address)
         else:
-            self.load(SegmentMap(elf.PT_LOAD, [member]))
+            self.load(stray, extent)
 
-    def segment_of(self, mapped: SegmentMap) -> Segment:
-        if not mapped.members:
+    def segment_of(self, mapped: SegmentMap, extent: _Extent | None) -> Segment:
+        if not extent:
             return self._without_sections(mapped)
-        first = mapped.members[0]
-        stored = [member for member in mapped.members if member.output.is_stored]
-        in_memory = [item for item in mapped.members if mapped.type == elf.PT_TLS or not item.output.is_tbss]
+        address = extent.address
         segment = Segment(
             type=mapped.type,
-            flags=mapped.permissions if mapped.flags is None else mapped.flags,
-            offset=self.offsets[first.number],
-            address=first.address,
-            load_address=first.load_address if mapped.load_address is None else mapped.load_address,
-            file_size=_end_of(stored, first.address) - first.address,
-            memory_size=_end_of(in_memory, first.address) - first.address,
-            align=max(member.align for member in mapped.members),
+            flags=extent.permissions if mapped.flags is None else mapped.flags,
+            offset=self._offset_of(extent),
+            address=address,
+            load_address=extent.load_address if mapped.load_address is None else mapped.load_address,
+            file_size=extent.last_stored + 1 - address if extent.has_stored else 0,
+            memory_size=extent.last_in_memory + 1 - address if extent.last_row_in_memory >= 0 else 0,
+            align=1 if mapped.type == elf.PT_GNU_RELRO else extent.align,
         )
+        if extent.last_row_in_memory != self.last_protected:
+            return segment
         # The loader protects whole pages, and fails on one that is not mapped.
-        relro = self.run.relro
-        is_last = self.last_protected is not None and in_memory[-1:] == [self.last_protected]
-        if mapped.type == elf.PT_GNU_RELRO and is_last:
-            size = relro.stop - first.address
-            segment = segment._replace(memory_size=size, file_size=min(segment.file_size, size))
-        elif mapped.type == elf.PT_LOAD and is_last:
-            segment = segment._replace(memory_size=max(segment.memory_size, relro.stop - first.address))
-        return segment._replace(align=1) if mapped.type == elf.PT_GNU_RELRO else segment
+        size = self.run.relro.stop - address
+        if mapped.type == elf.PT_GNU_RELRO:
+            return segment._replace(memory_size=size, file_size=min(segment.file_size, size))
+        if mapped.type == elf.PT_LOAD:
+            return segment._replace(memory_size=max(segment.memory_size, size))
+        return segment
 
-    def _alignment(self, mapped: SegmentMap) -> int:
+    def _alignment(self, strictest: int) -> int:
         """Only a program that is loaded anywhere needs its segments as aligned as their sections."""
-        strictest = max(member.align for member in mapped.members)
         if self.options.position_independent:
             return max(self.options.page_size, strictest)
         return self.options.page_size if self.options.paged else min(strictest, self.options.max_page_size)
@@ -165,7 +243,3 @@ class _File:
             flags = elf.PF_R | elf.PF_W | elf.PF_X * bool(self.options.executable_stack)
             return segment._replace(flags=flags, memory_size=self.options.stack_size, align=16)
         return segment
-
-
-def _end_of(members: list[AllocSection], otherwise: int) -> int:
-    return max((member.end for member in members), default=otherwise)

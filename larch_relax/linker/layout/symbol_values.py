@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, NDArray, column
+from larch_relax.columns import Column, NDArray
 from larch_relax.elf import constants as elf
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
@@ -80,7 +80,7 @@ class SymbolEncoder:
         records = self._blank(indices)
         records["st_info"][1:] = elf.STT_SECTION
         if count:
-            records["st_value"][self.indices] = self.layout.output_starts * (self.indices > 0)
+            records["st_value"][self.indices] = self.layout.placements.address * (self.indices > 0)
         return records, indices
 
     def _blank(self, indices: Column) -> NDArray[Any]:
@@ -91,14 +91,15 @@ class SymbolEncoder:
 
     def _section_indices(self, sections: Column, addresses: Column) -> Column:
         """A symbol whose own section is left out goes with the section before its address."""
-        indices = np.append(self.indices, 0)[self._output_of[sections]]
+        indices: Column = np.append(self.indices, 0)[self._output_of[sections]]
         unplaced = np.flatnonzero((indices == 0) & (sections != UNDEF))
         indices[unplaced] = _IN_NO_SECTION
         unplaced = unplaced[self._moves[sections[unplaced]]]
-        takes_room = [output.is_allocated and not output.is_tbss for output in self.layout.plan.outputs]
-        candidates = np.flatnonzero(self.indices * column(takes_room))
+        candidates = np.flatnonzero(
+            self.indices * (self.layout.plan.is_allocated & ~self.layout.plan.is_tbss)
+        )
         if len(candidates) and not self.options.relocatable:
-            starts = self.layout.output_starts.view(np.uint64)
+            starts = self.layout.placements.address.view(np.uint64)
             candidates = candidates[np.argsort(starts[candidates], kind="stable")]
             before = np.searchsorted(starts[candidates], addresses[unplaced].view(np.uint64), "right") - 1
             indices[unplaced] = self.indices[candidates[np.maximum(before, 0)]]

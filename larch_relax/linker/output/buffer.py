@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, batch_bounds, column, join, rows_of, running_total
+from larch_relax.columns import Bytes, Column, batch_bounds, rows_of, running_total, unsigned
 from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
@@ -64,20 +64,23 @@ def copy_sections(
     is_copied &= (sections.stored_size > 0) & (addresses.size > 0)
     _copy_undeleted(buffer, layout, patched, np.flatnonzero(is_copied & (addresses.contents.size > 0)))
     _copy_whole(buffer, sections, np.flatnonzero(is_copied & (addresses.contents.size == 0)))
-    for number, placed in enumerate(layout.placements):
-        if (placed.data or placed.fills) and buffer.of_output(number):
+    for number in layout.script_bytes:
+        if buffer.of_output(number):
             _write_script_bytes(buffer, layout, number)
     return buffer
 
 
 def _allocate(sections: InputSections, layout: Layout) -> OutputBuffer:
-    sizes = [placed.size * output.is_stored for output, placed in layout.outputs]
-    refuse_huge(sections, sum(sizes))
-    bounds, output_of, members = running_total(column(sizes)), layout.plan.output_of, join(layout.plan.runs)
-    members = members[column(sizes)[output_of[members]] > 0]
+    sizes, output_of, members = (
+        layout.placements.size * layout.plan.is_stored,
+        layout.plan.output_of,
+        layout.plan.runs.items,
+    )
+    refuse_huge(sections, sum(unsigned(sizes).tolist()))
+    bounds, members = running_total(sizes), members[sizes[output_of[members]] > 0]
     position = np.full(len(sections), NOWHERE)
     position[members] = (
-        layout.addresses.start[members] + (bounds[:-1] - layout.output_starts)[output_of[members]]
+        layout.addresses.start[members] + (bounds[:-1] - layout.placements.address)[output_of[members]]
     )
     return OutputBuffer(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
 
@@ -107,17 +110,17 @@ def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Patched, memb
 
 
 def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> None:
-    placed, view = layout.placements[number], buffer.of_output(number)
+    placed, view = layout.script_bytes[number], buffer.of_output(number)
     for offset, data in placed.data:
         view[offset : offset + len(data)] = data
     members, changes = (
-        layout.plan.members_of(layout.plan.outputs[number]),
+        layout.plan.members_of(number),
         [offset for offset, _ in placed.fills],
     )
     taken = [*rows_of(buffer.position[members] - buffer.bounds[number], layout.addresses.size[members])]
     taken += [(offset, len(data)) for offset, data in placed.data]
     # A gap is filled up to the next FILL, or to the end of the section.
-    taken += [(offset, 0) for offset in (*changes, placed.size)]
+    taken += [(offset, 0) for offset in (*changes, len(view))]
     start = 0
     for end, length in sorted(taken):
         if end > start and (in_force := bisect_right(changes, start)):

@@ -2,6 +2,9 @@
 
 from contextlib import suppress
 
+import numpy as np
+
+from larch_relax.columns import unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import FileHeader, Section, write_elf, write_segments_only
 from larch_relax.errors import Diagnostic
@@ -24,7 +27,9 @@ def find_entry(options: Options, symbols: GlobalSymbols, layout: Layout) -> tupl
     with suppress(ValueError):
         return int(name, 0) & address_mask, []
     start = (
-        layout.placement_of(b".text").address if b".text" in layout.plan.names and not options.shared else 0
+        layout.placement_of(b".text").address
+        if layout.plan.has_inputs_in(b".text") and not options.shared
+        else 0
     )
     if options.flat_format or (not options.entry and (options.shared or options.has_layout_script)):
         return start, []
@@ -49,11 +54,14 @@ def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -
 
 def _file_offsets(layout: Layout) -> list[int]:
     """The file offsets of the SHF_ALLOC sections. A NOBITS one stands near the end of the one before."""
-    offsets, end = [], 0
-    for number in layout.header_order:
-        output, placed = layout.plan.outputs[number], layout.placements[number]
-        if output.is_allocated:
-            offset = layout.segments.offsets.get(number, end)
-            offsets.append(offset if output.is_stored or output.is_tbss else min(offset, end + placed.align))
-            end = offset + placed.size if output.is_stored else end
-    return offsets
+    plan, placed = layout.plan, layout.placements
+    numbers = np.flatnonzero(plan.is_allocated & placed.is_kept)
+    offsets, sizes = unsigned(layout.segments.offsets[numbers]), unsigned(placed.size[numbers])
+    has_bytes = plan.is_stored[numbers] & (sizes > 0)
+    last_with_bytes = np.maximum.accumulate(np.where(has_bytes, np.arange(len(numbers)), -1))
+    ends = (offsets + sizes)[last_with_bytes] * (last_with_bytes >= 0)
+    offsets = np.where(sizes > 0, offsets, ends)
+    is_near = ~(plan.is_stored | plan.is_tbss)[numbers]
+    return list(
+        np.where(is_near, np.minimum(offsets, ends + unsigned(placed.align[numbers])), offsets).tolist()
+    )

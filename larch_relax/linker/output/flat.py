@@ -1,5 +1,8 @@
 """Writing a program as a memory image."""
 
+import numpy as np
+
+from larch_relax.columns import unsigned
 from larch_relax.files import Buffer
 from larch_relax.images.memory import Piece
 from larch_relax.images.options import ImageOptions
@@ -11,9 +14,9 @@ from larch_relax.linker.output.buffer import OutputBuffer
 def write_flat(
     output_format: str, max_gap: int, layout: Layout, buffer: OutputBuffer, entry: int
 ) -> list[Buffer]:
+    plan, starts = layout.plan, unsigned(layout.placements.load_address)
     sections = [
-        Piece(placed.load_address, buffer.of_output(number), output.name)
-        for number, (output, placed) in enumerate(layout.outputs)
-        if output.is_allocated and output.is_stored and placed.size
+        Piece(int(starts[number]), buffer.of_output(number), plan.names[number])
+        for number in np.flatnonzero(layout.takes_room & plan.is_stored).tolist()
     ]
     return write_image("", sections, entry, ImageOptions(output_format, max_gap=max_gap)).chunks

@@ -35,7 +35,7 @@ def to_output_relocs(
     rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & ~is_dead)
     outputs = output_of[addresses.merged.leader[relocs.target[rows]]]
     symbol[rows] = np.append(encoder.indices, 0)[outputs]
-    starts = np.append(encoder.layout.output_starts, 0)[outputs] * (symbol[rows] > 0)
+    starts = np.append(encoder.layout.placements.address, 0)[outputs] * (symbol[rows] > 0)
     addend[rows] += addresses.of(relocs.target[rows], relocs.value[rows]) - starts
 
     lost = take(relocs, is_dead)
@@ -48,7 +48,7 @@ def to_output_relocs(
 
 def rela_sections(encoder: SymbolEncoder, relocs: OutputRelocs, first_index: int) -> dict[int, Section]:
     """By output section. The symbol table must follow them."""
-    layouts, indices, outputs = encoder.layouts, encoder.indices, encoder.layout.plan.outputs
+    layouts, indices, plan = encoder.layouts, encoder.indices, encoder.layout.plan
     relocs = take(relocs, indices[relocs.output] > 0)
     relocs = take(relocs, np.lexsort((relocs.address, relocs.output)))
     counts = np.bincount(relocs.output, minlength=len(indices))
@@ -56,10 +56,10 @@ def rela_sections(encoder: SymbolEncoder, relocs: OutputRelocs, first_index: int
     bounds, relocated = running_total(counts) * layouts.rela.size, np.flatnonzero(counts)
     return {
         output: Section(
-            name=b".rela" + outputs[output].name,
+            name=b".rela" + plan.names[output],
             type=elf.SHT_RELA,
             data=data[start:end],
-            flags=elf.SHF_INFO_LINK | outputs[output].flags & elf.SHF_GROUP,
+            flags=elf.SHF_INFO_LINK | int(plan.flags[output]) & elf.SHF_GROUP,
             align=layouts.word_size,
             link=first_index + len(relocated),
             info=index,

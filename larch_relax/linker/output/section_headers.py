@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import join, rows_of
+from larch_relax.columns import rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import METHODS, compress, compress_as_zdebug
 from larch_relax.elf.layouts import Layouts
@@ -32,7 +32,7 @@ def describe_sections(
     buffer: OutputBuffer,
     first_index: int = 1,
 ) -> list[Section]:
-    output_of, members = layout.plan.output_of, join(layout.plan.runs)
+    output_of, members = layout.plan.output_of, layout.plan.runs.items
     index_of = np.append(layout.header_indices(first_index), 0)[output_of]
     followers = members[sections.flags[members] & elf.SHF_LINK_ORDER != 0]
     links = dict(
@@ -42,19 +42,20 @@ def describe_sections(
     infos = {int(output_of[section]): planned.info for section, planned in synthetic.items() if planned.info}
     infos[int(output_of[Synthetic.RELA_PLT])] = int(index_of[Synthetic.GOT_PLT])
     described = []
-    for number in layout.header_order:
-        output, placed = layout.plan.outputs[number], layout.placements[number]
+    plan = layout.plan
+    for number in layout.header_order.tolist():
+        placed = layout.placements.of(number)
         described.append(
             Section(
-                name=output.name,
-                type=output.type,
+                name=plan.names[number],
+                type=int(plan.type[number]),
                 data=buffer.of_output(number),
-                flags=output.flags,
+                flags=int(plan.flags[number]),
                 # sh_addralign must divide sh_addr.
                 align=min(placed.align, placed.address & -placed.address or placed.align),
                 link=links.get(number, 0),
-                info=infos.get(number, output.memory_kind),
-                entry_size=output.entry_size,
+                info=infos.get(number, int(plan.memory_kind[number])),
+                entry_size=int(plan.entry_size[number]),
                 nobits_size=placed.size,
                 address=placed.address,
             )

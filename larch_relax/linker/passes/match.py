@@ -5,7 +5,7 @@ from itertools import chain, groupby
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, mask_of
+from larch_relax.columns import Column, Lists, Mask, column, join, mask_of
 from larch_relax.elf import constants as elf
 from larch_relax.files import encode_name, with_slashes
 from larch_relax.linker.globs import NameIndex, matches
@@ -30,22 +30,19 @@ class MatchedSection(NamedTuple):
     """A *run* is the input sections that one rule takes, in their order."""
 
 
-class Matching(NamedTuple):
-    statements: list[Statement | MatchedSection]
-    """The script without /DISCARD/, and without the output sections whose ONLY_IF_RO or ONLY_IF_RW fails."""
-    orphans: Column
-    kept: Mask
-    """The sections under KEEP."""
-
-    @property
-    def runs(self) -> list[Column]:
-        return [run for item in self.statements if isinstance(item, MatchedSection) for run in item.runs]
+class Matching:
+    def __init__(self, statements: list[Statement | MatchedSection], orphans: Column, kept: Mask) -> None:
+        self.statements, self.orphans = statements, orphans
+        """The script, but for /DISCARD/ and the output sections whose ONLY_IF_RO or ONLY_IF_RW fails."""
+        self.kept = kept
+        """The sections under KEEP."""
+        self.outputs = {n: item for n, item in enumerate(statements) if type(item) is MatchedSection}
+        """By the index of the statement."""
+        self.runs = Lists.of([run for item in self.outputs.values() for run in item.runs])
 
     def placed_in(self, *names: bytes) -> Mask:
-        matched = (item for item in self.statements if isinstance(item, MatchedSection))
-        return mask_of(
-            len(self.kept), join(join(item.runs) for item in matched if item.description.name in names)
-        )
+        chosen = (item for item in self.outputs.values() if item.description.name in names)
+        return mask_of(len(self.kept), join(run for item in chosen for run in item.runs))
 
 
 def match_sections(

@@ -8,6 +8,7 @@ from larch_relax.arch import relocations as r
 from larch_relax.columns import (
     NO_ROWS,
     Column,
+    Lists,
     Mask,
     SortedColumn,
     column,
@@ -79,13 +80,13 @@ NO_HINTS = AlignmentHints(NO_ROWS, NO_ROWS)
 
 
 def alignment_hints(
-    options: Options, sections: InputSections, references: References, runs: list[Column]
+    options: Options, sections: InputSections, references: References, runs: Lists
 ) -> AlignmentHints:
     """Padding a string pays only if a pcaddi can then reach it, going by the sizes before relaxation."""
     code = take(references.relocs, slice(len(references.marked)))
     rows = np.flatnonzero((code.type == r.PCALA_HI20.number) & references.marked & options.relax)
     pairs = take(code, rows[sections.flagged(elf.SHF_MERGE)[code.target[rows]]])
-    order, starts = join(runs), np.zeros(len(sections), np.int64)
+    order, starts = runs.items, np.zeros(len(sections), np.int64)
     starts[order] = starts_of(sections.size[order])
     near = take(
         pairs, np.abs(starts[pairs.section] + pairs.offset - starts[pairs.target]) < _PCADDI_REACH * 9 // 8
@@ -93,7 +94,7 @@ def alignment_hints(
     return AlignmentHints(near.target, near.value + near.addend)
 
 
-def merge_sections(sections: InputSections, runs: list[Column], hints: AlignmentHints) -> Merged:
+def merge_sections(sections: InputSections, runs: Lists, hints: AlignmentHints) -> Merged:
     """Only the sections of one run merge, so that each piece stays where the script put it."""
     leader, base = np.arange(len(sections)), np.full(len(sections), -1)
     contents, aligns, starts, shifts = {}, {}, [], []
@@ -126,8 +127,8 @@ def merge_sections(sections: InputSections, runs: list[Column], hints: Alignment
     return Merged(leader, contents, aligns, base, sections.size, SortedColumn(join(starts)), join(shifts))
 
 
-def _kinds(sections: InputSections, runs: list[Column]) -> list[Column]:
-    members, run_of = join(runs), np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+def _kinds(sections: InputSections, runs: Lists) -> list[Column]:
+    members, run_of = runs.items, runs.owners
     rows = np.flatnonzero(_mergeable(sections)[members])
     members, flags = members[rows], sections.flags[members[rows]]
     kind = (flags & elf.SHF_STRINGS != 0) * 2 + (flags & elf.SHF_ALLOC != 0)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from larch_relax.columns import Column, column, join, take
+from larch_relax.columns import Column, Lists, column, join, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -67,17 +67,17 @@ def _init_priority(name: bytes) -> int:
     return 65535 - int(digits) if stem in (b".ctors", b".dtors") else int(digits)
 
 
-def in_link_order(sections: InputSections, runs: list[Column]) -> list[Column]:
+def in_link_order(sections: InputSections, runs: Lists) -> Lists:
     """Sections with SHF_LINK_ORDER come last, in the order of the sections that they describe."""
     followers = sections.followers
     if not len(followers):
         return runs
-    placed = join(runs)
+    placed = runs.items
     rank = np.full(len(sections), len(placed))
     rank[placed] = np.arange(len(placed))
     key = np.full(len(sections), -1)
     key[followers] = rank[sections.in_same_file(followers, sections.link[followers])]
-    return [run[np.argsort(key[run], kind="stable")] if len(run) > 1 else run for run in runs]
+    return Lists(placed[np.lexsort((key[placed], runs.owners))], runs.counts)
 
 
 def rank_sections(

@@ -35,22 +35,17 @@ def _move_to_front(
     options: Options, sections: InputSections, matching: Matching, outputs: list[SectionDescription]
 ) -> Matching:
     """For a file in GNU ld's format: what each rule takes goes to the start of its output section."""
-    known = {
-        item.description.name
-        for item in matching.statements
-        if isinstance(item, MatchedSection) and item.runs
-    }
+    known = {item.description.name for item in matching.outputs.values() if item.runs}
     for output in outputs:
         if output.name not in known:
             raise error(output.place, f"the script has no output section {decode_name(output.name)} to order")
     script = Script()
     script.statements += outputs
     listed = match_sections(options, script, sections)[1]
-    is_moved = mask_of(len(sections), join(listed.runs))
+    is_moved = mask_of(len(sections), listed.runs.items)
     fronts: dict[bytes, list[Column]] = {}
-    for item in listed.statements:
-        if isinstance(item, MatchedSection):
-            fronts.setdefault(item.description.name, []).extend(item.runs)
+    for item in listed.outputs.values():
+        fronts.setdefault(item.description.name, []).extend(item.runs)
 
     def moved(item: MatchedSection) -> MatchedSection:
         runs = [run[~is_moved[run]] for run in item.runs]

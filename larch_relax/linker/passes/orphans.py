@@ -1,10 +1,23 @@
 """Finding a place for each section that the script leaves out, as GNU ld does."""
 
-from functools import cache
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from itertools import pairwise
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, mask_of, rows_of, split_by, starts_of
+from larch_relax.columns import (
+    Column,
+    Lists,
+    Mask,
+    column,
+    distinct,
+    join,
+    mask_of,
+    rows_of,
+    running_total,
+    stretch_bounds,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -15,69 +28,131 @@ from larch_relax.linker.script.syntax import (
     DOT,
     Assignment,
     Data,
+    Evaluation,
     InputRule,
     SectionDescription,
     SectionPattern,
-    Statement,
 )
 from larch_relax.linker.section_ids import Synthetic
+from larch_relax.tuples import NamedTuple
 
 _OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
 _STANDARD_NAMES = (b".text", b".rodata", b".data", b".bss", b".tdata", b".tbss", b".eh_frame", b".comment")
 _ORPHAN_BODY = (InputRule(SectionPattern(b"*"), ()),)
 _IN_NO_REGION = SectionDescription("", b"")
 _KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE
+_AT_THE_START = -1
+
+
+class Kind(IntEnum):
+    """Of an output section. Orphans that follow the same statement stand in this order."""
+
+    NOTE = 0
+    INTERP = auto()
+    TEXT = auto()
+    RODATA = auto()
+    TDATA = auto()
+    TBSS = auto()
+    DATA = auto()
+    BSS = auto()
+    WRITABLE_CODE = auto()
+    NON_ALLOC = auto()
+    NO_INPUTS = auto()
+
+
 # An orphan follows the output section that is named after its kind, or else the last one of these kinds.
 _MAY_FOLLOW = {
-    "note": ("note", "interp", "rodata", "text"),
-    "interp": ("note", "rodata", "text"),
-    "text": ("text",),
-    "rodata": ("rodata", "text"),
-    "tdata": ("tdata", "data", "rodata", "text"),
-    "tbss": ("tbss", "tdata", "data", "rodata", "text"),
-    "data": ("data", "tbss", "tdata", "rodata", "text"),
-    "bss": ("bss", "data", "tbss", "tdata", "rodata", "text"),
-    "writable code": (),
-    "non-alloc": (),
+    Kind.NOTE: (Kind.NOTE, Kind.INTERP, Kind.RODATA, Kind.TEXT),
+    Kind.INTERP: (Kind.NOTE, Kind.RODATA, Kind.TEXT),
+    Kind.TEXT: (Kind.TEXT,),
+    Kind.RODATA: (Kind.RODATA, Kind.TEXT),
+    Kind.TDATA: (Kind.TDATA, Kind.DATA, Kind.RODATA, Kind.TEXT),
+    Kind.TBSS: (Kind.TBSS, Kind.TDATA, Kind.DATA, Kind.RODATA, Kind.TEXT),
+    Kind.DATA: (Kind.DATA, Kind.TBSS, Kind.TDATA, Kind.RODATA, Kind.TEXT),
+    Kind.BSS: (Kind.BSS, Kind.DATA, Kind.TBSS, Kind.TDATA, Kind.RODATA, Kind.TEXT),
 }
-_RANKS = {kind: rank for rank, kind in enumerate(_MAY_FOLLOW)}
-_AT_THE_START = -1
-Family = tuple[bytes, tuple[int, ...]]
-"""Orphans that share an output section: its name, and under -r what sets them apart from their namesakes."""
 
 
-def place_orphans(
-    options: Options, sections: InputSections, matching: Matching, live: Mask
-) -> list[Statement | MatchedSection]:
-    """The statements, with every live section in a run and no other."""
-    statements = [
-        MatchedSection(item.description, [run[live[run]] for run in item.runs])
-        if isinstance(item, MatchedSection)
-        else item
-        for item in matching.statements
-    ]
-    orphans = matching.orphans[live[matching.orphans]]
-    families: dict[Family, int] = {}
-    is_alone = stands_apart(options, sections) | _is_unique_orphan(options, sections)
-    numbers = [
-        families.setdefault(_family(options, sections, index, alone), len(families))
-        for index, alone in rows_of(orphans, is_alone[orphans])
-    ]
+class OutputStatement(NamedTuple):
+    """One output section of the script, or consecutive orphans. Their description has no name or place."""
+
+    description: SectionDescription
+    numbers: range
+
+
+class Arrangement(NamedTuple):
+    """The script with the orphans in it, so that every live section is in a run and no other."""
+
+    statements: list[Assignment | Evaluation | OutputStatement]
+    outputs: list[OutputStatement]
+    """Those of the statements that make output sections."""
+    names: list[bytes]
+    runs: Lists
+    run_bounds: Column
+    """Output section n has the runs from `run_bounds[n]` up to `run_bounds[n + 1]`, one for each rule."""
+
+
+class _Families(NamedTuple):
+    """The orphans that share an output section, in the order of their first members."""
+
+    members: Lists
+    names: list[bytes]
+    by_name: dict[bytes, int]
+    """The first member of each family that nothing sets apart from its namesakes."""
+
+
+class _Source(NamedTuple):
+    """An output statement, before its sections have numbers."""
+
+    description: SectionDescription
+    names: list[bytes]
+    runs: Column
+    """Among the script's runs, which the families follow."""
+
+
+def place_orphans(options: Options, sections: InputSections, matching: Matching, live: Mask) -> Arrangement:
+    matched = matching.outputs
+    runs, run_bounds = matching.runs, running_total(column([len(item.runs) for item in matched.values()]))
+    families = _find_families(options, sections, matching.orphans[live[matching.orphans]])
     # The sections of a dynamic link show what kind an output is, even when they turn out empty.
-    telling = live | sections.is_synthetic & options.is_dynamic
-    scripted = {
-        index: members
-        for index, item in enumerate(matching.statements)
-        if isinstance(item, MatchedSection)
-        if len(members := (every := join(item.runs))[telling[every]])
-        or any(isinstance(part, Data) for part in item.description.body)
-    }
-    kinds = dict(zip(scripted, _kinds_of(sections, list(scripted.values())), strict=True))
-    placer = _OrphanPlacer(options, sections, statements, kinds)
-    groups = split_by(column(numbers), orphans, len(families))
-    for family, members, kind in zip(families, groups, _kinds_of(sections, groups), strict=True):
-        placer.place(family, members, kind)
-    return placer.finished()
+    telling = runs.only(live | sections.is_synthetic & options.is_dynamic).joined(run_bounds)
+    kinds = _kinds_of(sections, telling.followed_by(families.members))
+    placer = _OrphanPlacer(options, matching, kinds[: len(matched)].tolist())
+
+    every_run, is_placed = np.arange(len(runs)), np.zeros(len(families.names), bool)
+    firsts, sources = families.members.firsts, dict[int, _Source]()
+    for (index, item), start, end in zip(matched.items(), run_bounds.data, run_bounds.data[1:], strict=False):
+        description, own = item.description, every_run[start:end]
+        if description.name in families.by_name and placer.by_name.get(description.name) == index:
+            family = np.flatnonzero(firsts == families.by_name[description.name])
+            description = description._replace(body=description.body + _ORPHAN_BODY)
+            own, is_placed[family] = join([own, len(runs) + family]), True
+        sources[index] = _Source(description, [description.name], own)
+
+    added: dict[int, list[_Source]] = {}
+    for slot, description, chosen in placer.place(sections, families, kinds[len(matched) :], ~is_placed):
+        names = list(map(families.names.__getitem__, chosen.tolist()))
+        added.setdefault(slot, []).append(_Source(description, names, len(runs) + chosen))
+    return _arrange(matching, sources, added, runs.only(live).followed_by(families.members))
+
+
+def _arrange(
+    matching: Matching, sources: dict[int, _Source], added: dict[int, list[_Source]], runs: Lists
+) -> Arrangement:
+    """`sources` replace the statements at their indices, and `added` go in front of them."""
+    statements: list[Assignment | Evaluation | OutputStatement] = []
+    outputs, names, chosen, copied = [], list[bytes](), [], 0
+    for index in sorted({*sources, *added, len(matching.statements)}):
+        statements += matching.statements[copied:index]  # type: ignore[arg-type]
+        for description, own_names, own_runs in (*added.get(index, ()), *filter(None, [sources.get(index)])):
+            outputs.append(OutputStatement(description, range(len(names), len(names) + len(own_names))))
+            statements.append(outputs[-1])
+            names += own_names
+            chosen.append(own_runs)
+        copied = index + (index in sources)
+    counts = column([len(item.numbers) for item in outputs])
+    run_counts = (column(list(map(len, chosen))) // counts).repeat(counts)
+    return Arrangement(statements, outputs, names, runs.take(join(chosen)), running_total(run_counts))
 
 
 def check_orphans(
@@ -102,143 +177,145 @@ def _is_unique_orphan(options: Options, sections: InputSections) -> Mask:
     return is_unique
 
 
-def _family(options: Options, sections: InputSections, index: int, is_alone: int) -> Family:
+def _find_families(options: Options, sections: InputSections, orphans: Column) -> _Families:
     """Under -r, whatever the final link must treat apart stays apart."""
-    name = sections.names[index]
-    if is_alone:
-        return name, (index,)
-    if sections.flags[index] & elf.SHF_GNU_MBIND:
-        return name, (elf.SHF_GNU_MBIND, sections.info[index])
+    flags = sections.flags[orphans]
+    is_alone = (stands_apart(options, sections) | _is_unique_orphan(options, sections))[orphans]
+    is_bound, is_marked = flags & elf.SHF_GNU_MBIND != 0, np.zeros(len(orphans), bool)
     if options.relocatable:
-        flags = int(sections.flags[index])
-        if flags & elf.SHF_LINK_ORDER:
-            return name, (index,)
-        if flags & _KEPT_APART_BY_PARTIAL_LINKS:
-            return name, (flags, sections.entry_size[index], sections.align[index])
-    return _OUTPUT_NAMES.get(name, name), ()
+        is_alone |= (flags & elf.SHF_LINK_ORDER != 0) & ~is_bound
+        is_marked = (flags & _KEPT_APART_BY_PARTIAL_LINKS != 0) & ~is_bound
+    is_plain = ~(is_alone | is_bound | is_marked)
+
+    leaders, by_name = orphans.copy(), dict[bytes, int]()
+    ids = orphans[is_plain].tolist()
+    names = list(map(sections.names.__getitem__, ids))
+    leaders[is_plain] = list(map(by_name.setdefault, map(_OUTPUT_NAMES.get, names, names), ids))
+    for is_apart, facts in (
+        (is_bound, [sections.info]),
+        (is_marked, [sections.flags, sections.entry_size, sections.align]),
+    ):
+        if len(rows := (is_apart & ~is_alone).nonzero()[0]):
+            ids, by_facts = orphans[rows].tolist(), dict[object, int]()
+            keys = rows_of(*(fact[ids] for fact in facts))
+            keys = zip(map(sections.names.__getitem__, ids), keys, strict=True)
+            leaders[rows] = list(map(by_facts.setdefault, keys, ids))
+
+    firsts, number_of = orphans[leaders == orphans], np.empty(len(sections), np.int64)
+    number_of[firsts] = np.arange(len(firsts))
+    numbers, names = number_of[leaders], list(map(sections.names.__getitem__, firsts.tolist()))
+    for name in by_name.keys() & _OUTPUT_NAMES.values():
+        names[number_of[by_name[name]]] = name
+    return _Families(Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers)), names, by_name)
 
 
-def _kinds_of(sections: InputSections, groups: list[Column]) -> list[str]:
+def _kinds_of(sections: InputSections, groups: Lists) -> Column:
     """What kind of output section each group of input sections makes."""
-    counts, members = column(list(map(len, groups))), join(groups)
-    owners, flags = np.repeat(np.arange(len(groups)), counts), np.zeros(len(groups), np.int64)
-    np.bitwise_or.at(flags, owners, sections.flags[members])
-    only_zeros, only_notes = (
-        ~mask_of(len(groups), owners[sections.type[members] != kind])
-        for kind in (elf.SHT_NOBITS, elf.SHT_NOTE)
+    flags, types = groups.reduce(np.bitwise_or, sections.flags[groups.items]), sections.type[groups.items]
+    only_zeros, is_thread_local = (
+        groups.reduce(np.logical_and, types == elf.SHT_NOBITS),
+        flags & elf.SHF_TLS != 0,
     )
     tests = {
-        "script data": counts == 0,
-        "non-alloc": flags & elf.SHF_ALLOC == 0,
-        "tbss": (flags & elf.SHF_TLS != 0) & only_zeros,
-        "tdata": flags & elf.SHF_TLS != 0,
-        "note": only_notes,
-        "bss": only_zeros,
-        "data": flags & elf.SHF_WRITE != 0,
-        "text": flags & elf.SHF_EXECINSTR != 0,
-        "interp": sections.named(b".interp")[np.append(members, 0)[starts_of(counts)]],
-        "rodata": counts > 0,
+        Kind.NO_INPUTS: groups.counts == 0,
+        Kind.NON_ALLOC: flags & elf.SHF_ALLOC == 0,
+        Kind.TBSS: is_thread_local & only_zeros,
+        Kind.TDATA: is_thread_local,
+        Kind.NOTE: groups.reduce(np.logical_and, types == elf.SHT_NOTE),
+        Kind.BSS: only_zeros,
+        Kind.DATA: flags & elf.SHF_WRITE != 0,
+        Kind.TEXT: flags & elf.SHF_EXECINSTR != 0,
+        Kind.INTERP: mask_of(len(groups), groups.filled[sections.named(b".interp")[groups.firsts]]),
     }
-    first_to_hold = np.argmax(list(tests.values()), axis=0)
-    return list(map(list(tests).__getitem__, first_to_hold.tolist()))
+    kinds = np.full(len(groups), Kind.RODATA)
+    for kind, holds in reversed(tests.items()):
+        kinds[holds] = kind
+    return kinds
 
 
 class _OrphanPlacer:
     """An anchor is the index of the statement that an orphan follows."""
 
-    def __init__(
-        self,
-        options: Options,
-        sections: InputSections,
-        statements: list[Statement | MatchedSection],
-        kinds: dict[int, str],
-    ) -> None:
-        self.options, self.sections = options, sections
-        self.statements, self.kinds = statements, kinds
+    def __init__(self, options: Options, matching: Matching, kinds: list[int]) -> None:
+        self.options, self.statements, self.outputs = options, matching.statements, matching.outputs
+        self.kinds = {
+            index: kind
+            for (index, item), kind in zip(self.outputs.items(), kinds, strict=True)
+            if kind != Kind.NO_INPUTS or Data in map(type, item.description.body)
+        }
         self.by_name: dict[bytes, int] = {}
-        for index, item in enumerate(statements):
-            if isinstance(item, MatchedSection) and item.description.constraint != "SPECIAL":
+        for index, item in self.outputs.items():
+            if item.description.constraint != "SPECIAL":
                 self.by_name.setdefault(item.description.name, index)
         self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
-        self.anchor_of = cache(self._anchor)
-        self.followers: dict[tuple[int, int], list[MatchedSection]] = {}
-        """By anchor, and then by the rank of their kind."""
 
-    def place(self, family: Family, members: Column, kind: str) -> None:
-        name, apart = family
-        if not apart and (existing := self._section_at(self.by_name.get(name, _AT_THE_START))):
-            description = existing.description._replace(body=existing.description.body + _ORPHAN_BODY)
-            self.statements[self.by_name[name]] = MatchedSection(description, [*existing.runs, members])
-            return
-        # An orphan with a --section-start goes last, so that it does not move `.` for other sections.
-        is_last = kind == "non-alloc" or decode_name(name) in self.options.section_starts
-        # GNU ld makes a .bss at the very end for common symbols alone.
-        is_last |= self.options.has_layout_script and all(
-            self.sections.names[index] == b"COMMON" for index in members
-        )
-        anchor = len(self.statements) if is_last else self.anchor_of(kind)
-        align = None
-        is_writable_code = kind == "data" and (self.sections.flags[members] & elf.SHF_EXECINSTR).any()
-        if (
-            is_writable_code
-            and self.options.separate_code
-            and not self.options.has_layout_script
-            and not is_last
-        ):
-            kind, anchor, align = "writable code", self.anchor_of("bss"), self.options.page_size
-        if self.sections.flags[members[0]] & elf.SHF_GNU_MBIND and not self.options.relocatable:
+    def place(
+        self, sections: InputSections, families: _Families, kinds: Column, wanted: Mask
+    ) -> Iterator[tuple[int, SectionDescription, Column]]:
+        """Gives the index of a statement, and a description for the families that go in front of it."""
+        options, members = self.options, families.members
+        is_last = self._goes_last(sections, families, kinds)
+        kinds, aligns = kinds.copy(), np.zeros(len(kinds), np.int64)
+        if options.separate_code and not options.has_layout_script:
+            has_code = members.reduce(np.logical_or, sections.flags[members.items] & elf.SHF_EXECINSTR != 0)
+            is_writable_code = (kinds == Kind.DATA) & has_code & ~is_last
+            kinds[is_writable_code], aligns[is_writable_code] = Kind.WRITABLE_CODE, options.page_size
+        if not options.relocatable:
             # The system binds whole pages.
-            align = self.options.common_page_size
-        model = neighbour.description if (neighbour := self._section_at(anchor)) else _IN_NO_REGION
-        description = SectionDescription(
-            self.sections.place(members[0]),
-            name,
-            _ORPHAN_BODY,
-            align=align,
-            region=model.region,
-            load_region=model.load_region,
-            is_orphan=True,
-        )
-        self.followers.setdefault((anchor, _RANKS[kind]), []).append(MatchedSection(description, [members]))
+            aligns[sections.flags[members.firsts] & elf.SHF_GNU_MBIND != 0] = options.common_page_size
+        anchors = np.full(len(kinds), len(self.statements))
+        for kind in distinct(kinds[wanted & ~is_last]).tolist():
+            anchors[(kinds == kind) & ~is_last] = self._anchor(Kind(kind))
 
-    def finished(self) -> list[Statement | MatchedSection]:
-        slots: dict[int, list[MatchedSection]] = {}
-        for anchor, rank in sorted(self.followers):
-            slots.setdefault(self._slot_behind(anchor), []).extend(self.followers[anchor, rank])
-        result: list[Statement | MatchedSection] = []
-        for index in range(len(self.statements) + 1):
-            result += [*slots.get(index, ()), *self.statements[index : index + 1]]
-        return result
+        keys, order = anchors * len(Kind) + kinds, wanted.nonzero()[0]
+        order = order[keys[order].argsort(kind="stable")]
+        for start, end in pairwise(stretch_bounds(keys[order], aligns[order])):
+            anchor, align = int(anchors[order[start]]), int(aligns[order[start]])
+            model = self.outputs[anchor].description if anchor in self.outputs else _IN_NO_REGION
+            description = SectionDescription(
+                "",
+                b"",
+                _ORPHAN_BODY,
+                align=align or None,
+                region=model.region,
+                load_region=model.load_region,
+                is_orphan=True,
+            )
+            yield self._slot_behind(anchor), description, order[start:end]
 
-    def _section_at(self, index: int) -> MatchedSection | None:
-        item = self.statements[index] if 0 <= index < len(self.statements) else None
-        return item if isinstance(item, MatchedSection) else None
+    def _goes_last(self, sections: InputSections, families: _Families, kinds: Column) -> Mask:
+        is_last: Mask = kinds == Kind.NON_ALLOC
+        if starts := self.options.section_starts:
+            # So that it does not move `.` for other sections.
+            is_last |= np.array([decode_name(name) in starts for name in families.names], bool)
+        if self.options.has_layout_script:
+            # GNU ld makes a .bss at the very end for common symbols alone.
+            is_last |= families.members.reduce(
+                np.logical_and, sections.named(b"COMMON")[families.members.items]
+            )
+        return is_last
 
-    def _anchor(self, kind: str) -> int:
-        if kind not in ("note", "interp") and (namesake := f".{kind}".encode()) in self.by_name:
+    def _anchor(self, kind: Kind) -> int:
+        kind = Kind.BSS if kind == Kind.WRITABLE_CODE else kind
+        if kind > Kind.INTERP and (namesake := f".{kind.name.lower()}".encode()) in self.by_name:
             return self.by_name[namesake]
-        if kind == "note" and not self.options.has_layout_script and not self.options.relocatable:
+        if kind == Kind.NOTE and not self.options.has_layout_script and not self.options.relocatable:
             return self.by_name[b".note.gnu.build-id"]
-        if kind == "tdata" and "tbss" in self.last_of_kind and "tdata" not in self.last_of_kind:
-            earlier = (index for index in self.by_name.values() if index < self.last_of_kind["tbss"])
+        if kind == Kind.TDATA and Kind.TBSS in self.last_of_kind and Kind.TDATA not in self.last_of_kind:
+            earlier = (index for index in self.by_name.values() if index < self.last_of_kind[Kind.TBSS])
             return max(earlier, default=_AT_THE_START)
         for other in _MAY_FOLLOW[kind]:
-            if other == "rodata" and "data" in _MAY_FOLLOW[kind]:
+            if other == Kind.RODATA and Kind.DATA in _MAY_FOLLOW[kind]:
                 return self._anchor_without_writable_inputs()
             if other in self.last_of_kind:
                 return self.last_of_kind[other]
-        goes_first = kind in ("note", "interp", "text", "rodata")
-        return _AT_THE_START if goes_first else max(self.by_name.values(), default=_AT_THE_START)
+        return _AT_THE_START if kind <= Kind.RODATA else max(self.by_name.values(), default=_AT_THE_START)
 
     def _anchor_without_writable_inputs(self) -> int:
         """Where the script expects variables, so that they do not make the code writable."""
         named = [self.by_name[name] for name in (b".data", b".bss") if name in self.by_name]
-        in_segments = [
-            index
-            for index, item in enumerate(self.statements)
-            if isinstance(item, MatchedSection) and item.description.segments
-        ]
-        allocated = [index for index, kind in self.kinds.items() if kind != "non-alloc"]
+        in_segments = [index for index, item in self.outputs.items() if item.description.segments]
+        allocated = [index for index, kind in self.kinds.items() if kind != Kind.NON_ALLOC]
         return (
             named[0]
             if named
@@ -251,7 +328,7 @@ class _OrphanPlacer:
         for index in range(anchor + 1, len(self.statements)):
             item = self.statements[index]
             if isinstance(item, MatchedSection):
-                return index if move is None or self.kinds.get(index) == "non-alloc" else move
+                return index if move is None or self.kinds.get(index) == Kind.NON_ALLOC else move
             if isinstance(item, Assignment) and item.name == DOT and move is None and anchor >= 0:
                 move = index
         # The default script's `_end` is behind everything.

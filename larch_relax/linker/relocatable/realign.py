@@ -5,10 +5,12 @@
 - No other linker moves `section + addend` with its byte, so such references get a local symbol.
 """
 
+from itertools import count
+
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, join, mask_of, number_distinct, take
+from larch_relax.columns import Column, Lists, Mask, mask_of, number_distinct, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -37,8 +39,8 @@ class Realignment(NamedTuple):
 def plan_realignment(sections: InputSections, plan: OutputSections, relocs: Relocs) -> Realignment:
     shrinks = mask_of(len(sections), relocs.section[is_one_of(relocs.type, r.RELAX, r.ALIGN)])
     shrinks &= sections.flagged(elf.SHF_EXECINSTR)
-    members = join(plan.runs)
-    first_to_shrink = np.full(len(plan.outputs), len(members))
+    members = plan.runs.items
+    first_to_shrink = np.full(len(plan), len(members))
     rows = np.flatnonzero(shrinks[members])
     np.minimum.at(first_to_shrink, plan.output_of[members[rows]], rows)
     is_behind = mask_of(
@@ -56,16 +58,16 @@ def unrelaxed_packer(
 ) -> Packer:
     """Nothing is merged, and every NOP stays."""
     sizes = SectionSizes(sections.size, sections.align - realignment.lead, realignment.lead)
-    unmerged, no_aligns = merge_sections(sections, [], NO_HINTS), AlignRelocs.none()
+    unmerged, no_aligns = merge_sections(sections, Lists.of([]), NO_HINTS), AlignRelocs.none()
     return Packer(plan.runs, sizes, contents, unmerged, no_aligns, dropped)
 
 
 def check_dot_moves(plan: OutputSections, realignment: Realignment) -> list[Diagnostic]:
     """Nothing in an object can hold a section at the place that a script moved it to."""
     lost = []
-    for output in plan.outputs:
-        runs, move = iter(output.runs), None
-        for item in output.description.body:
+    for description, numbers in plan.outputs:
+        runs, move = count(plan.run_bounds[numbers.start]), None
+        for item in description.body:
             if isinstance(item, Assignment) and item.name == DOT:
                 move = item
             elif isinstance(item, InputRule) and len(run := plan.runs[next(runs)]):

@@ -156,7 +156,7 @@ class _Tables:
     def _gaps(self) -> Column:
         """In front of each section. What a script adds beyond the alignment is not counted."""
         plan, start, size = self.layout.plan, self.addresses.start, self.addresses.size
-        order = join(plan.runs)
+        order = plan.runs.items
         order = order[size[order] > 0]
         before, behind = order[:-1], order[1:]
         ends, gaps = start[before] + size[before], np.zeros(len(self.sections), np.int64)
@@ -183,7 +183,7 @@ class _Tables:
     def input_sections(self, ids: Column) -> list[InputSection]:
         sections, merged, homes = self.sections, self.addresses.merged, self.sections.after_folding(ids)
         size_after: Column = np.where(merged.base < 0, self.addresses.size, sections.size)
-        outputs = [as_text(output.name) for output in self.layout.plan.outputs]
+        outputs = list(map(as_text, self.layout.plan.names))
         places = (self.layout.plan.output_of[merged.leader[homes]], self.start[homes])
         return [
             InputSection(
@@ -204,8 +204,12 @@ class _Tables:
         for pool, contents in islands.pools.items() if islands else ():
             island_bytes[int(self.layout.plan.output_of[pool])] += contents.size
         described = {}
-        for number, (output, placed) in enumerate(self.layout.outputs):
-            name = as_text(output.name)
+        for output in self.layout.plan.rows():
+            number, name, placed = (
+                output.number,
+                as_text(output.name),
+                self.layout.placements.of(output.number),
+            )
             if placed.size and (code.get(name) or output.flags & elf.SHF_EXECINSTR or island_bytes[number]):
                 own = code.pop(name, [])
                 before, after = sum(item.size_before for item in own), sum(item.size_after for item in own)

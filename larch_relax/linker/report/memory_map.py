@@ -1,6 +1,7 @@
 """The body of the link map: each statement of the script, with the sections and symbols that it placed."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from larch_relax.columns import Column, rows_of
 from larch_relax.errors import printable
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
-from larch_relax.linker.layout.script_pass import Placement
+from larch_relax.linker.layout.placements import Placement
+from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.script.printer import assignment_text, rule_text
 from larch_relax.linker.script.syntax import DOT, Assignment, Data, InputRule
@@ -38,10 +40,11 @@ class MemoryMap:
         yield f"{name:{_NAME_COLUMN}}{self.address(address)} {size:#10x}{text}"
 
     def lines(self) -> Iterator[str]:
-        plan = self.layout.plan
-        for statement in plan.statements:
-            if isinstance(statement, int):
-                yield from self._output_section(plan.outputs[statement], self.layout.placements[statement])
+        outputs = self.layout.plan.rows()
+        for statement in self.layout.plan.statements:
+            if isinstance(statement, OutputStatement):
+                for output in islice(outputs, len(statement.numbers)):
+                    yield from self._output_section(output, self.layout.placements.of(output.number))
             elif isinstance(statement, Assignment):
                 yield from self._assignment(statement)
 
@@ -63,7 +66,8 @@ class MemoryMap:
             yield from self.extent(printable(output.name), placed.address, placed.size, load)
         else:
             yield printable(output.name)
-        runs, data, self.end = iter(output.runs), iter(placed.data), placed.address
+        written = self.layout.script_bytes.get(output.number)
+        runs, data, self.end = iter(output.runs), iter(written.data if written else ()), placed.address
         for item in output.description.body:
             if isinstance(item, InputRule):
                 yield from [f" {printable(rule_text(item))}"] if item.sections else ()

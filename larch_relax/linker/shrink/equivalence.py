@@ -6,7 +6,17 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask, join, number_distinct, rows_of, running_total, spans, take
+from larch_relax.columns import (
+    Column,
+    Lists,
+    Mask,
+    join,
+    number_distinct,
+    rows_of,
+    running_total,
+    spans,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents
@@ -39,7 +49,7 @@ def find_classes(
     contents: Contents,
     every: InputRelocs,
     records: EhRecords,
-    runs: list[Column],
+    runs: Lists,
     compared: Mask,
     preemptible: Mask,
 ) -> Column:
@@ -59,7 +69,7 @@ def find_classes(
     part_relocs = _number_rows(described, bounds)
     part_bounds = running_total(np.bincount(parts.owner, minlength=len(sections))[ids])
     run_of = np.zeros(len(sections), np.int64)
-    run_of[join(runs)] = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+    run_of[runs.items] = runs.owners
     flags = sections.flags & ~elf.SHF_GROUP
     facts = np.column_stack([part_bytes, part_relocs, run_of[parts.owner], flags[parts.owner]])
     initial = len(ids) + np.arange(len(sections))
@@ -96,13 +106,13 @@ def _targets(
     symbols: GlobalSymbols,
     relocs: Relocs,
     owner: Column,
-    runs: list[Column],
+    runs: Lists,
     compared: Mask,
     preemptible: Mask,
 ) -> tuple[Column, Column, Column]:
     """What each relocation names: a section or a stand-in, an offset, and one within a merged piece."""
     is_mergeable = sections.flagged(elf.SHF_ALLOC | elf.SHF_MERGE)
-    merged = merge_sections(sections, [run[is_mergeable[run]] for run in runs], NO_HINTS)
+    merged = merge_sections(sections, runs.only(is_mergeable), NO_HINTS)
     within = merged.offsets_in_pieces(relocs.target, relocs.value)
     target, value = (values.copy() for values in merged.locate(relocs.target, relocs.value - within))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, join, mask_of, take
+from larch_relax.columns import Column, Lists, Mask, column, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -53,7 +53,7 @@ def fold_identical_code(
     contents: Contents,
     relocs: InputRelocs,
     records: EhRecords,
-    runs: list[Column],
+    runs: Lists,
     kept: Mask,
     exported: Mask,
     preemptible: Mask,
@@ -75,7 +75,7 @@ def fold_identical_code(
     tables = _private_exception_tables(sections, contents, relocs) & ~kept
     classes = find_classes(sections, symbols, contents, relocs, records, runs, foldable | tables, preemptible)
 
-    order = join(runs)
+    order = runs.items
     order = order[(sections.size[order] > 0) | falls_out[order]]
     # A copy elsewhere is no use to code that runs on into a section, or refers to it with a short reach.
     is_near = is_one_of(uses.type, r.B16, r.B21, r.PCREL20_S2) & (uses.section != uses.target)

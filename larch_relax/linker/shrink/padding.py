@@ -6,7 +6,7 @@ that before the start, unless the program may know that address. docs/size.md ha
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, any_in_group, column, join, mask_of, take
+from larch_relax.columns import Lists, Mask, any_in_group, join, mask_of, take
 from larch_relax.linker.control_flow import known_outside
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -27,7 +27,7 @@ def drop_padding(
     contents: Contents,
     relocs: InputRelocs,
     aligns: AlignRelocs,
-    runs: list[Column],
+    runs: Lists,
     kept: Mask,
     exported: Mask,
 ) -> tuple[InputSections, AlignRelocs]:
@@ -42,7 +42,7 @@ def drop_padding(
     named = contents.positions(symbols.section[visible], symbols.value[visible])
     if options.has_layout_script or options.section_starts or options.flat_format:
         # A symbol of the script, or the hardware, may know where a run starts.
-        firsts = column([run[0] for run in runs if len(run)])
+        firsts = runs.firsts
         named = join([named, contents.start[firsts[is_code(sections, contents)[firsts]]]])
 
     facts = classify(sections, contents, code, blocks, uses, named)

@@ -44,14 +44,14 @@ def dynamic_sections(
     imports: Imports,
     relocs: RelocTables,
     tables: SyntheticSections,
-    output_names: set[bytes],
+    has_output: Callable[[bytes], bool],
     dynstr: StringTable,
 ) -> SyntheticSections:
-    """`tables` are the other synthetic sections, and `output_names` the output sections that have inputs."""
+    """`tables` are the other synthetic sections, and `has_output` the output sections that have inputs."""
     tables = {section: table for section, table in tables.items() if sections.live[section]}
     entries = [
         *_name_entries(options, imports, dynstr),
-        *_initialiser_entries(options, symbols, output_names),
+        *_initialiser_entries(options, symbols, has_output),
         *_table_entries(options, tables, relocs[Synthetic.RELA_DYN]),
         *_flag_entries(options, sections, join_tables(DynamicRelocs, list(relocs.values()))),
         # The loader writes to this one.
@@ -87,7 +87,7 @@ def _name_entries(options: Options, imports: Imports, dynstr: StringTable) -> It
 
 
 def _initialiser_entries(
-    options: Options, symbols: GlobalSymbols, output_names: set[bytes]
+    options: Options, symbols: GlobalSymbols, has_output: Callable[[bytes], bool]
 ) -> Iterator[Entry]:
     def address_of(name: bytes) -> Callable[[Layout], int]:
         return lambda layout: layout.address_of(symbols, name)
@@ -99,7 +99,7 @@ def _initialiser_entries(
         if symbols.is_defined(name):
             yield tag, address_of(name)
     for tag, name in _ARRAYS.items():
-        if name in output_names:
+        if has_output(name):
             yield from ((tag, extent_of(name, "address")), (f"{tag}SZ", extent_of(name, "size")))
 
 

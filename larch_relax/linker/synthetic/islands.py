@@ -94,8 +94,7 @@ def pool_section(pool: int, size: int, jumps: Relocs, is_guarded: bool, bits: in
 def _distance_to_next_code(layout: Layout, pool: int) -> int:
     """To the next section of its run, since a script may fill the gap with anything, or else to its end."""
     plan, addresses = layout.plan, layout.addresses
-    runs = (plan.runs[number] for number in plan.outputs[plan.output_of[pool]].runs)
-    run = next(run for run in runs if pool in run)
+    run = plan.runs[plan.runs.owners[plan.runs.items == pool][0]]
     behind = run[np.flatnonzero(run == pool)[0] + 1 :]
     distances = addresses.start[behind[addresses.size[behind] > 0][:1]] - addresses.start[pool]
     is_near = len(distances) and r.B26.reach and r.B26.reach.holds(distances[0])

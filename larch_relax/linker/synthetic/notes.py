@@ -29,7 +29,7 @@ def note_sections(options: Options, draft: OutputSections) -> SyntheticSections:
     metadata = options.package_metadata
     # A script that loads .comment has not allowed for more bytes there.
     home = draft.output_of[Synthetic.COMMENT]
-    names_linker = options.names_linker is not False and home >= 0 and not draft.outputs[home].is_allocated
+    names_linker = options.names_linker is not False and home >= 0 and not draft.is_allocated[home]
     if options.names_linker:
         bodies = (item for output in draft.outputs for item in output.description.body)
         names_linker &= not any(isinstance(item, Data) and item.names_linker for item in bodies)

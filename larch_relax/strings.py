@@ -59,6 +59,12 @@ class Strings:
     def take(self, rows: Column | Mask | slice) -> "Strings":
         return Strings(self.text, self.start[rows], self.length[rows])
 
+    def spread(self, chosen: Mask) -> "Strings":
+        """These in the chosen rows, and empty strings in the others."""
+        start, length = np.full(len(chosen), len(_MARGIN)), np.zeros(len(chosen), np.int64)
+        start[chosen], length[chosen] = self.start, self.length
+        return Strings(self.text, start, length)
+
     def followed_by(self, other: "Strings") -> "Strings":
         start, length = join([self.start, other.start + len(self.text)]), join([self.length, other.length])
         return Strings(self.text + other.text, start, length)

@@ -1,6 +1,7 @@
 """Warnings of what makes a program easier to attack, and those that inputs give in .gnu.warning sections."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -58,12 +59,13 @@ def _warning_sections(
     def text_of(contents: Buffer) -> str:
         return decode_name(bytes(contents).partition(b"\0")[0])
 
-    for section in sections.by_name.get(_WARNING, ()):
+    for section in sections.ids_named(_WARNING).tolist():
         yield _warning(sections.file_name(section), text_of(sections.contents(column([section]))[0]))
-    texts = {
-        name.removeprefix(_ABOUT_A_SYMBOL): sections.contents(column(sections.by_name[name][:1]))[0]
-        for name in sections.name_index.matching(_ABOUT_A_SYMBOL + b"*")
-    }
+    texts: dict[bytes, Buffer] = {}
+    warnings = np.sort(sections.name_index.starting_with(_ABOUT_A_SYMBOL))
+    named = zip(sections.names.take(warnings), sections.each_content(warnings), strict=True)
+    for name, text in sorted(named, key=itemgetter(0)):
+        texts.setdefault(name.removeprefix(_ABOUT_A_SYMBOL), text)
     for file in (library.file for library in inputs.libraries):
         if file.header.names_index and _ABOUT_A_SYMBOL in bytes(file.string_table(file.header.names_index)):
             for index, name in enumerate(file.section_names):

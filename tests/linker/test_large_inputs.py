@@ -13,6 +13,7 @@ from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input import extraction
 from larch_relax.linker.passes import contents
 from larch_relax.linker.synthetic import hashes
+from larch_relax.strings import Strings
 from tests.linker.linking import link, obj
 
 
@@ -22,12 +23,16 @@ def words(rng, pieces, count, longest):
 
 def test_the_index_of_names_agrees_with_fnmatch():
     rng = random.Random(1)
-    names = dict.fromkeys(words(rng, [b"a", b"b", b".", b"]", b"\xe9"], 1500, 8))
-    index = NameIndex(names)
+    names = words(rng, [b"a", b"b", b".", b"]", b"\xe9", b"abababab"], 3000, 8)
+    index = NameIndex(Strings.of(names))
     for glob in words(
-        rng, [b"a", b"b", b".", b"\xe9", b"*", b"*", b"?", b"[ab]", b"[!a]", b"]", b"["], 400, 6
+        rng,
+        [b"a", b"b", b".", b"\xe9", b"abababab", b"abababab", b"*", b"*", b"?", b"[ab]", b"[!a]", b"]", b"["],
+        600,
+        6,
     ):
-        assert sorted(index.matching(glob)) == sorted(name for name in names if fnmatchcase(name, glob)), glob
+        expected = [row for row, name in enumerate(names) if fnmatchcase(name, glob)]
+        assert sorted(index.matching(glob)) == expected, glob
 
 
 def test_hashes_do_not_depend_on_the_batches(monkeypatch):

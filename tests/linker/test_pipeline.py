@@ -13,6 +13,7 @@ from larch_relax.linker.output.buffer import OutputBuffer
 from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.stats import PassTimer
+from larch_relax.strings import Strings
 from tests.linker.linking import START, link, obj
 
 PROGRAM = f"""{START}.cfi_startproc
@@ -48,7 +49,7 @@ def freeze(value):
     """The output buffer is the one thing that several passes fill."""
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
-    elif isinstance(value, InputSections | Lists | Matching | OutputSections):
+    elif isinstance(value, InputSections | Strings | Lists | Matching | OutputSections):
         freeze(vars(value))
     elif isinstance(value, dict | list | tuple) and not isinstance(value, OutputBuffer):
         for member in value.values() if isinstance(value, dict) else value:

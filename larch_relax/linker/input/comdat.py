@@ -37,8 +37,8 @@ def eliminate_comdats(
         first_ids = dict(zip(sections.objects, sections.first_of_file.tolist(), strict=False))
         is_lost[[first_ids[file] + index for file, index in preempted]] = True
     is_duplicate = is_lost[group]
-    for name in sections.name_index.matching(b".gnu.linkonce.*"):
-        is_duplicate[sections.by_name[name][1:]] = True
+    if len(once := np.sort(sections.name_index.starting_with(b".gnu.linkonce."))):
+        is_duplicate[once[once[sections.names.take(once).first_equal()] != once]] = True
     winner = np.arange(len(sections))
     winner[comdats] = comdats[firsts]
     return sections.updated(

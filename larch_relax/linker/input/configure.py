@@ -30,7 +30,7 @@ def complete_options(given: Options, inputs: Inputs, sections: InputSections) ->
     if not given.section_headers:
         options.strip_all = options.strip_debug = True
     options.has_layout_script = script.replaces_default
-    if given.executable_stack is None and (notes := sections.by_name.get(b".note.GNU-stack")):
+    if given.executable_stack is None and len(notes := sections.ids_named(b".note.GNU-stack")):
         options.executable_stack = bool((sections.flags[notes] & elf.SHF_EXECINSTR).any())
     return options
 

@@ -43,7 +43,7 @@ def _incomplete_bytecode(sections: InputSections) -> Mask:
     GCC's sections can be joined, and LLVM's cannot. An object of debug data alone, as GCC adds, is no loss.
     """
     is_bytecode = sections.named_like(*LTO_SECTIONS)
-    if not is_bytecode.any() or len(sections.by_name.get(LLVM_LTO_SECTION, ())) > 1:
+    if not is_bytecode.any() or len(sections.ids_named(LLVM_LTO_SECTION)) > 1:
         return is_bytecode
     files = set(sections.file[sections.flagged(elf.SHF_ALLOC) & (sections.size > 0)].tolist())
     for number, file in enumerate(sections.objects):
@@ -64,9 +64,8 @@ def inflate_sections(sections: InputSections) -> InputSections:
     if not len(compressed):
         return sections
     if is_zdebug.any():
-        sections = sections.renamed(
-            [b"." + name[2:] if old else name for name, old in zip(sections.names, is_zdebug, strict=True)]
-        )
+        plain_names = [b"." + name[2:] for name in sections.names.take(is_zdebug)]
+        sections = sections.renamed(np.flatnonzero(is_zdebug), plain_names)
     is_misused = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_NOBITS))[compressed]
     sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
     size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}

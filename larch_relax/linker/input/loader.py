@@ -44,6 +44,7 @@ from larch_relax.linker.script.syntax import (
     Version,
 )
 from larch_relax.linker.script.versions import parse_version_script
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 MAX_SCRIPT_NESTING = 16
@@ -189,8 +190,10 @@ class Loader:
             return []
         offered = (name for archive in self.archives.values() for name in archive.file.positions)
         defined = (name for file in self.objects for name in file.global_names if name in self.names.defined)
-        index = NameIndex(dict.fromkeys([*offered, *defined]))
-        return [name for glob in self.options.undefined_globs for name in index.matching(glob)]
+        index = NameIndex(names := Strings.of(list(dict.fromkeys([*offered, *defined]))))
+        return [
+            name for glob in self.options.undefined_globs for name in sorted(names.take(index.matching(glob)))
+        ]
 
     def _add(self, item: Input) -> None:
         if isinstance(item, InputFile):

@@ -8,7 +8,17 @@ from typing import Self
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, rows_of
+from larch_relax.columns import (
+    Column,
+    Mask,
+    batch_bounds,
+    column,
+    is_any,
+    join,
+    mask_of,
+    rows_of,
+    running_total,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.sections import SectionReader, damaged_section
@@ -16,6 +26,7 @@ from larch_relax.files import Buffer, decode_name
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.section_ids import NO_FILE, NewSection, standard_sections
+from larch_relax.strings import Strings
 
 MAX_SECTION_SIZE = 1 << 40
 MAX_ALIGNMENT = 1 << 32
@@ -28,20 +39,10 @@ _METADATA_TYPES = (
         elf.SHT_LLVM_DEPENDENT_LIBRARIES,
     ),
 )
-_COLUMNS = (
-    "file",
-    "type",
-    "flags",
-    "offset",
-    "size",
-    "link",
-    "info",
-    "align",
-    "entry_size",
-    "group",
-    "folded_into",
-)
+_STORED = ("type", "flags", "offset", "size", "link", "info", "align", "entry_size")
+_COLUMNS = (*_STORED, "file", "group", "folded_into")
 _MASKS = ("has_contents", "live")
+_HEADERS_AT_ONCE = 1 << 14
 
 
 class InputSections:
@@ -52,33 +53,20 @@ class InputSections:
 
     def __init__(self, objects: list[ObjectFile], layouts: Layouts) -> None:
         self.objects, self.layouts = objects, layouts
-        reader, standard = SectionReader(layouts, objects), standard_sections(layouts)
-        reader.check_relocation_tables()
-        headers, self.counts, self.first_of_file = (
-            reader.headers,
-            reader.counts,
-            reader.firsts + len(standard),
-        )
-
-        def after_standard(name: str, values: Column) -> Column:
-            return join([_member(standard, name), values])
-
-        self.file = after_standard("file", reader.file)
-        self.type, self.flags = after_standard("type", headers.type), after_standard("flags", headers.flags)
-        self.offset, self.size = (
-            after_standard("offset", headers.offset),
-            after_standard("size", headers.size),
-        )
-        self.link, self.info = after_standard("link", headers.link), after_standard("info", headers.info)
-        self.align = after_standard("align", np.maximum(headers.align, 1))
-        self.entry_size = after_standard("entry_size", headers.entry_size)
+        standard = standard_sections(layouts)
+        self.counts = column([file.header.section_count for file in objects])
+        self.first_of_file = running_total(self.counts) + len(standard)
+        headers = _read_headers(objects, layouts, self.counts, standard)
+        self.file = np.repeat(np.arange(NO_FILE, len(objects)), np.append(len(standard), self.counts))
+        self.type, self.flags, self.offset, self.size = (headers[name] for name in _STORED[:4])
+        self.link, self.info, self.entry_size = headers["link"], headers["info"], headers["entry_size"]
+        self.align = np.maximum(headers["align"], 1, out=headers["align"])
         self.group = np.zeros(len(self), np.int64)
         """The SHT_GROUP section that lists the section, or 0."""
         self.folded_into = np.zeros(len(self), np.int64)
         """The identical section that --icf keeps in its place, or 0."""
-        self.has_contents: Mask = np.append(
-            _member(standard, "type") != elf.SHT_NULL, ~is_any(headers.type, *_METADATA_TYPES)
-        )
+        self.has_contents: Mask = ~is_any(self.type, *_METADATA_TYPES)
+        self.has_contents[: len(standard)] = self.type[: len(standard)] != elf.SHT_NULL
         """Whether the output could hold the section, as opposed to symbol tables and the like."""
         self.live = self.has_contents
         """Whether it goes into the output. Each pass that drops sections narrows this."""
@@ -88,10 +76,9 @@ class InputSections:
         """For a section without SHF_ALLOC in a COMDAT group that lost, its twin in the group that won."""
         self.refuse(np.flatnonzero(self.size > MAX_SECTION_SIZE), "its size is over 2^40")
         self.refuse(np.flatnonzero(self.align > MAX_ALIGNMENT), "its alignment is over 2^32")
-
-        self.names = self._read_names(after_standard("offset", headers.name))
-        self.names[: len(standard)] = [section.name for section in standard]
-        self.by_name = self._by_name(0)
+        self.names = self._read_names(headers["name"], standard)
+        """Empty for the objects' sections that have no contents."""
+        self.name_index = NameIndex(self.names, np.flatnonzero(self.has_contents))
 
     def __len__(self) -> int:
         return len(self.file)
@@ -101,11 +88,11 @@ class InputSections:
         vars(table).update(members)
         return table
 
-    def renamed(self, names: list[bytes]) -> Self:
-        table = self.updated(names=names)
-        table.by_name = table._by_name(0)
-        vars(table).pop("name_index", None)
-        return table
+    def renamed(self, ids: Column, names: list[bytes]) -> Self:
+        rows = np.arange(len(self))
+        rows[ids] = len(self) + np.arange(len(ids))
+        renamed = self.names.followed_by(Strings.of(names)).take(rows)
+        return self.updated(names=renamed, name_index=NameIndex(renamed, self.name_index.rows))
 
     def appended(self, added: Sequence[NewSection]) -> Self:
         """The first new section's id is `len(self)`."""
@@ -115,28 +102,31 @@ class InputSections:
         masks = {
             name: np.append(getattr(self, name), _member(added, "type") != elf.SHT_NULL) for name in _MASKS
         }
-        table = self.updated(**columns, **masks, names=self.names + [section.name for section in added])
+        names = self.names.followed_by(Strings.of([section.name for section in added]))
+        index = NameIndex(names, np.flatnonzero(masks["has_contents"]))
+        table = self.updated(**columns, **masks, names=names, name_index=index)
         vars(table).pop("is_eh_frame", None)
-        if by_name := table._by_name(len(self)):
-            table.by_name = self.by_name | {
-                name: self.by_name.get(name, []) + by_name[name] for name in by_name
-            }
-            vars(table).pop("name_index", None)
         return table
-
-    @cached_property
-    def name_index(self) -> NameIndex:
-        return NameIndex(self.by_name)
 
     def flagged(self, flags: int) -> Mask:
         has_all: Mask = self.flags & flags == flags
         return has_all
 
+    def ids_named(self, name: bytes) -> Column:
+        return np.sort(self.name_index.equal_to(name))
+
     def named(self, *names: bytes) -> Mask:
-        return mask_of(len(self), [index for name in names for index in self.by_name.get(name, ())])
+        return mask_of(len(self), join(map(self.name_index.equal_to, names)))
 
     def named_like(self, *prefixes: bytes) -> Mask:
-        return self.named(*(name for prefix in prefixes for name in self.name_index.matching(prefix + b"*")))
+        return mask_of(len(self), join(map(self.name_index.starting_with, prefixes)))
+
+    def matching(self, *globs: bytes) -> Mask:
+        return mask_of(len(self), join(map(self.name_index.matching, globs)))
+
+    def undotted_names(self, chosen: Mask) -> set[bytes]:
+        """Only these can be C identifiers."""
+        return set(self.names.take(chosen & self.has_contents & ~self.named_like(b".")))
 
     @property
     def is_synthetic(self) -> Mask:
@@ -218,25 +208,33 @@ class InputSections:
         if len(damaged):
             raise damaged_section(self.file_name(damaged[0]), self.index_in_file(damaged[0]), cause)
 
-    def _read_names(self, offsets: Column) -> list[bytes]:
-        """The name of each section that has contents; the others get none."""
-        tables = [file.string_table(file.header.names_index) for file in self.objects]
-        rows, names = np.flatnonzero(self.has_contents & ~self.is_synthetic), [b""] * len(self)
-        files, starts, last, text = self.file[rows], offsets[rows], NO_FILE, b""
-        self.refuse(
-            rows[starts >= column(list(map(len, tables)))[files]], "its name lies outside the string table"
-        )
-        for row, file, start in rows_of(rows, files, starts):
-            if file != last:
-                last, text = file, bytes(tables[file])
-            names[row] = text[start : text.find(0, start)]
-        return names
+    def _read_names(self, offsets: Column, standard: list[NewSection]) -> Strings:
+        """The standard sections' names are a table of their own, which goes first."""
+        own, offsets[: len(standard)] = Strings.of([section.name for section in standard]).terminated()
+        tables = [own.data, *(file.string_table(file.header.names_index) for file in self.objects)]
+        is_named = self.has_contents | self.is_synthetic
+        rows = np.flatnonzero(is_named)
+        table, starts = self.file[rows] + 1, offsets[rows]
+        is_outside = starts >= column(list(map(len, tables)))[table]
+        self.refuse(rows[is_outside], "its name lies outside the string table")
+        return Strings.in_tables(tables, table, starts).spread(is_named)
 
-    def _by_name(self, first: int) -> dict[bytes, list[int]]:
-        by_name: dict[bytes, list[int]] = {}
-        for section in (first + np.flatnonzero(self.has_contents[first:])).tolist():
-            by_name.setdefault(self.names[section], []).append(section)
-        return by_name
+
+def _read_headers(
+    objects: list[ObjectFile], layouts: Layouts, counts: Column, standard: list[NewSection]
+) -> dict[str, Column]:
+    """A few files at a time, so that they are checked within the processor's cache."""
+    headers = {name: np.empty(len(standard) + counts.sum(), np.int64) for name in (*_STORED, "name")}
+    for name in _STORED:
+        headers[name][: len(standard)] = _member(standard, name)
+    row = len(standard)
+    for first, end in batch_bounds(counts, _HEADERS_AT_ONCE):
+        reader = SectionReader(layouts, objects[first:end])
+        reader.check_relocation_tables()
+        for name, values in headers.items():
+            values[row : row + len(reader.file)] = getattr(reader.headers, name)
+        row += len(reader.file)
+    return headers
 
 
 def _member(sections: Sequence[NewSection], name: str) -> Column:

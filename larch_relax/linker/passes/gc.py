@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, distinct, is_any, join, mask_of, running_total
+from larch_relax.columns import Column, Mask, distinct, is_any, join, mask_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -125,5 +125,5 @@ def _script_edges(
             if assignment.name in symbols.overridden:
                 used = np.append(used, symbols.overridden[assignment.name][0])
             if not options.start_stop_gc and (boundary := START_STOP_SYMBOL.fullmatch(assignment.name)):
-                used = join([used, column(sections.by_name.get(boundary[2], []))])
+                used = join([used, sections.ids_named(boundary[2])])
             yield np.full(len(used), symbols.script_sections[assignment.name]), np.maximum(used, 0)

@@ -2,6 +2,7 @@
 
 from functools import cache, cached_property
 from itertools import chain, groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from larch_relax.linker.script.syntax import (
     Statement,
 )
 from larch_relax.linker.section_ids import Synthetic
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 
@@ -82,10 +84,8 @@ def stands_apart(options: Options, sections: InputSections) -> Mask:
 
     Under -r a group stays whole, so that the final link can still drop it.
     """
-    unique = (name for glob in options.unique_sections for name in sections.name_index.matching(glob))
-    apart: Mask = (sections.group > 0) & options.relocatable | sections.named(
-        *unique
-    ) & ~sections.is_synthetic
+    unique = sections.matching(*options.unique_sections) & ~sections.is_synthetic
+    apart: Mask = (sections.group > 0) & options.relocatable | unique
     return apart
 
 
@@ -96,10 +96,7 @@ def output_section_names(
     names = {item.name for item in script.statements if isinstance(item, SectionDescription)}
     if not (options.has_layout_script or script.insertions or dotted):
         # The default script takes none of them.
-        live = sections.without_stranded_followers().live
-        return names | {
-            name for name, ids in sections.by_name.items() if name[:1] != b"." and live[ids].any()
-        }
+        return names | sections.undotted_names(sections.without_stranded_followers().live)
     matched, matching = match_sections(options, script, sections)
     return names | {
         sections.names[index] for index in matching.orphans[matched.live[matching.orphans]].tolist()
@@ -182,8 +179,7 @@ class _Matcher:
         return found
 
     def _named(self, glob: bytes) -> set[int]:
-        names = self.sections.name_index.matching(glob)
-        return set(chain.from_iterable(map(self.sections.by_name.__getitem__, names)))
+        return set(self.sections.name_index.matching(glob).tolist())
 
     def _in_files(self, glob: bytes) -> set[int]:
         return set(chain.from_iterable(map(self._sections_of_file.__getitem__, self.files_matching(glob))))
@@ -196,19 +192,15 @@ class _Matcher:
         return owned
 
     @cached_property
-    def _file_indexes(self) -> list[tuple[NameIndex, dict[bytes, list[int]]]]:
+    def _file_indexes(self) -> list[NameIndex]:
         """By the file's own name, and by that of its archive, which is empty for a loose file."""
-        indexes = []
-        for attribute in ("member", "archive"):
-            files: dict[bytes, list[int]] = {}
-            for number, file in enumerate(self.sections.objects):
-                files.setdefault(encode_name(with_slashes(getattr(file, attribute))), []).append(number)
-            indexes.append((NameIndex(files), files))
-        return indexes
+        paths = (map(attrgetter(part), self.sections.objects) for part in ("member", "archive"))
+        return [NameIndex(Strings.of([encode_name(with_slashes(path)) for path in own])) for own in paths]
 
     def _files_named(self, part: int, glob: bytes) -> set[int]:
-        index, files = self._file_indexes[part]
-        return {file for name in index.matching(glob) if name or not glob for file in files[name]}
+        index = self._file_indexes[part]
+        files = index.matching(glob)
+        return set((files[index.names.length[files] > 0] if glob else files).tolist())
 
     def _files_matching(self, glob: bytes, *, or_archive: bool = False) -> set[int]:
         find = self.files_named

@@ -89,9 +89,7 @@ def rank_sections(
         {name: n for n, name in reversed([*enumerate(names)])},
     )
     for number, glob in reversed([*enumerate(globs, start=len(names))]):
-        for name in sections.name_index.matching(glob):
-            for section in sections.by_name[name]:
-                rank[section] = number
+        rank[sections.name_index.matching(glob)] = number
     found: list[tuple[bytes, int]] = []
     if names:
         entries = symbols.local_entries(sections, named_local_keys(sections, symbols))

@@ -203,7 +203,7 @@ def _find_families(options: Options, sections: InputSections, orphans: Column) -
 
     firsts, number_of = orphans[leaders == orphans], np.empty(len(sections), np.int64)
     number_of[firsts] = np.arange(len(firsts))
-    numbers, names = number_of[leaders], list(map(sections.names.__getitem__, firsts.tolist()))
+    numbers, names = number_of[leaders], list(sections.names.take(firsts))
     for name in by_name.keys() & _OUTPUT_NAMES.values():
         names[number_of[by_name[name]]] = name
     return _Families(Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers)), names, by_name)

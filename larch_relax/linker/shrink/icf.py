@@ -135,7 +135,9 @@ def _empty_entries(sections: InputSections, relocs: InputRelocs, visible: Column
 
 
 def _is_special(sections: InputSections, symbols: GlobalSymbols) -> Mask:
-    special = sections.named(b".init", b".fini", *filter(_C_IDENTIFIER.fullmatch, sections.by_name))
+    special = sections.named(
+        b".init", b".fini", *filter(_C_IDENTIFIER.fullmatch, sections.undotted_names(sections.has_contents))
+    )
     special |= sections.flags & (elf.SHF_WRITE | elf.SHF_TLS | elf.SHF_GNU_RETAIN | elf.SHF_LINK_ORDER) != 0
     followers = np.flatnonzero(sections.flagged(elf.SHF_LINK_ORDER) & sections.live)
     described = sections.in_same_file(followers, sections.link[followers])

@@ -18,6 +18,7 @@ from larch_relax.linker.script.syntax import Script, Version, VersionPattern, Ve
 from larch_relax.linker.section_ids import ABS
 from larch_relax.linker.symbols.demangle import display_name
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 LOCAL_VERSION, GLOBAL_VERSION, FIRST_NAMED_VERSION = 0, 1, 2
@@ -127,7 +128,7 @@ def _undefined_names(matcher: "_Matcher", written: list[Version]) -> list[Diagno
     missing = []
     for scope in (_Scope.of(version.exported) for version in written):
         missing += [name for name in scope.names if name not in matcher.numbers]
-        missing += [pattern.text for pattern in scope.demangled_names if not matcher.matching([pattern])]
+        missing += [pattern.text for pattern in scope.demangled_names if not len(matcher.matching(pattern))]
     return [
         Diagnostic("", f"the version script names {display_name(name)}, which is not defined")
         for name in missing
@@ -146,30 +147,27 @@ class _Matcher:
     """Finds the names that patterns match. A name's number is its last position in the list."""
 
     def __init__(self, names: list[bytes]) -> None:
-        self.numbers = dict(zip(names, count()))
-        self.plain, self.number_of = NameIndex(self.numbers), np.arange(len(names))
+        self.names, self.numbers = names, dict(zip(names, count()))
+        self.number_of = np.arange(len(names))
         self._by_known_glob: dict[VersionPattern, Column] = {}
         """Versions tend to repeat their `local:` patterns."""
         if len(self.numbers) < len(names):
             self.number_of = self._numbers_of(names)
 
     @cached_property
-    def _demangled(self) -> tuple[NameIndex, dict[bytes, list[bytes]]]:
-        mangled: dict[bytes, list[bytes]] = {}
-        for name in self.numbers:
-            mangled.setdefault(_spelled_alike(demangle(name)), []).append(name)
-        return NameIndex(mangled), mangled
+    def _plain(self) -> NameIndex:
+        return NameIndex(Strings.of(self.names))
 
-    def matching(self, patterns: list[VersionPattern]) -> list[bytes]:
-        found: list[bytes] = []
-        for text, is_glob, is_demangled in patterns:
-            if is_demangled:
-                index, mangled = self._demangled
-                for spelled in index.matching(text) if is_glob else [_spelled_alike(text)]:
-                    found += mangled.get(spelled, ())
-            else:
-                found += self.plain.matching(text)
-        return found
+    @cached_property
+    def _demangled(self) -> NameIndex:
+        return NameIndex(Strings.of([_spelled_alike(demangle(name)) for name in self.names]))
+
+    def matching(self, pattern: VersionPattern) -> Column:
+        index = self._demangled if pattern.demangled else self._plain
+        text = pattern.text
+        return self.number_of[
+            index.matching(text) if pattern.is_glob else index.equal_to(_spelled_alike(text))
+        ]
 
     def _numbers_of(self, names: list[bytes]) -> Column:
         numbers = np.fromiter(map(self.numbers.get, names, repeat(-1)), np.int64, len(names))
@@ -181,11 +179,11 @@ class _Matcher:
     def _by_glob(self, scope: _Scope) -> Column:
         for glob in scope.globs:
             if glob not in self._by_known_glob:
-                self._by_known_glob[glob] = self._numbers_of(self.matching([glob]))
+                self._by_known_glob[glob] = self.matching(glob)
         return join(map(self._by_known_glob.__getitem__, scope.globs))
 
     def _by_name(self, scope: _Scope) -> Column:
-        return self._numbers_of(scope.names + self.matching(scope.demangled_names))
+        return join([self._numbers_of(scope.names), *map(self.matching, scope.demangled_names)])
 
     def mask(self, patterns: VersionPatterns) -> Mask:
         scope = _Scope.of(patterns)

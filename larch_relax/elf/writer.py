@@ -1,7 +1,6 @@
 """Writing ELF headers, and whole relocatable objects."""
 
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
 
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
@@ -84,65 +83,24 @@ def file_end(segment: Segment) -> int:
     return min(segment.offset + segment.memory_size, end + -end % max(segment.align, 1))
 
 
-def write_elf(
-    layouts: Layouts,
-    header: FileHeader,
-    sections: Sequence[Section],
-    fixed_offsets: Sequence[int] = (),
-    segments: Sequence[Segment] = (),
-) -> list[Buffer]:
-    """Returns the file in pieces. `sections` take indices from 1, and .shstrtab follows them.
-
-    The first sections go at `fixed_offsets`, which must not overlap; the rest are packed behind.
-    """
+def write_elf(layouts: Layouts, header: FileHeader, sections: Sequence[Section]) -> list[Buffer]:
+    """Gives an object in pieces. `sections` take indices from 1, and .shstrtab follows them."""
     names = StringTable()
     name_offsets = [names.add(section.name) for section in sections] + [names.add(b".shstrtab")]
     sections = [*sections, Section(b".shstrtab", elf.SHT_STRTAB, names.data)]
-    segment_table = b"".join(_program_header(layouts, segment) for segment in segments)
-    position = layouts.header.size + len(segment_table)
-    offsets = list(fixed_offsets)
-    end = max([position, *(at + len(section.data) for at, section in zip(offsets, sections, strict=False))])
-    end = max([end, *(file_end(segment) for segment in segments if segment.file_size)])
-    for section in sections[len(offsets) :]:
-        end += -end % min(section.align or 1, MAX_FILE_ALIGNMENT)
-        offsets.append(end)
-        end += len(section.data)
-    table_offset = end + -end % layouts.word_size
-
-    chunks: list[Buffer] = [
-        _file_header(layouts, header, len(segments), table_offset, len(sections) + 1),
-        segment_table,
-    ]
-    chunks += _contents(sections, offsets, position)
-    chunks += [bytes(table_offset - sum(map(len, chunks))), _null_section(layouts, len(sections) + 1)]
-    chunks += [_section_header(layouts, *row) for row in zip(sections, name_offsets, offsets, strict=True)]
-    return chunks
+    contents: list[Buffer] = []
+    count, end = len(sections) + 1, layouts.header.size
+    headers = [null_section(layouts, count)]
+    for section, name_offset in zip(sections, name_offsets, strict=True):
+        padding = -end % min(section.align or 1, MAX_FILE_ALIGNMENT)
+        headers.append(_section_header(layouts, section, name_offset, end + padding))
+        contents += (bytes(padding), section.data)
+        end += padding + len(section.data)
+    padding = -end % layouts.word_size
+    return [file_header(layouts, header, 0, end + padding, count), *contents, bytes(padding), *headers]
 
 
-def write_segments_only(
-    layouts: Layouts,
-    header: FileHeader,
-    sections: Sequence[Section],
-    offsets: Sequence[int],
-    segments: Sequence[Segment],
-) -> list[Buffer]:
-    """As `write_elf`, without section headers and without the sections that have no offset."""
-    headers = _file_header(layouts, header, len(segments), table_offset=0, count=0)
-    headers += b"".join(_program_header(layouts, segment) for segment in segments)
-    chunks = [headers, *_contents(sections[: len(offsets)], offsets, len(headers))]
-    end = max((segment.offset + segment.file_size for segment in segments), default=0)
-    return [*chunks, bytes(max(end - sum(map(len, chunks)), 0))]
-
-
-def _contents(sections: Sequence[Section], offsets: Sequence[int], position: int) -> Iterator[Buffer]:
-    for offset, section in sorted(zip(offsets, sections, strict=True), key=itemgetter(0)):
-        if data := section.data:
-            yield bytes(offset - position)
-            yield data
-            position = offset + len(data)
-
-
-def _file_header(
+def file_header(
     layouts: Layouts, header: FileHeader, segment_count: int, table_offset: int, count: int
 ) -> bytes:
     identity = elf.MAGIC + bytes([layouts.bits // 32, 1, 1, header.os_abi])
@@ -164,12 +122,12 @@ def _file_header(
     )
 
 
-def _program_header(layouts: Layouts, segment: Segment) -> bytes:
+def program_header(layouts: Layouts, segment: Segment) -> bytes:
     members = ("p_type", "p_flags", "p_offset", "p_vaddr", "p_paddr", "p_filesz", "p_memsz", "p_align")
     return layouts.segment.pack(**dict(zip(members, segment, strict=True)))
 
 
-def _null_section(layouts: Layouts, count: int) -> bytes:
+def null_section(layouts: Layouts, count: int) -> bytes:
     """Holds the section count and the index of .shstrtab when the file header cannot."""
     return layouts.section.pack(
         sh_size=count if count >= elf.SHN_LORESERVE else 0,
@@ -178,7 +136,7 @@ def _null_section(layouts: Layouts, count: int) -> bytes:
 
 
 def _section_header(layouts: Layouts, section: Section, name_offset: int, offset: int) -> bytes:
-    """Both classes have their members in this order. An object may have a million sections."""
+    """Both classes have their members in this order."""
     _, kind, _, flags, align, link, info, entry_size, _, address = section
     mask = (1 << layouts.bits) - 1
     return layouts.section.codec.pack(

@@ -29,6 +29,7 @@ from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.alloc import relocate_alloc, with_cie_pointers
 from larch_relax.linker.output.buffer import copy_sections
+from larch_relax.linker.output.elf_file import section_count
 from larch_relax.linker.output.executable import find_entry, write_build_id, write_executable
 from larch_relax.linker.output.non_alloc import relocate_non_alloc
 from larch_relax.linker.output.section_headers import describe_sections
@@ -288,7 +289,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
                              encoder, buffer)
         elif not options.strip_all:
             symtab = run(build_symtab, sections, symbols, listed, encoder, labels)
-            described += symtab.as_sections(layouts, len(described) + 1)
+            described += symtab.as_sections(layouts, section_count(described) + 1)
         chunks = run(write_executable, options, sections, header._replace(entry=entry), layout, described)
         run(write_build_id, options, buffer, chunks)
     warnings = warnings_or_raise(warnings)

@@ -37,17 +37,25 @@ def plan_padding(address: int, gaps: Column, alignments: Alignments) -> Column:
 
     `gaps[n]` counts the bytes, other than padding, between alignment n and the one before it.
     """
-    kept = []
     masks = alignments.boundary - 1
     limits = np.where(alignments.max_bytes > 0, alignments.max_bytes, masks)
+    # Most need no walk: the one before has reached a boundary that is as good, and the gap keeps it.
+    may_pad = gaps & masks != 0
+    may_pad[1:] |= (masks[1:] > masks[:-1]) | (limits[:-1] < masks[:-1])
+    may_pad[:1] = True
+    rows = may_pad.nonzero()[0]
+    steps = gaps.cumsum()[rows]
+    steps[1:] -= steps[:-1].copy()
     # The walk follows the distance to the largest boundary, since Python need not allocate small integers.
-    largest = int(masks.max(initial=0))
+    kept, largest = [], int(masks.max(initial=0))
     distance = -address & largest
-    for step, mask, limit in rows_of(-gaps & largest, masks, limits):
+    for step, mask, limit in rows_of(-steps & largest, masks[rows], limits[rows]):
         distance = (distance + step) & largest
         needed = distance & mask
         if needed > limit:
             needed = 0
         distance -= needed
         kept.append(needed)
-    return np.fromiter(kept, np.int64, len(kept))
+    padding = np.zeros(len(gaps), np.int64)
+    padding[rows] = np.fromiter(kept, np.int64, len(kept))
+    return padding

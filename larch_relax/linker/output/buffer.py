@@ -4,11 +4,12 @@ from bisect import bisect_right
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, batch_bounds, rows_of, running_total, unsigned
+from larch_relax.columns import Bytes, Column, batch_bounds, rows_of, unsigned
 from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.output.elf_file import packed
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.synthetic.section import SyntheticSections
 from larch_relax.relax.patching import Patched
@@ -24,8 +25,9 @@ _PATCHED_AT_ONCE = 1 << 21
 
 class OutputBuffer(NamedTuple):
     data: Bytes
-    bounds: list[int]
-    """Output section n is `data[bounds[n] : bounds[n + 1]]`."""
+    start: Column
+    size: Column
+    """By output section. They are padded as in a file, so that neighbours can be written at once."""
     position: Column
     """Each input section's offset in `data`, or NOWHERE."""
 
@@ -34,7 +36,7 @@ class OutputBuffer(NamedTuple):
         return self.data.data
 
     def of_output(self, number: int) -> memoryview:
-        return self.view[self.bounds[number] : self.bounds[number + 1]]
+        return self.view[self.start[number] :][: self.size[number]]
 
     def put(self, section: int, contents: Buffer) -> None:
         if (start := self.position[section]) != NOWHERE:
@@ -71,18 +73,13 @@ def copy_sections(
 
 
 def _allocate(sections: InputSections, layout: Layout) -> OutputBuffer:
-    sizes, output_of, members = (
-        layout.placements.size * layout.plan.is_stored,
-        layout.plan.output_of,
-        layout.plan.runs.items,
-    )
-    refuse_huge(sections, sum(unsigned(sizes).tolist()))
-    bounds, members = running_total(sizes), members[sizes[output_of[members]] > 0]
+    plan, placed = layout.plan, layout.placements
+    sizes, members = placed.size * plan.is_stored, plan.runs.items
+    refuse_huge(sections, sum(unsigned(sizes).data))
+    starts, members = packed(0, sizes, placed.align), members[sizes[plan.output_of[members]] > 0]
     position = np.full(len(sections), NOWHERE)
-    position[members] = (
-        layout.addresses.start[members] + (bounds[:-1] - layout.placements.address)[output_of[members]]
-    )
-    return OutputBuffer(np.zeros(bounds[-1], np.uint8), bounds.tolist(), position)
+    position[members] = layout.addresses.start[members] + (starts - placed.address)[plan.output_of[members]]
+    return OutputBuffer(np.zeros((starts + sizes).max(initial=0), np.uint8), starts, sizes, position)
 
 
 def _copy_whole(buffer: OutputBuffer, sections: InputSections, members: Column) -> None:
@@ -117,7 +114,7 @@ def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> No
         layout.plan.members_of(number),
         [offset for offset, _ in placed.fills],
     )
-    taken = [*rows_of(buffer.position[members] - buffer.bounds[number], layout.addresses.size[members])]
+    taken = [*rows_of(buffer.position[members] - buffer.start[number], layout.addresses.size[members])]
     taken += [(offset, len(data)) for offset, data in placed.data]
     # A gap is filled up to the next FILL, or to the end of the section.
     taken += [(offset, 0) for offset in (*changes, len(view))]

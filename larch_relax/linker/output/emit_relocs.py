@@ -3,10 +3,10 @@
 from larch_relax.arch import relocations as r
 from larch_relax.columns import join_tables, take
 from larch_relax.elf import constants as elf
-from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.output.buffer import OutputBuffer
+from larch_relax.linker.output.elf_file import SectionTable
 from larch_relax.linker.output.non_alloc import (
     code_descriptions,
     follow_folding,
@@ -34,7 +34,7 @@ def emit_relocs(
     labels: ExtraSymbols,
     encoder: SymbolEncoder,
     buffer: OutputBuffer,
-) -> list[Section]:
+) -> list[SectionTable]:
     """Gives the relocation tables, and then the symbol table."""
     non_alloc = read_non_alloc_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer)
     non_alloc = follow_folding(sections, non_alloc, code_descriptions(sections))
@@ -43,8 +43,8 @@ def emit_relocs(
     symtab = build_symtab(
         sections, symbols, listed, encoder, labels._replace(keys=relocs.symbol, section_count=count)
     )
-    tables = rela_sections(encoder, to_output_relocs(sections, encoder, symtab, relocs), count + 1)
-    return [*tables.values(), *symtab.as_sections(sections.layouts, count + 1 + len(tables))]
+    relocated, tables = rela_sections(encoder, to_output_relocs(sections, encoder, symtab, relocs), count + 1)
+    return [tables, *symtab.as_sections(sections.layouts, count + 1 + len(relocated))]
 
 
 def _alloc(references: References, relaxed: Relaxed) -> Relocs:

@@ -4,15 +4,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from larch_relax.columns import unsigned
+from larch_relax.columns import Column, unsigned
 from larch_relax.elf import constants as elf
-from larch_relax.elf.writer import FileHeader, Section, write_elf, write_segments_only
+from larch_relax.elf.writer import FileHeader, file_end
 from larch_relax.errors import Diagnostic
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer, refuse_huge
+from larch_relax.linker.output.elf_file import SectionTable, write_file, write_segments_only
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.demangle import display_name
@@ -38,13 +39,19 @@ def find_entry(options: Options, symbols: GlobalSymbols, layout: Layout) -> tupl
 
 
 def write_executable(
-    options: Options, sections: InputSections, header: FileHeader, layout: Layout, described: list[Section]
+    options: Options,
+    sections: InputSections,
+    header: FileHeader,
+    layout: Layout,
+    described: list[SectionTable],
 ) -> list[Buffer]:
-    offsets = _file_offsets(layout)
-    refuse_huge(sections, max(offsets, default=0))
+    offsets, segments = _file_offsets(layout), layout.segments.table
+    refuse_huge(sections, int(unsigned(offsets).max(initial=0)))
+    refuse_huge(sections, max((file_end(segment) for segment in segments if segment.file_size), default=0))
     header = header._replace(type=elf.ET_DYN if options.position_independent else elf.ET_EXEC)
-    write = write_elf if options.section_headers else write_segments_only
-    return write(sections.layouts, header, described, offsets, layout.segments.table)
+    write = write_file if options.section_headers else write_segments_only
+    # A build id is made from the hashes of the pieces.
+    return write(sections.layouts, header, described, offsets, segments, apart=options.build_id is not None)
 
 
 def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -> None:
@@ -52,7 +59,7 @@ def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -
     buffer.put(Synthetic.BUILD_ID, build_id_note(options.build_id, file))
 
 
-def _file_offsets(layout: Layout) -> list[int]:
+def _file_offsets(layout: Layout) -> Column:
     """The file offsets of the SHF_ALLOC sections. A NOBITS one stands near the end of the one before."""
     plan, placed = layout.plan, layout.placements
     numbers = np.flatnonzero(plan.is_allocated & placed.is_kept)
@@ -62,6 +69,5 @@ def _file_offsets(layout: Layout) -> list[int]:
     ends = (offsets + sizes)[last_with_bytes] * (last_with_bytes >= 0)
     offsets = np.where(sizes > 0, offsets, ends)
     is_near = ~(plan.is_stored | plan.is_tbss)[numbers]
-    return list(
-        np.where(is_near, np.minimum(offsets, ends + unsigned(placed.align[numbers])), offsets).tolist()
-    )
+    offsets = np.where(is_near, np.minimum(offsets, ends + unsigned(placed.align[numbers])), offsets)
+    return offsets.view(np.int64)

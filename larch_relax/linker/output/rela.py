@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, column, rows_of, running_total, take
+from larch_relax.columns import Column, column, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import pack_rela
-from larch_relax.elf.writer import Section
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
+from larch_relax.linker.output.elf_file import SectionTable
 from larch_relax.linker.output.non_alloc import tombstones
 from larch_relax.linker.output.symtab import Symtab
 from larch_relax.linker.relocs import Relocs
@@ -46,26 +46,25 @@ def to_output_relocs(
     return OutputRelocs(output_of[relocs.section], places, column(relocs.type), symbol, addend)
 
 
-def rela_sections(encoder: SymbolEncoder, relocs: OutputRelocs, first_index: int) -> dict[int, Section]:
-    """By output section. The symbol table must follow them."""
+def rela_sections(
+    encoder: SymbolEncoder, relocs: OutputRelocs, first_index: int
+) -> tuple[Column, SectionTable]:
+    """Also gives the output section that each is for. The symbol table must follow them."""
     layouts, indices, plan = encoder.layouts, encoder.indices, encoder.layout.plan
-    relocs = take(relocs, indices[relocs.output] > 0)
-    relocs = take(relocs, np.lexsort((relocs.address, relocs.output)))
-    counts = np.bincount(relocs.output, minlength=len(indices))
-    data = pack_rela(layouts, relocs.address, relocs.type, relocs.symbol, relocs.addend)
-    bounds, relocated = running_total(counts) * layouts.rela.size, np.flatnonzero(counts)
-    return {
-        output: Section(
-            name=b".rela" + plan.names[output],
-            type=elf.SHT_RELA,
-            data=data[start:end],
-            flags=elf.SHF_INFO_LINK | int(plan.flags[output]) & elf.SHF_GROUP,
-            align=layouts.word_size,
-            link=first_index + len(relocated),
-            info=index,
-            entry_size=layouts.rela.size,
-        )
-        for output, index, start, end in rows_of(
-            relocated, indices[relocated], bounds[relocated], bounds[relocated + 1]
-        )
-    }
+    order = np.lexsort((relocs.address, relocs.output))
+    relocs = take(relocs, order[(indices > 0)[relocs.output[order]]])
+    counts = np.bincount(relocs.output)
+    relocated = np.flatnonzero(counts)
+    sizes = counts[relocated] * layouts.rela.size
+    return relocated, SectionTable(
+        names=[b".rela" + plan.names[output] for output in relocated.data],
+        data=pack_rela(layouts, relocs.address, relocs.type, relocs.symbol, relocs.addend),
+        start=starts_of(sizes),
+        size=sizes,
+        type=elf.SHT_RELA,
+        flags=elf.SHF_INFO_LINK | plan.flags[relocated] & elf.SHF_GROUP,
+        align=layouts.word_size,
+        link=first_index + len(relocated),
+        info=indices[relocated],
+        entry_size=layouts.rela.size,
+    )

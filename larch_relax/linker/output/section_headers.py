@@ -1,16 +1,19 @@
 """The output sections as the ELF writer takes them, with debug data compressed if asked."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from larch_relax.columns import rows_of
+from larch_relax.columns import Column, column, join, stretch_bounds
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import METHODS, compress, compress_as_zdebug
 from larch_relax.elf.layouts import Layouts
-from larch_relax.elf.writer import Section
+from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer
+from larch_relax.linker.output.elf_file import SectionTable
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSections
@@ -31,50 +34,73 @@ def describe_sections(
     layout: Layout,
     buffer: OutputBuffer,
     first_index: int = 1,
-) -> list[Section]:
-    output_of, members = layout.plan.output_of, layout.plan.runs.items
-    index_of = np.append(layout.header_indices(first_index), 0)[output_of]
-    followers = members[sections.flags[members] & elf.SHF_LINK_ORDER != 0]
-    links = dict(
-        rows_of(output_of[followers], index_of[sections.in_same_file(followers, sections.link[followers])])
+) -> list[SectionTable]:
+    plan, placed, order = layout.plan, layout.placements, layout.header_order
+    links, infos = _links_and_infos(sections, synthetic, layout, first_index)
+    # sh_addralign must divide sh_addr.
+    addresses = placed.address[order]
+    aligns = addresses | placed.align[order]
+    table = SectionTable(
+        names=list(map(plan.names.__getitem__, order.data)),
+        data=buffer.view,
+        start=buffer.start[order],
+        size=placed.size[order],
+        type=plan.type[order],
+        flags=plan.flags[order],
+        align=aligns & -aligns,
+        link=links[order],
+        info=infos[order],
+        entry_size=plan.entry_size[order],
+        address=addresses,
+        padding=(buffer.start - np.append(0, buffer.start + buffer.size)[:-1])[order],
     )
-    links |= {int(output_of[section]): int(index_of[linked]) for section, linked in _LINKS.items()}
-    infos = {int(output_of[section]): planned.info for section, planned in synthetic.items() if planned.info}
-    infos[int(output_of[Synthetic.RELA_PLT])] = int(index_of[Synthetic.GOT_PLT])
-    described = []
-    plan = layout.plan
-    for number in layout.header_order.tolist():
-        placed = layout.placements.of(number)
-        described.append(
-            Section(
-                name=plan.names[number],
-                type=int(plan.type[number]),
-                data=buffer.of_output(number),
-                flags=int(plan.flags[number]),
-                # sh_addralign must divide sh_addr.
-                align=min(placed.align, placed.address & -placed.address or placed.align),
-                link=links.get(number, 0),
-                info=infos.get(number, int(plan.memory_kind[number])),
-                entry_size=int(plan.entry_size[number]),
-                nobits_size=placed.size,
-                address=placed.address,
-            )
-        )
-    if method := options.compress_debug:
-        return map_on_all_cores(lambda section: _compressed(section, method, sections.layouts), described)
-    return described
+    if not (method := options.compress_debug):
+        return [table]
+    is_debug = [name.startswith(b".debug_") for name in table.names] & ~plan.is_allocated[order]
+    bounds = stretch_bounds(is_debug * np.arange(1, len(order) + 1))
+
+    def compressed(rows: tuple[int, int]) -> SectionTable:
+        part = table.take(slice(*rows))
+        if is_debug[rows[0]]:
+            return _compressed(part, buffer.of_output(order[rows[0]]), method, sections.layouts)
+        return part
+
+    return map_on_all_cores(compressed, list(pairwise(bounds)))
 
 
-def _compressed(section: Section, method: str, layouts: Layouts) -> Section:
-    if section.flags & elf.SHF_ALLOC or not section.name.startswith(b".debug_"):
-        return section
+def _links_and_infos(
+    sections: InputSections, synthetic: SyntheticSections, layout: Layout, first_index: int
+) -> tuple[Column, Column]:
+    """By output section. One more row takes what is said of sections that are not in the output."""
+    output_of, members = layout.plan.output_of, layout.plan.runs.items
+    indices = np.append(layout.header_indices(first_index), 0)
+    links, infos = np.zeros_like(indices), np.append(layout.plan.memory_kind, 0)
+    followers = members[sections.flags[members] & elf.SHF_LINK_ORDER != 0]
+    leaders = sections.in_same_file(followers, sections.link[followers])
+    # Of an output section's members, the last decides.
+    links[output_of[join([followers, column(list(_LINKS))])]] = indices[
+        output_of[join([leaders, column(list(_LINKS.values()))])]
+    ]
+    for section, planned in synthetic.items():
+        if planned.info:
+            infos[output_of[section]] = planned.info
+    infos[output_of[Synthetic.RELA_PLT]] = indices[output_of[Synthetic.GOT_PLT]]
+    return links, infos
+
+
+def _compressed(section: SectionTable, data: Buffer, method: str, layouts: Layouts) -> SectionTable:
+    """For a table of one section, which stays as it is unless that saves room."""
     if method == "zlib-gnu":
         packed = section._replace(
-            name=b".z" + section.name[1:], data=compress_as_zdebug(section.data), align=1
+            names=[b".z" + section.names[0][1:]], data=compress_as_zdebug(data), align=1
         )
     else:
-        data = compress(layouts, METHODS[method], section.data, section.align)
+        compressed = compress(layouts, METHODS[method], data, int(np.max(section.align)))
         packed = section._replace(
-            data=data, flags=section.flags | elf.SHF_COMPRESSED, align=layouts.word_size
+            data=compressed, flags=section.flags | elf.SHF_COMPRESSED, align=layouts.word_size
         )
-    return packed if packed.size < section.size else section
+    return (
+        packed._replace(start=0, size=len(packed.data), padding=0)
+        if len(packed.data) < len(data)
+        else section
+    )

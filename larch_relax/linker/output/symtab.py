@@ -27,6 +27,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.output.elf_file import SectionTable
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
@@ -65,7 +66,7 @@ class Symtab(NamedTuple):
         """0 for a symbol that is not in the table."""
         return np.append(self.indices, 0)[find_sorted(self.keys, keys)]
 
-    def as_sections(self, layouts: Layouts, number: int) -> list[Section]:
+    def as_sections(self, layouts: Layouts, number: int) -> list[SectionTable]:
         """`number` is the index that the first one gets."""
         table = Section(b".symtab", elf.SHT_SYMTAB, self.records.view(np.uint8).data, align=layouts.word_size)
         sections = [
@@ -77,7 +78,7 @@ class Symtab(NamedTuple):
             sections.append(
                 Section(b".symtab_shndx", elf.SHT_SYMTAB_SHNDX, large, align=4, link=number, entry_size=4)
             )
-        return sections
+        return list(map(SectionTable.of, sections))
 
 
 _NO_EXTRAS = ExtraSymbols()

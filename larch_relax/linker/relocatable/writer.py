@@ -13,11 +13,10 @@ from larch_relax.columns import (
     join_tables,
     number_distinct,
     rows_of,
-    running_total,
     starts_of,
 )
 from larch_relax.elf import constants as elf
-from larch_relax.elf.writer import FileHeader, Section, write_elf
+from larch_relax.elf.writer import FileHeader, Section
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_entries
@@ -25,6 +24,7 @@ from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.layout.symbol_values import SymbolEncoder, global_symbols
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer
+from larch_relax.linker.output.elf_file import SectionTable, write_file
 from larch_relax.linker.output.non_alloc import non_alloc_tables, read_non_alloc_relocs
 from larch_relax.linker.output.rela import OutputRelocs, rela_sections, to_output_relocs
 from larch_relax.linker.output.section_headers import describe_sections
@@ -69,18 +69,19 @@ def write_object(
     kept.symbol[labels.rows], kept.addend[labels.rows] = symtab.first_label + labels.numbers, labels.addends
     # The addend of R_LARCH_ALIGN is no offset, whatever its symbol.
     kept.addend[is_align] = relocs.addend[is_align]
-    tables = rela_sections(encoder, join_tables(OutputRelocs, [_new_aligns(layout, lead), kept]), first_rela)
+    relocated, tables = rela_sections(
+        encoder, join_tables(OutputRelocs, [_new_aligns(layout, lead), kept]), first_rela
+    )
     described = [
-        *groups.as_sections(encoder.indices, symtab, list(tables), first_rela),
+        groups.as_sections(encoder.indices, symtab, relocated, first_rela),
         *describe_sections(options, sections, {}, layout, buffer, 1 + len(groups)),
-        *tables.values(),
-        *symtab.as_sections(sections.layouts, first_rela + len(tables)),
+        tables,
+        *symtab.as_sections(sections.layouts, first_rela + len(relocated)),
     ]
     if options.executable_stack is not None:
-        described.append(
-            Section(b".note.GNU-stack", elf.SHT_PROGBITS, flags=elf.SHF_EXECINSTR * options.executable_stack)
-        )
-    return write_elf(sections.layouts, header, described)
+        flags = elf.SHF_EXECINSTR * options.executable_stack
+        described.append(SectionTable.of(Section(b".note.GNU-stack", elf.SHT_PROGBITS, flags=flags)))
+    return write_file(sections.layouts, header, described)
 
 
 def _listed_globals(
@@ -134,8 +135,8 @@ class _Groups:
         symtab.records["st_shndx"][rows] = np.where(numbers < elf.SHN_LORESERVE, numbers, elf.SHN_XINDEX)
 
     def as_sections(
-        self, indices: Column, symtab: Symtab, relocated: list[int], first_rela: int
-    ) -> list[Section]:
+        self, indices: Column, symtab: Symtab, relocated: Column, first_rela: int
+    ) -> SectionTable:
         rela_of = np.zeros(len(indices), np.int64)
         rela_of[relocated] = first_rela + np.arange(len(relocated))
         tables = rela_of[self.outputs]
@@ -144,14 +145,18 @@ class _Groups:
         words = join([self.flags, indices[self.outputs], tables[tables > 0]])[
             np.argsort(owners, kind="stable")
         ]
-        data, bounds = words.astype("<u4").tobytes(), 4 * running_total(np.bincount(owners))
+        data, sizes = words.astype("<u4").tobytes(), 4 * np.bincount(owners)
         is_section = self.entries.record["st_info"] & 0xF == elf.STT_SECTION
         section_symbols = np.append(indices, 0)[self.output_of[self.entries.section]]
         signatures = np.where(is_section, section_symbols, symtab.index_of(self.signatures))
-        link = first_rela + len(relocated)
-        return [
-            Section(
-                b".group", elf.SHT_GROUP, data[start:end], align=4, link=link, info=signature, entry_size=4
-            )
-            for start, end, signature in rows_of(bounds[:-1], bounds[1:], signatures)
-        ]
+        return SectionTable(
+            names=[b".group"] * len(self),
+            data=data,
+            start=starts_of(sizes),
+            size=sizes,
+            type=elf.SHT_GROUP,
+            align=4,
+            link=first_rela + len(relocated),
+            info=signatures,
+            entry_size=4,
+        )

@@ -5,9 +5,8 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from larch_relax.columns import Bytes, Column, Mask, column, join, running_total, starts_of
+from larch_relax.columns import Bytes, Column, Mask, NDArray, column, join, running_total, starts_of
 
 Words = NDArray[np.uint64]
 

@@ -7,6 +7,7 @@ of one size share the constructor's code, and all share their methods.
 from collections import namedtuple
 from collections.abc import Callable, Iterable
 from functools import cache
+from operator import attrgetter
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +16,7 @@ __all__ = ["NamedTuple"]
 _new = tuple.__new__
 _MAX_FIELDS = 40
 _NUMBERED = [f"field{number}" for number in range(_MAX_FIELDS)]
-_READERS = list(map(vars(namedtuple("Numbered", _NUMBERED)).get, _NUMBERED))
+_READERS = attrgetter(*_NUMBERED)(namedtuple("Numbered", _NUMBERED))
 """Each reads one place of any tuple."""
 
 

@@ -1,8 +1,10 @@
 """Our NamedTuple behaves as the standard one."""
 
 import copy
+import gc
 import inspect
 import pickle
+import runpy
 import typing
 
 import pytest
@@ -59,6 +61,22 @@ USES = {
 @pytest.mark.parametrize("use", USES)
 def test_it_gives_what_the_standard_one_gives(use):
     assert repr(USES[use](Ours)) == repr(USES[use](Standard)).replace("Standard", "Ours")
+
+
+def test_it_loads_whenever_the_collector_runs():
+    before = gc.get_threshold()
+    try:
+        for threshold in range(1, 250):
+            gc.set_threshold(threshold, 1000)
+            gc.collect(0)
+
+            class Pair(runpy.run_path(tuples.__file__)["NamedTuple"]):
+                first: int
+                second: int
+
+            assert tuple.__new__(Pair, (1, 2)).second == 2
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_it_refuses_misuse():

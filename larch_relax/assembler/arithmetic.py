@@ -6,20 +6,39 @@ GNU as has two grammars: its own for directives, and nearly C's for the operands
 from typing import Final
 
 from larch_relax.assembler.problems import MAX_LITERAL_BITS, Problem
+from larch_relax.assembler.text import NOT_ASCII
 
 _SMALL: Final = 1 << 61
 _MASK: Final = (1 << 64) - 1
+COMPARISONS: Final = frozenset(("==", "!=", "<", "<=", ">", ">="))
+
+
+class Operator:
+    """One of level 0 is only the first character of others."""
+
+    def __init__(self, level: int, meaning: str) -> None:
+        self.level = level
+        self.meaning = meaning
+        self.is_comparison = meaning in COMPARISONS
+        self.longer: dict[int, Operator] = {}
+        """Those that start with this one, by the code of their second character."""
 
 
 class Grammar:
     """`levels` go from the loosest binding to the tightest."""
 
     def __init__(self, levels: list[str], meanings: dict[str, str], truth: int) -> None:
-        self.operators = {
-            spelling: (level, meanings.get(spelling, spelling))
+        self.operators: list[Operator | None] = [None] * (NOT_ASCII + 1)
+        """By the code of their first character."""
+        operators = {
+            spelling: Operator(level, meanings.get(spelling, spelling))
             for level, spellings in enumerate(levels, start=1)
             for spelling in spellings.split()
         }
+        for spelling, operator in list(operators.items()):
+            first = self.operators[ord(spelling[0])] = operators.setdefault(spelling[0], Operator(0, ""))
+            if operator is not first:
+                first.longer[ord(spelling[1])] = operator
         self.truth = truth
         """What a comparison that holds gives."""
         self.wide = False
@@ -44,7 +63,6 @@ OCTA: Final = _for_directives(wide=True, wraps=False)
 OPERANDS: Final = Grammar(
     ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "+ -", "<< >>", "* / %"], {}, truth=1
 )
-COMPARISONS: Final = frozenset(("==", "!=", "<", "<=", ">", ">="))
 
 
 def wrap(value: int) -> int:

@@ -4,6 +4,8 @@ from operator import attrgetter
 from typing import Final
 
 from librt.strings import BytesWriter, read_u32_le, write_u32_le
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from larch_relax.arch import instructions as isa
 from larch_relax.arch.align import Alignment
@@ -78,7 +80,7 @@ class Contents:
         if section.is_code:
             fixups = _joined_with_marks(fixups) if section in self._explicit else fixups
             fixups = drop_frozen_marks(section, fixups) if section.frozen else fixups
-            section.shrinks = _shrink_points(fixups)
+            section.shrinks = vec[i64](_shrink_points(fixups))
         return fixups
 
     def _alignment(self, gap: Align, section: Section) -> Fixup:

@@ -12,7 +12,8 @@ class NotConstant(Problem):
 
 def linear(operator: str, left: Value, right: Value) -> Value | None:
     """A sum or a difference, if one Value can hold it."""
-    plus, minus = (right.plus, right.minus) if operator == "+" else (right.minus, right.plus)
+    subtracts = operator == "-"
+    plus, minus = (right.minus, right.plus) if subtracts else (right.plus, right.minus)
     kept_plus, kept_minus = left.plus, left.minus
     if plus is kept_minus:
         plus = kept_minus = None
@@ -20,7 +21,7 @@ def linear(operator: str, left: Value, right: Value) -> Value | None:
         minus = kept_plus = None
     if (plus is not None and kept_plus is not None) or (minus is not None and kept_minus is not None):
         return None
-    addend = wrap(left.addend + right.addend if operator == "+" else left.addend - right.addend)
+    addend = wrap(left.addend - right.addend if subtracts else left.addend + right.addend)
     return Value(kept_plus if plus is None else plus, kept_minus if minus is None else minus, addend)
 
 
@@ -33,7 +34,7 @@ def in_one_section(one: Symbol | None, other: Symbol | None) -> bool:
 def may_change(distance: Value) -> bool:
     """After layout: whether a linker may change the distance between two labels of one section."""
     plus, minus = distance.plus, distance.minus
-    if plus is None or minus is None or plus.part is None or not plus.part.section.shrinks:
+    if plus is None or minus is None or plus.part is None or not len(plus.part.section.shrinks):
         return False
     return plus.part.section.may_shrink(minus.address(), plus.address())
 

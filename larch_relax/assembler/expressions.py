@@ -3,7 +3,6 @@
 from typing import Final
 
 from larch_relax.assembler.arithmetic import (
-    COMPARISONS,
     DIRECTIVES,
     OPERANDS,
     Grammar,
@@ -26,10 +25,10 @@ from larch_relax.assembler.scanner import (
     read_escape,
 )
 from larch_relax.assembler.symbols import describe
+from larch_relax.assembler.text import Span
 from larch_relax.assembler.unit import Unit
 
 _SECTION_OPERATORS: Final = (".startof.", ".sizeof.")
-_NO_OPERATOR: Final = (0, "")
 
 
 class Expressions:
@@ -100,7 +99,7 @@ class Expressions:
             if grammar.wide and (not grammar.wraps or max(abs(left.addend), abs(right.addend)) >> 64):
                 return number(calculate_wide(operator, left.addend, right.addend))
             return number(calculate(operator, left.addend, right.addend))
-        if operator == "+" or operator == "-":
+        if operator == "-" or operator == "+":
             result = linear(operator, left, right)
             if result is not None:
                 return _folded(result)
@@ -109,7 +108,10 @@ class Expressions:
         return Value(symbol, None, 0)
 
     def _conditional(self) -> Value:
-        value = self._binary(self._operand(), 0)
+        value = self._operand()
+        if self.scanner.char == END:
+            return value
+        value = self._binary(value, 0)
         if self.scanner.char != ord("?") or self._grammar is not OPERANDS:
             return value
         self.scanner.expect(ord("?"))
@@ -132,31 +134,25 @@ class Expressions:
     def _binary(self, left: Value, floor: int) -> Value:
         """Takes the operators that bind tighter than `floor`."""
         scanner = self.scanner
-        while scanner.char != END and scanner.char != COMMA and not in_name(scanner.char):
-            position = scanner.position
-            spelling = scanner.text[position : position + (1 if in_name(scanner.following()) else 2)]
-            end = position + len(spelling)
-            if len(spelling) == 2 and spelling not in self._grammar.operators:
-                # GNU as drops the spaces between signs, so that `< <` is `<<`.
-                scanner.move_to(position + 1)
-                spelling, end = spelling[0], position + 1
-                if scanner.char != END and not in_name(scanner.char):
-                    pair = spelling + chr(scanner.char)
-                    if pair in self._grammar.operators:
-                        spelling, end = pair, scanner.position + 1
+        while True:
+            operator, position = self._grammar.operators[scanner.char], scanner.position
+            if operator is None:
+                return left
+            scanner.move_to(position + 1)
+            # GNU as drops the spaces between signs, so that `< <` is `<<`.
+            if operator.longer and scanner.char in operator.longer:
+                operator = operator.longer[scanner.char]
+                scanner.move_to(scanner.position + 1)
+            if operator.level <= floor:
                 scanner.move_to(position)
-            level, operator = self._grammar.operators.get(spelling, _NO_OPERATOR)
-            if level <= floor:
-                break
-            scanner.move_to(end)
+                return left
             self._descend()
-            right = self._binary(self._operand(), level)
+            right = self._binary(self._operand(), operator.level)
             self._depth -= 1
             scanner.operand_start = position
-            left = self.combine(operator, left, right)
-            if self._grammar.truth < 0 and operator in COMPARISONS:
+            left = self.combine(operator.meaning, left, right)
+            if operator.is_comparison and self._grammar.truth < 0:
                 left = self.combine("-", ZERO, left)
-        return left
 
     def _operand(self) -> Value:
         scanner = self.scanner
@@ -165,7 +161,7 @@ class Expressions:
             small = scanner.small_number()
             return number(small) if small >= 0 else self._literal(scanner.word())
         if in_name(code) or code == QUOTE:
-            return self._symbol(scanner.name())
+            return self._symbol(scanner.name_span())
         if code == ord("'"):
             return number(self._character())
         if code == ord("(") or code == ord("["):
@@ -189,9 +185,9 @@ class Expressions:
 
     def _literal(self, word: str) -> Value:
         if word.endswith(("b", "f")) and word[:-1].isdecimal():
-            return self._symbol(self.unit.symbols.numeric_name(word[:-1], word.endswith("f")))
+            return self._symbol(Span(self.unit.symbols.numeric_name(word[:-1], word.endswith("f"))))
         if word.endswith("$") and word[:-1].isdecimal():
-            return self._symbol(self.unit.symbols.dollar_name(word))
+            return self._symbol(Span(self.unit.symbols.dollar_name(word)))
         # C's suffixes come with the constants of shared headers.
         digits = word.rstrip("uUlL")
         if digits.startswith(("0x", "0X")) and digits.count("_") == 3:
@@ -214,9 +210,9 @@ class Expressions:
 
     def _character(self) -> int:
         text, position = self.scanner.text, self.scanner.position + 1
-        if position >= len(text):
+        if position >= self.scanner.end:
             raise Problem("a character must follow the quote", position - 1)
-        if ord(text[position]) == BACKSLASH and position + 1 < len(text):
+        if ord(text[position]) == BACKSLASH and position + 1 < self.scanner.end:
             value, position = read_escape(text, position + 1)
         elif len(encode(text[position])) == 1:
             value, position = encode(text[position])[0], position + 1
@@ -225,21 +221,21 @@ class Expressions:
         self.scanner.move_to(position + text.startswith("'", position))
         return value
 
-    def _symbol(self, name: str) -> Value:
+    def _symbol(self, name: Span) -> Value:
         self.used_symbols = True
-        if name == ".":
+        if name.is_dot():
             part = self.unit.part
             if not part.section.name:
                 return number(part.end() + self.unwritten)
             return Value(part.label(len(part.data) + self.unwritten), None, 0)
-        if self.lazy and name in self.lazy:
-            return self._expand(self.lazy[name])
-        if self.scanner.char == ord("(") and name.lower() in _SECTION_OPERATORS:
+        if self.lazy and name.string() in self.lazy:
+            return self._expand(self.lazy[name.string()])
+        if self.scanner.char == ord("(") and name.string().lower() in _SECTION_OPERATORS:
             # GNU ld defines these symbols for the output section of that name.
             self.scanner.expect(ord("("))
-            name = name.lower() + self.scanner.name()
+            name = Span(name.string().lower() + self.scanner.name())
             self.scanner.expect(ord(")"))
-        symbol = self.unit.symbols.get(name)
+        symbol = self.unit.symbols.at(name)
         formula = symbol.formula
         return formula.result if formula is not None and formula.final else Value(symbol, None, 0)
 

@@ -15,8 +15,9 @@ from larch_relax.assembler.encoding import check_range
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.model import FixupKind, Value
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.scanner import END, Scanner
+from larch_relax.assembler.scanner import COMMA, END, Scanner
 from larch_relax.assembler.statements import Statement
+from larch_relax.assembler.text import TextCache
 from larch_relax.assembler.unit import Unit
 from larch_relax.gnu_options import suggestion
 
@@ -67,13 +68,14 @@ class Form:
         self._modifiers: dict[str, Modifier] = {}
 
     def modifier(self, name: str, operand: Operand | None) -> Modifier:
-        if name not in MODIFIERS:
-            raise Problem(f"unknown modifier {quoted('%' + name)}{suggestion(name, MODIFIERS)}")
-        if name not in self._modifiers or (operand is not None and operand is not self.operands[-1]):
+        modifier = self._modifiers.get(name)
+        if modifier is None or (operand is not None and operand is not self.operands[-1]):
+            if name not in MODIFIERS:
+                raise Problem(f"unknown modifier {quoted('%' + name)}{suggestion(name, MODIFIERS)}")
             if not self._takes(name, operand):
                 raise Problem(f"%{name} does not fit this operand of {self.name}")
-            self._modifiers[name] = Modifier(name)
-        return self._modifiers[name]
+            modifier = self._modifiers[name] = Modifier(name)
+        return modifier
 
     def _takes(self, name: str, operand: Operand | None) -> bool:
         if operand is not None and operand is not self.operands[-1]:
@@ -86,6 +88,12 @@ class Form:
         return places == [(width, at) for _, width, at in operand.slices]
 
 
+class _Register:
+    def __init__(self, bank: dict[str, int], number: int) -> None:
+        self.bank = bank
+        self.number = number
+
+
 class InstructionParser:
     def __init__(self, scanner: Scanner, expressions: Expressions, unit: Unit, machine: str) -> None:
         self.scanner = scanner
@@ -93,6 +101,7 @@ class InstructionParser:
         self.unit = unit
         self.machine = machine
         self._general = isa.operand("rd")
+        self._recent_registers: TextCache[_Register] = TextCache(1, 1 << 12)
 
     def row(self, name: str, written: str) -> Instruction:
         row = isa.instruction(name)
@@ -108,7 +117,7 @@ class InstructionParser:
             if scanner.char == END:
                 raise _wrong_count(form, scanner)
             if index:
-                scanner.comma()
+                scanner.expect(COMMA)
             if operand.registers is not None:
                 word |= operand.encode(self._register(operand, operand.registers))
             elif scanner.char == ord("%"):
@@ -131,12 +140,16 @@ class InstructionParser:
         return self._register(self._general, self._general.registers)
 
     def _register(self, operand: Operand, registers: dict[str, int]) -> int:
-        name = self.scanner.word()
-        found = registers.get(name, -1)
-        if found < 0:
-            found = registers.get(name.lower(), -1)
-        if found >= 0:
-            return found
+        name = self.scanner.word_span()
+        register = self._recent_registers.get(name.codes, name.start, name.end)
+        if register is None or register.bank is not registers:
+            register = _Register(registers, self._look_up_register(name.string(), operand, registers))
+            self._recent_registers.put(name.codes, name.start, name.end, register)
+        return register.number
+
+    def _look_up_register(self, name: str, operand: Operand, registers: dict[str, int]) -> int:
+        if name.lower() in registers:
+            return registers[name.lower()]
         if not name:
             raise self.scanner.expected(operand.description)
         hint = suggestion(name if name.startswith("$") else "$" + name, registers)

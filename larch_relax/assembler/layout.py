@@ -2,6 +2,9 @@
 
 from typing import Final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from larch_relax.arch.align import NOP_BYTES
 from larch_relax.assembler import kinds
 from larch_relax.assembler.encoding import leb_size
@@ -196,7 +199,7 @@ def _place(section: Section) -> None:
     anchor = 0
     for part in section.ordered_parts():
         if len(part.gap_positions) != len(part.gaps):
-            part.gap_positions = [gap.position for gap in part.gaps]
+            part.gap_positions = vec[i64]([gap.position for gap in part.gaps])
         shift = part.start = end
         for gap in part.gaps:
             address = gap.position + shift

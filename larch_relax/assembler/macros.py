@@ -6,7 +6,7 @@ from larch_relax.assembler.conditions import Conditions
 from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.expressions import Expressions
 from larch_relax.assembler.problems import MAX_EXPANSION, FatalProblem, Problem, quoted
-from larch_relax.assembler.reader import Expansion, Reader, directive_of
+from larch_relax.assembler.reader import Expansion, Reader, as_lines, directive_of
 from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.templates import Template, read_alternate_strings, read_argument, squeezed
@@ -56,8 +56,8 @@ class Repeat(Expansion):
     def __init__(
         self, body: Body, count: int, template: Template | None, items: list[str], calls: int
     ) -> None:
-        super().__init__("", body.statements, body.locations)
-        self.index = len(self.lines)
+        super().__init__("", as_lines(body.statements), body.locations)
+        self.position = self.size
         self.repeats = self.count = count
         self.turn = 0
         self.template = template
@@ -71,9 +71,8 @@ class Repeat(Expansion):
     def refill(self) -> bool:
         if self.turn == self.count:
             return False
-        if self.template is not None:
-            self.lines = self.template.expand(self.values(self.turn))
-        self.index, self.locations = 0, self.body.locations
+        self.load(self.text if self.template is None else self.template.expand(self.values(self.turn)))
+        self.lines_taken, self.locations = 0, self.body.locations
         self.turn += 1
         if self.turn % 1024 == 0:
             allow_interrupt()
@@ -94,7 +93,6 @@ class Macros:
 
     def directives(self) -> dict[str, Handler]:
         return {
-            ".macro": self.define,
             ".purgem": self.purge,
             ".exitm": self.leave,
             ".mexit": self.leave,
@@ -120,7 +118,7 @@ class Macros:
         self.scanner.finish()
         self.reader.include(self.reader.report.sources.find(name, self.reader.frame.location()))
 
-    def define(self, label: str = "") -> None:
+    def define(self, label: str) -> None:
         """A label in front of `.macro` is the macro's name."""
         try:
             name = (label or self.scanner.name()).lower()
@@ -219,7 +217,7 @@ class Macros:
     def _keyword(self, macro: Macro) -> int:
         """Passes `name=` and gives that parameter's index, or gives -1."""
         scanner, start = self.scanner, self.scanner.position
-        if self.alternate or not in_name(scanner.char) or "=" not in scanner.text:
+        if self.alternate or not in_name(scanner.char) or scanner.text.find("=", start, scanner.end) < 0:
             return -1
         name = scanner.word()
         if scanner.following() == ord("=") or not scanner.accept(ord("=")):
@@ -280,10 +278,10 @@ class Macros:
         )
 
     def _start(self, frame: Repeat) -> None:
-        characters = frame.count * sum(len(statement) for statement in frame.lines)
+        characters = frame.count * sum(len(statement) for statement in frame.body.statements)
         if frame.template is not None and frame.items:
             characters = sum(frame.template.size(frame.values(turn)) for turn in range(frame.count))
-        cost = frame.count * len(frame.lines) + characters // _CHARACTERS_PER_STATEMENT
+        cost = frame.count * len(frame.body.statements) + characters // _CHARACTERS_PER_STATEMENT
         foreseen = cost * self.reader.frame.repeats
         self.reader.charge(foreseen if foreseen > MAX_EXPANSION * _CONDITIONAL_SLACK else cost)
         frame.open_conditions = len(self.conditions.open)

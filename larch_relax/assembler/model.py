@@ -11,6 +11,7 @@ from bisect import bisect_left
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le
+from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from larch_relax.arch.instructions import Operand
@@ -21,18 +22,29 @@ PLACEHOLDER: Final = 4
 UNDECLARED: Final = -1
 _RANK_BITS: Final = 40
 _UNBOUNDED: Final = 1 << 32
+_SUFFIXES: Final = ["", *[str(digit) for digit in range(10)], *[f"{number:02}" for number in range(100)]]
 
 
-def count_below(ascending: list[int], limit: int, guess: i64) -> i64:
-    """Look-ups come in runs, so that the answer is most often the last one, or a little past it."""
-    if guess == 0 or ascending[guess - 1] < limit:
-        count: i64 = len(ascending)
-        stop = guess + 4
-        while guess < stop:
-            if guess == count or ascending[guess] >= limit:
-                return guess
-            guess += 1
-    return bisect_left(ascending, limit)
+def count_below(ascending: vec[i64], limit: i64, guess: i64) -> i64:
+    """Look-ups come in runs, so this searches outward from the last answer."""
+    low = high = guess
+    step: i64 = 1
+    while low and ascending[low - 1] >= limit:
+        high = low - 1
+        low = low - step if low > step else 0
+        step *= 4
+    count: i64 = len(ascending)
+    while high < count and ascending[high] < limit:
+        low = high + 1
+        high = high + step if high + step < count else count
+        step *= 4
+    while low < high:
+        middle = (low + high) >> 1
+        if ascending[middle] < limit:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @mypyc_attr(free_list_len=1)
@@ -88,8 +100,11 @@ class Traits:
 class Symbol:
     """A label if it has a `part`, a name for a value if it has a `formula`, and else undefined."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, stem: str, slot: i64 = 0) -> None:
+        self.stem = stem
+        """The name, less the last digits of a numbered label. Its neighbours share the string."""
+        self.slot = slot
+        """Stands for those digits: 0 for none, from 1 for one, and from 11 for two."""
         self.part: Part | None = None
         self.position = 0
         self.gaps_before: i64 = 0
@@ -99,6 +114,10 @@ class Symbol:
         self.used = False
         """A relocation or a group names it."""
         self.index = 0
+
+    @property
+    def name(self) -> str:
+        return self.stem + _SUFFIXES[self.slot] if self.slot else self.stem
 
     def is_defined(self) -> bool:
         return self.part is not None or self.formula is not None or self.is_common()
@@ -239,7 +258,7 @@ class Part:
         self.data = BytesWriter()
         self.fixups: list[Fixup] = []
         self.gaps: list[Gap] = []
-        self.gap_positions: list[int] = []
+        self.gap_positions = vec[i64]()
         self.start = 0
         self.holds_only_zeros = section.type == elf.SHT_NOBITS and bool(section.name)
         self._zeros_checked = 0
@@ -253,7 +272,7 @@ class Part:
         gap.position = len(self.data)
         gap.shift = self.shift(len(self.gaps)) + gap.size - PLACEHOLDER
         self.gaps.append(gap)
-        self.gap_positions.append(gap.position)
+        self.gap_positions = append(self.gap_positions, gap.position)
         self._most_padding.append(self._most_padding[-1] + gap.largest_size(certain))
         if not certain:
             self.guesses.append(gap.position)
@@ -308,7 +327,8 @@ class Part:
 
     def label(self, position: int) -> Symbol:
         symbol = Symbol("")
-        symbol.place(self, position)
+        symbol.part, symbol.position = self, position
+        symbol.gaps_before = self._gaps_before = count_below(self.gap_positions, position, self._gaps_before)
         return symbol
 
     def rank(self, position: int) -> int:
@@ -335,7 +355,7 @@ class Section:
         self.parts: dict[int, Part] = {}
         self.frozen: list[tuple[int, int]] = []
         """Stretches, by rank, whose length the source depends on."""
-        self.shrinks: list[int] = []
+        self.shrinks = vec[i64]()
         """After layout: the addresses at which a linker may delete bytes."""
         self.contents = b""
         self.relocations: list[Fixup] = []
@@ -365,7 +385,6 @@ class Section:
 
     def may_shrink(self, one: int, other: int) -> bool:
         """Whether a linker may change the distance between two addresses."""
-        self._shrinks_before = count_below(self.shrinks, min(one, other), self._shrinks_before)
-        return self._shrinks_before < len(self.shrinks) and self.shrinks[self._shrinks_before] < max(
-            one, other
-        )
+        first, last = (one, other) if one < other else (other, one)
+        index = self._shrinks_before = count_below(self.shrinks, first, self._shrinks_before)
+        return index < len(self.shrinks) and self.shrinks[index] < last

@@ -22,14 +22,15 @@ class _RelocationTable(Table):
     def __init__(self, layouts: Layouts) -> None:
         super().__init__(layouts.rela)
         self.symbol_shift: int = layouts.symbol_shift
-        self.offsets = self.columns["r_offset"]
-        self.infos = self.columns["r_info"]
-        self.addends = self.columns["r_addend"]
+        self.offset = self.members["r_offset"]
+        self.info = self.members["r_info"]
+        self.addend = self.members["r_addend"]
 
     def add(self, offset: int, type: int, symbol: Symbol | None, addend: int) -> None:
-        self.offsets.add(offset)
-        self.infos.add((0 if symbol is None else symbol.index) << self.symbol_shift | type)
-        self.addends.add(addend)
+        self.offset.value = offset
+        self.info.value = (0 if symbol is None else symbol.index) << self.symbol_shift | type
+        self.addend.value = addend
+        self.add_record()
 
 
 class ObjectWriter:
@@ -142,7 +143,7 @@ class ObjectWriter:
         return writer.Section(
             b".rela" + encode(section.name),
             elf.SHT_RELA,
-            table.pack(),
+            table.data.getvalue(),
             elf.SHF_INFO_LINK | section.flags & elf.SHF_GROUP,
             self.word_size,
             link=self.symtab_index,
@@ -156,7 +157,7 @@ class ObjectWriter:
             writer.Section(
                 b".symtab",
                 elf.SHT_SYMTAB,
-                symbols.table.pack(),
+                symbols.table.data.getvalue(),
                 align=self.word_size,
                 link=index + 1,
                 info=symbols.first_global,

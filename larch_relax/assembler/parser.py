@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from larch_relax.arch import instructions as isa
 from larch_relax.assembler.conditions import Conditions
 from larch_relax.assembler.directives.control import Control, refusal
@@ -20,15 +22,27 @@ from larch_relax.assembler.macros import Macros
 from larch_relax.assembler.options import Options
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.pseudos import ALIASES, SEQUENCES, Sequences, form_of
-from larch_relax.assembler.reader import FileFrame, is_plain
-from larch_relax.assembler.scanner import END, QUOTE, Scanner, in_name
+from larch_relax.assembler.reader import FileFrame, Frame, plain_end
+from larch_relax.assembler.scanner import END, Scanner
 from larch_relax.assembler.sources import SourceFile
 from larch_relax.assembler.statements import NOTHING, Handler, Statement
+from larch_relax.assembler.text import DOT, Span, TextCache
 from larch_relax.assembler.unit import Unit
 from larch_relax.gnu_options import suggestion
 
-_REMEMBERED_LINES: Final = 20_000
+_COLON: Final = ord(":")
+_EQUALS: Final = ord("=")
+_REMEMBERED_LINES: Final = 1 << 14
 """Enough for the lines that come back often, and few enough to stay in the processor's cache."""
+
+
+class Keyword:
+    """The first word of a statement, with what it is known to mean."""
+
+    def __init__(self, name: str, handler: Handler | None) -> None:
+        self.name = name
+        self.handler = handler
+        self.form: Form | None = None
 
 
 class Parser:
@@ -57,12 +71,14 @@ class Parser:
             **self.symbols.directives(),
             **self.conditions.directives(),
             **self.macros.directives(),
+            ".macro": self._define_macro,
             **self.procedures.directives(),
             **self.rows.directives(),
         }
         self.trace = None if options.listing is None else Trace(unit)
-        self._forms: dict[str, Form] = {}
-        self._remembered: dict[str, Statement] = {}
+        self._keywords: dict[str, Keyword] = {}
+        self._recent_keywords: TextCache[Keyword] = TextCache(4, 1 << 12)
+        self._remembered: TextCache[Statement] = TextCache(8, _REMEMBERED_LINES)
 
     def parse(self, file: SourceFile) -> None:
         reader = self.reader
@@ -85,92 +101,107 @@ class Parser:
         reader = self.reader
         while True:
             frame = reader.frame
-            if frame.index == len(frame.lines):
+            start = frame.position
+            if start >= frame.size:
                 if not reader.outer:
                     return
                 if not frame.refill():
                     reader.pop()
                 continue
-            line = frame.lines[frame.index]
-            frame.index += 1
-            cut = line.find("#")
-            code = line if cut < 0 else line[:cut]
+            text, codes, end = frame.text, frame.codes, frame.pass_line()
+            cut = frame.first_hash(start, end)
             if self.trace is not None:
-                self.trace.begin(code)
-            if cut == 0:
-                reader.read_hash_line(line)
+                self.trace.begin(text[start:cut])
+            if cut == start and cut < end:
+                reader.read_hash_line(text[start:end])
                 continue
             # Compilers' labels, a third of their lines, never come twice.
-            statement = None if code.startswith(".L") else self._remembered.get(code)
-            if statement is None:
-                self._parse_line(line, code)
+            if codes[start] == DOT and codes[start + 1] == ord("L"):
+                self._parse_line(frame, start, cut, end)
+            elif (statement := self._remembered.get(codes, start, cut)) is None:
+                if (statement := self._parse_line(frame, start, cut, end)) is not None:
+                    self._remembered.put(codes, start, cut, statement)
             else:
-                self._carry_out(statement, code)
+                try:
+                    self._carry_out(statement)
+                except Problem:
+                    self.scanner.start_within(text, codes, start, cut)
+                    raise
             if self.unit.part.holds_only_zeros:
-                self._check_zeros(code)
+                self.scanner.start_within(text, codes, start, cut)
+                self.unit.part.check_zeros()
 
-    def _check_zeros(self, text: str) -> None:
-        self.scanner.start(text)
-        self.unit.part.check_zeros()
-
-    def _carry_out(self, statement: Statement, text: str) -> None:
+    def _carry_out(self, statement: Statement) -> None:
         if statement.is_instruction and self.rows.automatic:
             self.rows.note_instruction()
-        try:
-            statement.run(self.unit)
-        except Problem:
-            self.scanner.start(text)
-            raise
+        statement.run(self.unit)
 
-    def _parse_line(self, line: str, code: str) -> None:
-        """`code` is the line up to its first `#`, which may not be where its comment starts."""
-        text, is_whole = code, True
-        if not self.reader.frame.all_plain and not is_plain(code):
-            frame, location = self.reader.frame, self.reader.frame.location()
-            text = self.reader.first_statement(line)
-            if self.trace is not None:
-                self.trace.steps[-1].text = text
-            is_one_statement = self.reader.frame is frame and frame.location() == location
-            is_whole = is_one_statement and (text == code or line == code)
-        scanner = self.scanner
-        scanner.start(text)
+    def _parse_line(self, frame: Frame, start: i64, cut: i64, end: i64) -> Statement | None:
+        """Carries out the line, and gives its statement if that can be used again.
+
+        `cut` is at the line's first `#`, which may not be where its comment starts.
+        """
+        scanner, codes = self.scanner, frame.codes
+        stop = cut if frame.all_plain else plain_end(frame.text, codes, start, end)
+        if stop == end or codes[stop] == ord("#"):
+            scanner.start_within(frame.text, codes, start, stop)
+            is_whole = stop == cut
+        else:
+            location = frame.location()
+            scanner.start(self.reader.first_statement(frame.text[start:end]))
+            is_whole = self.reader.frame is frame and frame.location() == location and cut == end
+        if self.trace is not None:
+            self.trace.steps[-1].text = scanner.statement()
         self.expressions.used_symbols = False
         self.expressions.unwritten = 0
         statement = self._parse_statement() if scanner.char != END else NOTHING
         if scanner.char != END:
             scanner.finish()
-        if statement is not None:
-            self._carry_out(statement, text)
-            if is_whole and not self.expressions.used_symbols:
-                if len(self._remembered) == _REMEMBERED_LINES:
-                    self._remembered.clear()
-                self._remembered[code] = statement
+        if statement is None:
+            return None
+        try:
+            self._carry_out(statement)
+        except Problem:
+            scanner.start(scanner.statement())
+            raise
+        return statement if is_whole and not self.expressions.used_symbols else None
 
     def _parse_statement(self) -> Statement | None:
         scanner = self.scanner
         while True:
-            if not in_name(scanner.char) and scanner.char != QUOTE:
-                raise scanner.expected("an instruction, a directive or a label")
-            word = scanner.name()
-            if scanner.accept(ord(":")):
-                if scanner.char == ord(".") and self._accepts_macro():
-                    self._remembered.clear()
-                    self.macros.define(word)
+            name = scanner.name_span("an instruction, a directive or a label")
+            if scanner.char == _COLON:
+                scanner.move_to(scanner.position + 1)
+                if scanner.char == DOT and self._accepts_macro():
+                    self._define_macro(name.string())
                     return None
                 self.expressions.used_symbols = True
-                self.symbols.label(word)
+                self.symbols.label(name)
                 if self.rows.marks_labels:
                     self.rows.note_label()
                 if scanner.char == END:
                     return None
-            elif scanner.accept(ord("=")):
-                if scanner.accept(ord("=")):
-                    self.symbols.assign_lazily(word)
+            elif scanner.char == _EQUALS:
+                scanner.move_to(scanner.position + 1)
+                if scanner.accept(_EQUALS):
+                    self.symbols.assign_lazily(name)
                 else:
-                    self.symbols.assign(word, True)
+                    self.symbols.assign(name, True)
                 return None
             else:
-                return self._dispatch(word)
+                return self._dispatch(self._keyword_at(name))
+
+    def _keyword_at(self, name: Span) -> Keyword:
+        keyword = self._recent_keywords.get(name.codes, name.start, name.end)
+        if keyword is None:
+            keyword = self._keyword(name.string())
+            self._recent_keywords.put(name.codes, name.start, name.end, keyword)
+        return keyword
+
+    def _keyword(self, word: str) -> Keyword:
+        if word not in self._keywords:
+            self._keywords[word] = Keyword(word, self.directives.get(word))
+        return self._keywords[word]
 
     def _accepts_macro(self) -> bool:
         start = self.scanner.position
@@ -179,30 +210,30 @@ class Parser:
         self.scanner.move_to(start)
         return False
 
-    def _dispatch(self, word: str) -> Statement | None:
+    def _dispatch(self, keyword: Keyword) -> Statement | None:
+        word = keyword.name
         if self.macros.by_name:
             macro = self.macros.by_name.get(word)
             if macro is not None:
                 self.macros.call(macro)
                 return None
-        if ord(word[0]) == ord("."):
-            handler = self.directives.get(word)
-            if handler is not None:
-                if word == ".macro":
-                    # The macro may take a name that is in use.
-                    self._remembered.clear()
-                return handler()
-        form = self._forms.get(word)
-        if form is not None:
-            return self.instructions.parse(form)
+        if keyword.form is not None:
+            return self.instructions.parse(keyword.form)
+        if keyword.handler is not None:
+            return keyword.handler()
         if word in SEQUENCES:
             return self.sequences.parse(word)
         if word != word.lower():
-            return self._dispatch(word.lower())
+            return self._dispatch(self._keyword(word.lower()))
         if word in ALIASES or word in isa.rows():
-            self._forms[word] = form_of(word, self.instructions)
-            return self._dispatch(word)
+            keyword.form = form_of(word, self.instructions)
+            return self._dispatch(keyword)
         raise self._unknown(word)
+
+    def _define_macro(self, label: str = "") -> None:
+        # The macro may take a name that is in use.
+        self._remembered.clear()
+        self.macros.define(label)
 
     def _unknown(self, word: str) -> Problem:
         if word.startswith("."):

@@ -62,7 +62,8 @@ def assemble_files(files: list[SourceFile], options: Options, included: list[str
 
 def _parse(files: list[SourceFile], unit: Unit, evaluator: Evaluator, options: Options) -> Parser:
     for name, value in options.symbols.items():
-        unit.symbols.to_define(name, True).formula = Formula("", number(value), ZERO, NOWHERE)
+        symbol = unit.symbols.to_define(unit.symbols.get(name), True)
+        symbol.formula = Formula("", number(value), ZERO, NOWHERE)
     parser = Parser(unit, evaluator, options)
     for file in files:
         parser.parse(file)

@@ -7,31 +7,64 @@ from mypy_extensions import i64
 
 from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProblem, Problem
 from larch_relax.assembler.report import Message, Report
-from larch_relax.assembler.scanner import BACKSLASH, QUOTE, Scanner, is_digit, string_end
-from larch_relax.assembler.sources import LINE_MARKER, NOWHERE, SourceFile, lines_of
+from larch_relax.assembler.scanner import QUOTE, Scanner, character_end, is_digit, string_end
+from larch_relax.assembler.sources import LINE_MARKER, NOWHERE, SourceFile
+from larch_relax.assembler.text import NOT_ASCII, codes_of
 from larch_relax.interrupts import allow_interrupt
 
 _PREPROCESSOR_LINE: Final = r'#(include\s*["<]|(define|ifdef|ifndef)\s+\w|if\s)'
 _INVISIBLE_SPACES: Final = "\xa0\u200b\u202f\ufeff"
+_IS_PLAIN: Final = bytes(code != NOT_ASCII and chr(code) not in "\n#;/'\"" for code in range(129))
 _COST_OF_FRAME: Final = 8
 _COST_OF_FILE: Final = 128
 
 
 class Frame:
-    """Lines to assemble. `index` is that of the next one."""
+    """Lines to assemble, as one text."""
 
-    def __init__(self, lines: list[str]) -> None:
-        self.lines = lines
-        self.index = 0
-        self.all_plain = False
-        """Spares asking `is_plain` of each line."""
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.codes = codes_of(text)
+        self.size: i64 = len(text)
+        self.all_plain = is_plain(text)
+        """Spares looking for the `plain_end` of each line."""
+        self.position: i64 = 0
+        """Where the next line starts."""
+        self._next_hash: i64 = -1
+        self.lines_taken: i64 = 0
         self.call_site = NOWHERE
         """Within a macro, the location of the outermost call."""
         self.repeats = 1
         """How often the enclosing repeats, multiplied, will come back to this frame."""
 
+    def load(self, text: str) -> None:
+        if text is not self.text:
+            self.text, self.codes, self.size, self.all_plain = text, codes_of(text), len(text), is_plain(text)
+        self.position, self._next_hash = 0, -1
+
     def refill(self) -> bool:
         return False
+
+    def pass_line(self) -> i64:
+        """Gives the line's end."""
+        end: i64 = self.text.find("\n", self.position)
+        if end < 0:
+            end = self.size
+        self.position = end + 1
+        self.lines_taken += 1
+        return end
+
+    def take_line(self) -> str:
+        start = self.position
+        return self.text[start : self.pass_line()]
+
+    def first_hash(self, start: i64, end: i64) -> i64:
+        """Where the first `#` of the last line is, or else its end."""
+        if self._next_hash < start:
+            self._next_hash = self.text.find("#", start)
+            if self._next_hash < 0:
+                self._next_hash = self.size
+        return self._next_hash if self._next_hash < end else end
 
     def location(self) -> int:
         """Of the line that was taken last."""
@@ -40,30 +73,29 @@ class Frame:
 
 class FileFrame(Frame):
     def __init__(self, file: SourceFile) -> None:
-        super().__init__([])
+        super().__init__("")
         self.file = file
         self.chunks = file.chunks()
-        self.before = file.base
+        self.base: i64 = file.base
 
     def refill(self) -> bool:
         allow_interrupt()
+        self.file.lines_read = max(self.file.lines_read, self.lines_taken, 1)
         chunk = next(self.chunks, None)
         if chunk is None:
             return False
-        self.before += len(self.lines)
-        self.lines, self.index, self.all_plain = lines_of(chunk), 0, is_plain(chunk)
-        self.file.lines_read = self.before - self.file.base + len(self.lines)
+        self.load(chunk)
         return True
 
     def location(self) -> int:
-        return self.before + self.index
+        return self.base + self.lines_taken
 
 
 class SplitLine(Frame):
-    """The statements of a line that has several."""
+    """The statements that follow the first of a line."""
 
     def __init__(self, statements: list[str], line_location: int) -> None:
-        super().__init__(statements)
+        super().__init__(as_lines(statements))
         self.line_location = line_location
 
     def location(self) -> int:
@@ -73,21 +105,21 @@ class SplitLine(Frame):
 class Expansion(Frame):
     """The body of a macro, if it has a `name`, or of a repeat."""
 
-    def __init__(self, name: str, lines: list[str], locations: list[int]) -> None:
-        super().__init__(lines)
+    def __init__(self, name: str, text: str, locations: list[int]) -> None:
+        super().__init__(text)
         self.name = name
         self.locations = locations
         self.called_at = NOWHERE
         self.open_conditions = 0
 
     def location(self) -> int:
-        return self.locations[max(self.index, 1) - 1]
+        return self.locations[max(self.lines_taken, 1) - 1]
 
 
 class Reader:
     def __init__(self, report: Report) -> None:
         self.report = report
-        self.frame = Frame([])
+        self.frame = Frame("")
         self.outer: list[Frame] = []
         self.expanded = 0
 
@@ -128,16 +160,16 @@ class Reader:
         if isinstance(frame, FileFrame):
             frame.file.add_marker(here - frame.file.base, name, line)
         elif isinstance(frame, Expansion):
-            self.charge(len(frame.lines))
+            self.charge(len(frame.locations))
             first = sources.unread(name).base + line
-            following = [first + max(at - here - 1, 0) for at in frame.locations[frame.index :]]
-            frame.locations = frame.locations[: frame.index] + following
+            following = [first + max(at - here - 1, 0) for at in frame.locations[frame.lines_taken :]]
+            frame.locations = frame.locations[: frame.lines_taken] + following
             # Its lines now count as source of their own, not as part of the call.
             frame.call_site = NOWHERE
 
     def complain(self, problem: Problem, scanner: Scanner) -> None:
         column = problem.column if problem.column >= 0 else scanner.operand_start
-        self.message("error", problem.message, scanner.text, column)
+        self.message("error", problem.message, scanner.statement(), max(column - scanner.first, 0))
         if isinstance(problem, FatalProblem):
             self.report.stop_on_errors()
 
@@ -164,14 +196,13 @@ class Reader:
         """For reading ahead, which never passes the end of the present file or expansion."""
         while True:
             frame = self.frame
-            if frame.index == len(frame.lines):
+            if frame.position >= frame.size:
                 if isinstance(frame, SplitLine):
                     self.pop()
                 elif not isinstance(frame, FileFrame) or not frame.refill():
                     return None
                 continue
-            line = frame.lines[frame.index]
-            frame.index += 1
+            line = frame.take_line()
             if line.startswith("#"):
                 self.read_hash_line(line)
             elif "#" not in line and is_plain(line):
@@ -184,49 +215,39 @@ class Reader:
         location = self.frame.location()
         statements = self._split(line)
         if len(statements) > 1:
-            self.push(SplitLine(statements, location))
-            self.frame.index = 1
+            self.push(SplitLine(statements[1:], location))
         return statements[0]
 
     def _split(self, line: str) -> list[str]:
         statements: list[str] = []
         pieces: list[str] = []
+        codes = codes_of(line)
         start: i64 = 0
-        position: i64 = 0
-        while position < len(line):
-            code: i64 = ord(line[position])
-            if code == QUOTE:
-                position = _literal_end(line, position)
-            elif code == ord("'"):
-                position = _character_end(line, position)
-            elif code == ord("#") or (code == ord("/") and line.startswith("//", position)):
-                break
-            elif code == ord(";"):
-                statements.append("".join(pieces) + line[start:position])
+        while True:
+            stop = plain_end(line, codes, start, len(line))
+            pieces.append(line[start:stop])
+            if stop == len(line) or codes[stop] == ord("#") or line.startswith("//", stop):
+                return [*statements, "".join(pieces)]
+            start = stop + 1
+            if codes[stop] == ord(";"):
+                statements.append("".join(pieces))
                 pieces.clear()
-                start = position = position + 1
-            elif code == ord("/") and line.startswith("/*", position):
-                pieces.append(line[start:position] + " ")
-                line, position = self._skip_comment(line, position + 2)
-                start = position
-            elif code > 127 and chr(code) in _INVISIBLE_SPACES:
-                pieces.append(line[start:position] + " ")
-                start = position = position + 1
-            else:
-                position += 1
-        statements.append("".join(pieces) + line[start:position] if pieces else line[start:position])
-        return statements
+                continue
+            pieces.append(" ")
+            if codes[stop] == ord("/"):
+                closing_line, start = self._skip_comment(line, stop + 2)
+                if closing_line is not line:
+                    line, codes = closing_line, codes_of(closing_line)
 
     def _skip_comment(self, line: str, position: int) -> tuple[str, int]:
         """Gives the line on which a block comment ends, and the position behind it."""
         frame, opened_at = self.frame, self.frame.location()
         end = line.find("*/", position)
         while end < 0:
-            if frame.index == len(frame.lines) and not (isinstance(frame, FileFrame) and frame.refill()):
+            if frame.position >= frame.size and not (isinstance(frame, FileFrame) and frame.refill()):
                 self.report.error(opened_at, Problem("this comment has no closing */"))
                 return "", 0
-            line = frame.lines[frame.index]
-            frame.index += 1
+            line = frame.take_line()
             end = line.find("*/")
         return line, end + 2
 
@@ -245,8 +266,32 @@ class Reader:
             self.report.warn(frame.location(), text)
 
 
+def as_lines(statements: list[str]) -> str:
+    return "\n".join([*statements, ""])
+
+
+def plain_end(text: str, codes: bytes, position: i64, end: i64) -> i64:
+    """How far a line can be read as it stands: to a comment, a `;`, an odd space or its `end`."""
+    while True:
+        while _IS_PLAIN[codes[position]]:
+            position += 1
+        code: i64 = codes[position]
+        if code == QUOTE:
+            position = _literal_end(text, position, end)
+        elif code == ord("'"):
+            position = character_end(codes, position, end)
+        elif code == ord("/"):
+            if codes[position + 1] == ord("/") or codes[position + 1] == ord("*"):
+                return position
+            position += 1
+        elif code == NOT_ASCII and text[position] not in _INVISIBLE_SPACES:
+            position += 1
+        else:
+            return position
+
+
 def is_plain(code: str) -> bool:
-    """Whether text without a `#` is one statement with no comment, string or odd space."""
+    """Whether each line, up to any `#`, is one statement with no comment, string or odd space."""
     return code.isascii() and not ('"' in code or ";" in code or "/" in code or "'" in code)
 
 
@@ -259,15 +304,9 @@ def directive_of(scanner: Scanner, statement: str) -> str:
     return word.lower() if word.startswith(".") else ""
 
 
-def _literal_end(line: str, position: int) -> int:
+def _literal_end(text: str, position: i64, end: i64) -> i64:
     """An open string is reported only if its statement is assembled."""
     try:
-        return string_end(line, position)
+        return string_end(text, position, end)
     except Problem:
-        return len(line)
-
-
-def _character_end(line: str, position: int) -> int:
-    """`'c`, `'\\c`, or either with a closing quote."""
-    position += 3 if position + 1 < len(line) and ord(line[position + 1]) == BACKSLASH else 2
-    return position + 1 if line.startswith("'", position) else min(position, len(line))
+        return end

@@ -7,14 +7,22 @@ from mypy_extensions import i64
 
 from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.problems import Problem, quoted
+from larch_relax.assembler.text import NOT_ASCII, Span, codes_of
 
 END: Final = 0
 SPACE: Final = ord(" ")
 QUOTE: Final = ord('"')
 BACKSLASH: Final = ord("\\")
 COMMA: Final = ord(",")
+DIGIT_0: Final = ord("0")
+DIGIT_9: Final = ord("9")
 
-_IN_NAME: Final = bytes(chr(code).isalnum() or chr(code) in "._$" for code in range(128))
+_IN_NAME: Final = bytes(code == NOT_ASCII or chr(code).isalnum() or chr(code) in "._$" for code in range(129))
+_IS_SPACE: Final = bytes(code <= SPACE and chr(code) != "\n" for code in range(129))
+_DIGITS: Final = bytes(
+    int(chr(code), 16) if chr(code) in "0123456789abcdefABCDEF" else 16 for code in range(129)
+)
+"""16 for what is not one."""
 _ESCAPES: Final = {"b": 8, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}
 
 
@@ -23,24 +31,20 @@ def in_name(code: i64) -> bool:
 
 
 def is_digit(code: i64) -> bool:
-    return ord("0") <= code <= ord("9")
+    return DIGIT_0 <= code <= DIGIT_9
 
 
-def name_end(text: str, position: i64) -> i64:
-    length: i64 = len(text)
-    while position < length:
-        code: i64 = ord(text[position])
-        if code <= 127 and not _IN_NAME[code]:
-            break
+def name_end(codes: bytes, position: i64) -> i64:
+    while _IN_NAME[codes[position]]:
         position += 1
     return position
 
 
-def string_end(text: str, position: i64) -> i64:
-    """The position behind the string that opens at `position`."""
-    start, length = position, len(text)
+def string_end(text: str, position: i64, end: i64) -> i64:
+    """The position behind the string that opens at `position`, in a statement that stops at `end`."""
+    start = position
     position += 1
-    while position < length:
+    while position < end:
         code: i64 = ord(text[position])
         if code == QUOTE:
             return position + 1
@@ -48,17 +52,25 @@ def string_end(text: str, position: i64) -> i64:
     raise Problem("the string has no closing quote", start)
 
 
+def character_end(codes: bytes, position: i64, end: i64) -> i64:
+    """The position behind `'c`, `'\\c`, or either with a closing quote."""
+    position += 3 if codes[position + 1] == BACKSLASH else 2
+    if position >= end:
+        return end
+    return position + 1 if codes[position] == ord("'") else position
+
+
 def read_escape(text: str, position: i64) -> tuple[i64, i64]:
     """The byte that the text behind a backslash stands for, and where that text ends."""
-    letter = text[position]
-    is_hex = letter in "xX"
-    if not is_hex and not is_digit(ord(letter)):
-        return _ESCAPES.get(letter, ord(letter)) & 0xFF, position + 1
+    letter: i64 = ord(text[position])
+    is_hex = letter | 0x20 == ord("x")
+    if not is_hex and not is_digit(letter):
+        return _ESCAPES.get(text[position], letter) & 0xFF, position + 1
     position += is_hex
     end = len(text) if is_hex else min(position + 3, len(text))
     value: i64 = 0
     while position < end:
-        digit = _hex_digit(ord(text[position]))
+        digit: i64 = _DIGITS[min(ord(text[position]), NOT_ASCII)]
         if digit >= (16 if is_hex else 10):
             break
         value = (value * (16 if is_hex else 8) + digit) & 0xFF
@@ -66,42 +78,51 @@ def read_escape(text: str, position: i64) -> tuple[i64, i64]:
     return value, position
 
 
-def _hex_digit(code: i64) -> i64:
-    """Gives 16 for what is not one."""
-    if is_digit(code):
-        return code - ord("0")
-    return (code | 0x20) - ord("a") + 10 if ord("a") <= code | 0x20 <= ord("f") else 16
-
-
 class Scanner:
-    """Always stands on the first character of a token: `char`, or END."""
+    """Always stands on the first character of a token: `char`, or END.
+
+    The statement is `text[first:end]`, and positions count from the start of `text`. The code at `end` is a
+    newline's or a `#`, which stops any scan.
+    """
 
     def __init__(self) -> None:
+        self._span = Span("")
         self.text = ""
+        self.codes = self._span.codes
+        self.first: i64 = 0
+        self.end: i64 = 0
         self.position: i64 = 0
         self.char: i64 = END
         self.operand_start: i64 = 0
         """Where a message points, unless it names a column."""
 
-    def start(self, text: str) -> None:
-        self.text = text
-        self.move_to(0)
+    def start(self, statement: str) -> None:
+        self.start_within(statement, codes_of(statement), 0, len(statement))
+
+    def start_within(self, text: str, codes: bytes, first: i64, end: i64) -> None:
+        if codes is not self.codes:
+            self.text = self._span.text = text
+            self.codes = self._span.codes = codes
+        self.first, self.end = first, end
+        self.move_to(first)
         self.operand_start = self.position
 
+    def statement(self) -> str:
+        return self.text[self.first : self.end]
+
+    def remainder(self) -> str:
+        return self.text[self.position : self.end]
+
     def move_to(self, position: i64) -> None:
-        text = self.text
-        length: i64 = len(text)
-        while position < length:
-            code: i64 = ord(text[position])
-            if code > SPACE:
-                self.position, self.char = position, code
-                return
+        codes = self.codes
+        while _IS_SPACE[codes[position]]:
             position += 1
-        self.position, self.char = length, END
+        self.position = position
+        self.char = codes[position] if position < self.end else END
 
     def following(self) -> i64:
-        """The character right behind `char`."""
-        return ord(self.text[self.position + 1]) if self.position + 1 < len(self.text) else END
+        """The code right behind `char`."""
+        return self.codes[self.position + 1] if self.position + 1 < self.end else END
 
     def accept(self, code: i64) -> bool:
         if self.char != code:
@@ -110,8 +131,9 @@ class Scanner:
         return True
 
     def expect(self, code: i64) -> None:
-        if not self.accept(code):
+        if self.char != code:
             raise self.expected(f"'{chr(code)}'")
+        self.move_to(self.position + 1)
 
     def comma(self) -> None:
         self.expect(COMMA)
@@ -125,41 +147,54 @@ class Scanner:
             raise self.expected("the end of the statement")
 
     def expected(self, what: str) -> Problem:
-        found = self.text[self.position :].strip()
+        found = self.remainder().strip()
         return Problem(f"expected {what}, found {quoted(found) if found else 'nothing'}", self.position)
 
     def word(self) -> str:
         """A run of letters, digits and `._$`, which may be empty."""
         start = self.operand_start = self.position
-        end = name_end(self.text, start)
+        end = name_end(self.codes, start)
         self.move_to(end)
         return self.text[start:end]
 
+    def word_span(self) -> Span:
+        """As `word`. The span holds until the next one is asked for."""
+        span = self._span
+        start = span.start = self.operand_start = self.position
+        end = span.end = name_end(self.codes, start)
+        self.move_to(end)
+        return span
+
     def small_number(self) -> i64:
         """Passes a decimal or hexadecimal number of up to 15 digits. Gives -1 for any other word."""
-        text, position = self.text, self.position
+        codes, start = self.codes, self.position
         base: i64 = 10
-        if self.char == ord("0") and self.following() | 0x20 == ord("x"):
-            base, position = 16, position + 2
-        end = name_end(text, position)
-        if not 0 < end - position < 16 or (base == 10 and self.char == ord("0") and end - position > 1):
-            return -1
-        value: i64 = 0
-        while position < end:
-            digit = _hex_digit(ord(text[position]))
-            if digit >= base:
+        if self.char == DIGIT_0 and _IN_NAME[codes[start + 1]]:
+            if codes[start + 1] | 0x20 != ord("x"):
                 return -1
+            base, start = 16, start + 2
+        value: i64 = 0
+        position = start
+        while True:
+            digit: i64 = _DIGITS[codes[position]]
+            if digit >= base or position - start == 15:
+                break
             value = value * base + digit
             position += 1
-        self.move_to(end)
+        if position == start or _IN_NAME[codes[position]]:
+            return -1
+        self.move_to(position)
         return value
 
     def name(self) -> str:
-        if self.char == QUOTE:
-            return self.quoted_name()
-        if not in_name(self.char):
-            raise self.expected("a name")
-        return self.word()
+        return self.name_span().string()
+
+    def name_span(self, what: str = "a name") -> Span:
+        if _IN_NAME[self.char]:
+            return self.word_span()
+        if self.char != QUOTE:
+            raise self.expected(what)
+        return Span(self.quoted_name())
 
     def quoted_name(self) -> str:
         name = decode(self.string())
@@ -172,14 +207,14 @@ class Scanner:
 
     def until(self, stops: str) -> str:
         start = end = self.operand_start = self.position
-        while end < len(self.text) and self.text[end] not in stops:
+        while end < self.end and self.text[end] not in stops:
             end += 1
         self.move_to(end)
         return self.text[start:end].strip()
 
     def rest(self) -> str:
-        text = self.text[self.position :].rstrip()
-        self.move_to(len(self.text))
+        text = self.remainder().rstrip()
+        self.move_to(self.end)
         return text
 
     def string(self) -> bytes:
@@ -187,7 +222,7 @@ class Scanner:
             raise self.expected("a string in double quotes")
         self.operand_start = self.position
         text, position = self.text, self.position + 1
-        end = string_end(text, self.position) - 1
+        end = string_end(text, self.position, self.end) - 1
         self.move_to(end + 1)
         out = BytesWriter()
         while position < end:

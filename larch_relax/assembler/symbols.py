@@ -6,7 +6,8 @@ from mypy_extensions import i64
 
 from larch_relax.assembler.model import Formula, Symbol
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.scanner import is_digit
+from larch_relax.assembler.scanner import DIGIT_0
+from larch_relax.assembler.text import DOT, Span, TextCache
 
 _NUMERIC_MARK: Final = "^"
 
@@ -29,21 +30,26 @@ def describe(symbol: Symbol) -> str:
     return quoted(symbol.name or ".")
 
 
-def _slot_of(name: str) -> i64:
-    """For a label that a compiler numbered, its last two digits; for any other name, -1."""
-    length: i64 = len(name)
-    if length < 6 or ord(name[0]) != ord("."):
-        return -1
-    tens: i64 = ord(name[length - 2])
-    ones: i64 = ord(name[length - 1])
-    if is_digit(ord(name[length - 3])) and is_digit(tens) and is_digit(ones):
-        return 10 * (tens - ord("0")) + ones - ord("0")
-    return -1
+def _slot_of(name: Span) -> i64:
+    """For a name such as compilers make, with a dot in front and a digit behind. For any other, 0."""
+    if name.codes[name.start] != DOT:
+        return 0
+    ones: i64 = name.codes[name.end - 1] - DIGIT_0
+    if not 0 <= ones <= 9:
+        return 0
+    tens: i64 = name.codes[name.end - 2] - DIGIT_0
+    return 11 + 10 * tens + ones if 0 <= tens <= 9 else 1 + ones
+
+
+class _Page:
+    def __init__(self, stem: str) -> None:
+        self.stem = stem
+        self.symbols: list[Symbol | None] = []
 
 
 class SymbolTable:
     """Compilers make labels by the million, and use neighbours together. A hash table would scatter
-    them over memory, so they are kept in pages of a hundred, under the rest of their name.
+    them over memory, so they are kept in pages, under their name less its last two digits.
     """
 
     def __init__(self) -> None:
@@ -54,62 +60,74 @@ class SymbolTable:
         self.versions: list[Version] = []
         self.source_names: list[str] = []
         self._by_name: dict[str, Symbol] = {}
-        self._pages: dict[str, list[Symbol | None]] = {}
+        self._pages: dict[str, _Page] = {}
+        self._recent_pages: TextCache[_Page] = TextCache(4, 1 << 12)
         self.dollar_labels: set[str] = set()
         """The labels such as `1$` since the last ordinary one, which ended the scope of those before."""
         self._numeric_counts: dict[str, int] = {}
 
     def find(self, name: str) -> Symbol | None:
-        slot = _slot_of(name)
-        return self._by_name.get(name) if slot < 0 else self._page(name)[slot]
+        span = Span(name)
+        slot = _slot_of(span)
+        return self._page(span, slot).symbols[slot] if slot else self._by_name.get(name)
 
     def get(self, name: str) -> Symbol:
+        return self.at(Span(name))
+
+    def at(self, name: Span) -> Symbol:
         slot = _slot_of(name)
-        if slot < 0:
-            symbol = self._by_name.get(name)
+        if not slot:
+            whole = name.string()
+            symbol = self._by_name.get(whole)
             if symbol is None:
-                symbol = self._by_name[name] = self._add(name)
+                symbol = self._by_name[whole] = self._add(whole, 0)
             return symbol
-        page = self._page(name)
-        symbol = page[slot]
+        page = self._page(name, slot)
+        symbol = page.symbols[slot]
         if symbol is None:
-            symbol = page[slot] = self._add(name)
+            symbol = page.symbols[slot] = self._add(page.stem, slot)
         return symbol
 
     def holds(self, symbol: Symbol) -> bool:
         return symbol.index < len(self.named) and self.named[symbol.index] is symbol
 
-    def _page(self, name: str) -> list[Symbol | None]:
-        stem = name[: len(name) - 2]
-        page = self._pages.get(stem)
+    def _page(self, name: Span, slot: i64) -> _Page:
+        """It has room for the slot."""
+        end = name.end - 2 if slot > 10 else name.end - 1
+        page = self._recent_pages.get(name.codes, name.start, end)
         if page is None:
-            page = self._pages[stem] = [None] * 100
+            stem = name.text[name.start : end]
+            page = self._pages.get(stem)
+            if page is None:
+                page = self._pages[stem] = _Page(stem)
+            self._recent_pages.put(name.codes, name.start, end, page)
+        if slot >= len(page.symbols):
+            page.symbols += [None] * ((111 if slot > 10 else 11) - len(page.symbols))
         return page
 
-    def _add(self, name: str) -> Symbol:
-        symbol = Symbol(name)
+    def _add(self, stem: str, slot: i64) -> Symbol:
+        symbol = Symbol(stem, slot)
         symbol.index = len(self.named)
         self.named.append(symbol)
         return symbol
 
-    def to_define(self, name: str, redefinable: bool) -> Symbol:
-        symbol = self.get(name)
+    def to_define(self, symbol: Symbol, redefinable: bool) -> Symbol:
         if symbol.is_defined():
             if not symbol.redefinable:
-                raise Problem(f"{quoted(name)} is already defined")
+                raise Problem(f"{quoted(symbol.name)} is already defined")
             symbol = self._replace(symbol)
         symbol.redefinable = redefinable
         return symbol
 
     def _replace(self, old: Symbol) -> Symbol:
         """A redefinition makes a new symbol, so that earlier uses keep the old value."""
-        symbol, slot = Symbol(old.name), _slot_of(old.name)
+        symbol = Symbol(old.stem, old.slot)
         symbol.index, symbol.traits, old.traits = old.index, old.traits, None
         self.named[symbol.index] = symbol
-        if slot < 0:
-            self._by_name[old.name] = symbol
+        if old.slot:
+            self._pages[old.stem].symbols[old.slot] = symbol
         else:
-            self._page(old.name)[slot] = symbol
+            self._by_name[old.stem] = symbol
         return symbol
 
     def set_formula(self, symbol: Symbol, formula: Formula) -> None:

@@ -36,7 +36,7 @@ def name_sections(unit: Unit) -> None:
         symbol = unit.symbols.find(section.name)
         if symbol is not None and not symbol.is_defined() and not symbol.is_exported():
             symbol.formula = Formula("", Value(section.symbol, None, 0), ZERO, section.location)
-            symbol.name = ""
+            symbol.stem, symbol.slot = "", 0
 
 
 def _is_only_a_spelling(symbol: Symbol, value: Value) -> bool:
@@ -60,9 +60,9 @@ class SymbolWriter:
         self.first_global = 0
         self._count = 0
         self.table = Table(layouts_for(unit.options.bits).symbol)
-        self._names, self._infos = self.table.columns["st_name"], self.table.columns["st_info"]
-        self._visibilities, self._sections = self.table.columns["st_other"], self.table.columns["st_shndx"]
-        self._values, self._sizes = self.table.columns["st_value"], self.table.columns["st_size"]
+        members = self.table.members
+        self._name, self._info, self._visibility = members["st_name"], members["st_info"], members["st_other"]
+        self._section, self._value, self._size = members["st_shndx"], members["st_value"], members["st_size"]
         self._used_unnamed: list[Symbol] = []
         self._strongly_used: set[Symbol] = set()
         self._versioned: dict[Symbol, Symbol] = {}
@@ -94,7 +94,7 @@ class SymbolWriter:
             alias.formula is not None and alias.formula.left.plus is symbol
         ):
             return
-        alias = self.unit.symbols.to_define(name, False)
+        alias = self.unit.symbols.to_define(alias, False)
         own = symbol.declare(version.location)
         traits = alias.declare(version.location)
         traits.binding, traits.visibility, traits.type = own.binding, own.visibility, own.type
@@ -112,7 +112,7 @@ class SymbolWriter:
         if self._versioned:
             symbol = self._versioned.get(symbol, symbol)
         if not symbol.is_defined():
-            if symbol.name.startswith(".L") and not symbol.is_exported():
+            if symbol.stem.startswith(".L") and not symbol.is_exported():
                 raise Problem(f"the label {describe(symbol)} is not defined")
             if not weakly:
                 self._strongly_used.add(symbol)
@@ -155,13 +155,13 @@ class SymbolWriter:
         if traits is not None and (traits.weak_reference or symbol in self._versioned):
             return False
         if symbol.is_defined():
-            name = symbol.name
+            stem = symbol.stem
             # Compilers' labels, by far the most, take the quick test.
-            is_temporary = name.startswith(".L") or name.startswith(_OTHER_TEMPORARIES)
-            return bool(name) and (symbol.is_exported() or not is_temporary or self.options.keep_locals)
+            is_temporary = stem.startswith(".L") or stem.startswith(_OTHER_TEMPORARIES)
+            return bool(stem) and (symbol.is_exported() or not is_temporary or self.options.keep_locals)
         if traits is None or traits.binding == elf.STB_WEAK or symbol in self._versioned_imports:
             return False
-        return symbol.is_exported() or not symbol.name.startswith(".L")
+        return symbol.is_exported() or not symbol.stem.startswith(".L")
 
     def _write_symbol(self, symbol: Symbol) -> None:
         part = symbol.part
@@ -244,12 +244,10 @@ class SymbolWriter:
         is_extended = section >= _FIRST_RESERVED
         self.needs_extended_indices |= is_extended
         write_u32_le(self.extended_indices, section if is_extended else 0)
-        self._names.add(name)
-        self._infos.add(info)
-        self._visibilities.add(visibility)
-        self._sections.add(
+        self._name.value, self._info.value, self._visibility.value = name, info, visibility
+        self._section.value = (
             elf.SHN_XINDEX if is_extended else _RESERVED_INDICES[section] if section < 0 else section
         )
-        self._values.add(value)
-        self._sizes.add(size)
+        self._value.value, self._size.value = value, size
+        self.table.add_record()
         self._count += 1

@@ -11,10 +11,12 @@ from larch_relax.assembler.scanner import (
     QUOTE,
     SPACE,
     Scanner,
+    character_end,
     in_name,
     name_end,
     string_end,
 )
+from larch_relax.assembler.text import codes_of
 
 _LITERAL_OR_SPACE: Final = r"""("(?:[^"\\]|\\.)*"|'\\?.|[ \t]+)"""
 COUNTERS: Final = ["@", "+"]
@@ -26,15 +28,15 @@ def read_argument(scanner: Scanner) -> str:
     text, start = scanner.text, scanner.position
     argument = ""
     if scanner.char == QUOTE:
-        end = string_end(text, start)
+        end = string_end(text, start, scanner.end)
         # Two quotes in a row stand for one.
         while text.startswith('"', end):
             argument += text[start + 1 : end]
-            start, end = end, string_end(text, end)
+            start, end = end, string_end(text, end, scanner.end)
         scanner.move_to(end)
         return argument + text[start + 1 : end - 1]
     position, depth = start, 0
-    while position < len(text):
+    while position < scanner.end:
         code = ord(text[position])
         if code == COMMA and depth == 0:
             break
@@ -47,10 +49,9 @@ def read_argument(scanner: Scanner) -> str:
             argument += " " if between_words else ""
             start = position = scanner.position
         elif code == QUOTE:
-            position = string_end(text, position)
+            position = string_end(text, position, scanner.end)
         elif code == ord("'"):
-            position += 3 if text.startswith("\\", position + 1) else 2
-            position += text.startswith("'", position)
+            position = character_end(scanner.codes, position, scanner.end)
         else:
             if code == ord("(") or code == ord("["):
                 depth += 1
@@ -85,9 +86,9 @@ def read_alternate_strings(scanner: Scanner) -> str:
         closer = ">" if opener == "<" else opener
         while depth:
             position += 1
-            character = text[position : position + 1]
-            if not character:
+            if position >= scanner.end:
                 raise Problem(f"this {opener} has no closing {closer}", scanner.position)
+            character = text[position]
             if character == "!" or (opener != "<" and text.startswith(2 * closer, position)):
                 position += 1
                 character = text[position : position + 1]
@@ -129,7 +130,7 @@ class Template:
         self.counts_calls = any(self._uses[len(parameters) :])
 
     def _cut(self, statement: str) -> _Line:
-        line = _Line([""], [])
+        line, codes = _Line([""], []), codes_of(statement)
         start = position = 0
         while position < len(statement):
             code = ord(statement[position])
@@ -151,7 +152,7 @@ class Template:
                 position += 2
                 continue
             is_counter = code == BACKSLASH and statement[first : first + 1] in COUNTERS
-            end = first + 1 if is_counter else name_end(statement, first)
+            end = first + 1 if is_counter else name_end(codes, first)
             slot = self._slots.get(statement[first:end], -1)
             if slot >= 0:
                 line.texts[-1] += statement[start:position]
@@ -173,12 +174,12 @@ class Template:
             raise FatalProblem(f"the arguments of this macro expand to over {MAX_EXPANDED_TEXT} characters")
         return size
 
-    def expand(self, values: list[str]) -> list[str]:
-        statements: list[str] = []
+    def expand(self, values: list[str]) -> str:
+        pieces: list[str] = []
         for line in self._lines:
-            pieces = [line.texts[0]]
+            pieces.append(line.texts[0])
             for index, slot in enumerate(line.slots):
                 pieces.append(values[slot])
                 pieces.append(line.texts[index + 1])
-            statements.append("".join(pieces))
-        return statements
+            pieces.append("\n")
+        return "".join(pieces)

@@ -9,10 +9,11 @@ from tests.assembler.objects import Relocation, ours
 
 def pack_columns(record, columns):
     table = Table(record)
-    for name, values in columns.items():
-        for value in values:
-            table.columns[name].add(value)
-    return bytes(table.pack())
+    for values in zip(*columns.values(), strict=True):
+        for name, value in zip(columns, values, strict=True):
+            table.members[name].value = value
+        table.add_record()
+    return table.data.getvalue()
 
 
 @pytest.mark.parametrize("bits", [32, 64])

@@ -138,9 +138,7 @@ class Padding:
 
     def fill(self) -> None:
         count = self.expressions.settled(self.expressions.value())
-        if self.scanner.char == COMMA and self.scanner.text[self.scanner.position + 1 :].lstrip().startswith(
-            ","
-        ):
+        if self.scanner.char == COMMA and self.scanner.remainder()[1:].lstrip().startswith(","):
             raise Problem(
                 "give the size of each item; GNU as takes an empty one for 0", self.scanner.position
             )

@@ -9,6 +9,7 @@ from larch_relax.assembler.problems import MAX_RESERVED, Problem, quoted
 from larch_relax.assembler.scanner import END, QUOTE, is_digit
 from larch_relax.assembler.statements import Handler
 from larch_relax.assembler.symbols import Version
+from larch_relax.assembler.text import Span
 from larch_relax.elf import constants as elf
 from larch_relax.gnu_options import suggestion
 
@@ -59,16 +60,16 @@ class Symbols:
             ".weakref": self.weak_reference,
         }
 
-    def label(self, name: str) -> None:
-        if is_digit(ord(name[0])):
-            name = self._numbered(name)
-        elif self.table.dollar_labels and not name.startswith(".L"):
+    def label(self, name: Span) -> None:
+        if is_digit(name.codes[name.start]):
+            name = Span(self._numbered(name.string()))
+        elif self.table.dollar_labels and not name.string().startswith(".L"):
             self.table.dollar_labels.clear()
-        symbol, part = self.table.get(name), self.unit.part
+        symbol, part = self.table.at(name), self.unit.part
         if not symbol.is_defined():
             self._place_here(symbol)
         elif symbol.part is not part or symbol.position != len(part.data):
-            self._place_here(self._to_define(name, False))
+            self._place_here(self._to_define(symbol, False))
 
     def _numbered(self, name: str) -> str:
         if not name.removesuffix("$").isdecimal():
@@ -79,10 +80,10 @@ class Symbols:
             self.table.dollar_labels.add(name)
         return self.table.count_numeric(name)
 
-    def _to_define(self, name: str, redefinable: bool) -> Symbol:
-        if self.expressions.lazy and name in self.expressions.lazy:
-            raise Problem(f"{quoted(name)} is already defined")
-        return self.table.to_define(name, redefinable)
+    def _to_define(self, symbol: Symbol, redefinable: bool) -> Symbol:
+        if self.expressions.lazy and symbol.name in self.expressions.lazy:
+            raise Problem(f"{quoted(symbol.name)} is already defined")
+        return self.table.to_define(symbol, redefinable)
 
     def _place_here(self, symbol: Symbol) -> None:
         part = self.unit.part
@@ -91,39 +92,40 @@ class Symbols:
         else:
             symbol.formula = Formula("", number(part.end()), ZERO, 0)
 
-    def assign(self, name: str, redefinable: bool) -> None:
+    def assign(self, name: Span, redefinable: bool) -> None:
         scanner = self.scanner
-        if name == ".":
+        if name.is_dot():
             self.padding.org()
         elif scanner.char == ord(".") and scanner.following() == END:
             scanner.expect(ord("."))
             self.expressions.used_symbols = True
-            self._place_here(self._to_define(name, redefinable))
+            self._place_here(self._to_define(self.table.at(name), redefinable))
         else:
-            value = _without_old_self(name, self.expressions.value())
-            self.table.set_formula(
-                self._to_define(name, redefinable), Formula("", value, ZERO, self.unit.location())
-            )
+            # The expression's own names will take the span.
+            own_name = name.string()
+            value = _without_old_self(own_name, self.expressions.value())
+            symbol = self._to_define(self.table.get(own_name), redefinable)
+            self.table.set_formula(symbol, Formula("", value, ZERO, self.unit.location()))
 
-    def assign_lazily(self, name: str) -> None:
+    def assign_lazily(self, name: Span) -> None:
         """Uses that came before, and the symbol table, get the value that the expression has here."""
-        text = self.scanner.text[self.scanner.position :]
+        own_name, text = name.string(), self.scanner.remainder()
         self.assign(name, False)
-        if self.expressions.used_symbols and name != ".":
-            self.expressions.lazy[name] = text
+        if self.expressions.used_symbols and own_name != ".":
+            self.expressions.lazy[own_name] = text
 
-    def _name_and_comma(self) -> str:
-        name = self.scanner.name()
+    def _name_and_comma(self) -> Span:
+        name = self.scanner.name_span()
         self.scanner.comma()
         return name
 
-    def _traits(self, name: str) -> Traits:
-        return self.table.get(name).declare(self.unit.location())
+    def _traits(self, name: Span) -> Traits:
+        return self.table.at(name).declare(self.unit.location())
 
     def _listed(self) -> list[Traits]:
-        listed = [self._traits(self.scanner.name())]
+        listed = [self._traits(self.scanner.name_span())]
         while self.scanner.more() and self.scanner.char != END:
-            listed.append(self._traits(self.scanner.name()))
+            listed.append(self._traits(self.scanner.name_span()))
         return listed
 
     def bind(self, binding: int) -> None:
@@ -140,7 +142,7 @@ class Symbols:
 
     def set_type(self) -> None:
         scanner = self.scanner
-        traits = self._traits(scanner.name())
+        traits = self._traits(scanner.name_span())
         scanner.more()
         if scanner.char == ord("@") or scanner.char == ord("%"):
             scanner.expect(scanner.char)
@@ -161,7 +163,7 @@ class Symbols:
         traits.size, traits.size_location = self.expressions.value(), traits.location
 
     def common(self, is_local: bool, type: int = elf.STT_OBJECT) -> None:
-        symbol = self.table.get(self.scanner.name())
+        symbol = self.table.at(self.scanner.name_span())
         self.scanner.more()
         size = self.expressions.ranged("the size", 0, MAX_RESERVED)
         # GNU as rounds the size down to a power of two for .lcomm, and up for .comm.
@@ -170,7 +172,7 @@ class Symbols:
         )
         boundary = self.padding.boundary(0) if self.scanner.more() else 0
         if not symbol.is_common():
-            symbol = self._to_define(symbol.name, False)
+            symbol = self._to_define(symbol, False)
         traits = symbol.declare(self.unit.location())
         if traits.common_alignment and traits.size is not None:
             if size != traits.size.addend:
@@ -200,7 +202,7 @@ class Symbols:
 
     def version(self) -> None:
         scanner = self.scanner
-        symbol = self.table.get(self._name_and_comma())
+        symbol = self.table.at(self._name_and_comma())
         name = scanner.quoted_name() if scanner.char == QUOTE else "".join(scanner.until(",").split())
         if "@" not in name[1:] or "\0" in name:
             raise Problem(f"expected name@version, found {quoted(name)}")
@@ -210,9 +212,9 @@ class Symbols:
         self.table.versions.append(Version(symbol, name, action, self.unit.location()))
 
     def weak_reference(self) -> None:
-        name = self._name_and_comma()
-        target = self.table.get(self.scanner.name())
-        symbol = self._to_define(name, False)
+        name = self._name_and_comma().string()
+        target = self.table.at(self.scanner.name_span())
+        symbol = self._to_define(self.table.get(name), False)
         self.table.set_formula(symbol, Formula("", Value(target, None, 0), ZERO, self.unit.location()))
         symbol.declare(self.unit.location()).weak_reference = True
 
@@ -220,6 +222,6 @@ class Symbols:
 def _without_old_self(name: str, value: Value) -> Value:
     """Keeps `x = x + 8`, said many times, from making a chain that every use must walk."""
     old = value.plus
-    if old is None or old.name != name or old.formula is None or old.formula.operator:
+    if old is None or old.formula is None or old.formula.operator or old.name != name:
         return value
     return linear("+", old.formula.left, Value(None, value.minus, value.addend)) or value

@@ -203,7 +203,8 @@ class LineRows:
             return
         while len(self._views) <= run.view:
             self._views.append(Formula("", number(len(self._views)), ZERO, 0))
-        self.unit.symbols.to_define(scanner.name(), True).formula = self._views[run.view]
+        symbols = self.unit.symbols
+        symbols.to_define(symbols.at(scanner.name_span()), True).formula = self._views[run.view]
 
 
 def _is_same_address(part: Part, position: int) -> bool:

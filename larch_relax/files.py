@@ -40,6 +40,7 @@ MAX_STREAM_BYTES = 2 << 30
 _STREAM_PIECE = 1 << 16
 _SMALLEST_MAPPED = 1 << 16
 _MAX_MAPPED_FILES = 16_384
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHANGED = "the file changed while it was being read"
 
 
@@ -153,43 +154,59 @@ def recording() -> Iterator[None]:
         _call_run.reset(token)
 
 
-@contextmanager
-def _explaining(name: str, verb: str) -> Iterator[None]:
-    try:
-        if "\0" in name:
-            raise error(name, f"cannot {verb}: a file name cannot hold a NUL byte")
-        yield
-    except OSError as cause:
-        raise error(name, f"cannot {verb}: {cause.strerror}") from None
+class _explaining:
+    """Turns an OSError into a message. A generator would take as long as reading a small file."""
+
+    def __init__(self, name: str, verb: str) -> None:
+        self._name, self._verb = name, verb
+
+    def __enter__(self) -> None:
+        if "\0" in self._name:
+            raise error(self._name, f"cannot {self._verb}: a file name cannot hold a NUL byte")
+
+    def __exit__(self, kind: object, cause: BaseException | None, traceback: object) -> None:
+        if isinstance(cause, OSError):
+            raise error(self._name, f"cannot {self._verb}: {cause.strerror}") from None
 
 
 def _record_open(run: _Run, name: str, descriptor: int) -> os.stat_result:
     status = os.fstat(descriptor)
     run.record(name, status)
-    if not stat.S_ISREG(status.st_mode):
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
         run.before_reading_stream(descriptor)
     return status
 
 
 def map_file(path: StrPath) -> FileData:
     """The whole contents, which are not to be written to."""
-    name, run = os.fspath(path), _run()
-    with _explaining(name, "read"), open(name, "rb", buffering=0) as file:
-        status = _record_open(run, name, file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            return read_stream(name, file.fileno())
-        if status.st_size < _SMALLEST_MAPPED:
-            return file.read()
-        data = run.large_files.get(_version(status))
-        if data is None:
-            if run.owner and _can_spare(file.fileno()):
-                _catch_bus_errors()
-                run.in_use[name] = status
-                data = _map(name, file.fileno(), status.st_size)
-            else:
-                data = _copy(name, file.fileno(), status)
-            run.large_files[_version(status)] = data
-        return data
+    name = os.fspath(path)
+    with _explaining(name, "read"):
+        # A file object would double the system calls that a small file takes.
+        descriptor = os.open(name, _READ_FLAGS)
+        try:
+            return _contents(_run(), name, descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _contents(run: _Run, name: str, descriptor: int) -> FileData:
+    status = _record_open(run, name, descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return read_stream(name, descriptor)
+    if status.st_size < _SMALLEST_MAPPED:
+        start = os.read(descriptor, status.st_size + 1)
+        # Files such as those in /proc do not know their size.
+        return start if len(start) == status.st_size else start + read_stream(name, descriptor)
+    data = run.large_files.get(_version(status))
+    if data is None:
+        if run.owner and _can_spare(descriptor):
+            _catch_bus_errors()
+            run.in_use[name] = status
+            data = _map(name, descriptor, status.st_size)
+        else:
+            data = _copy(name, descriptor, status)
+        run.large_files[_version(status)] = data
+    return data
 
 
 def read_stream(name: str, descriptor: int) -> bytes:

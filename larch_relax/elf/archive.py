@@ -47,13 +47,17 @@ class Archive:
         self.thin = data[:8] == THIN_MAGIC
 
     def members(self) -> Iterator[Member]:
-        return map(self.member_at, self.member_offsets())
+        return (
+            self._member(offset, name, size) for offset, name, size in self._headers() if not _is_table(name)
+        )
 
     def member_offsets(self) -> Iterator[int]:
         return (offset for offset, name, _ in self._headers() if not _is_table(name))
 
     def member_at(self, offset: int) -> Member:
-        raw_name, size = self._header_at(offset)
+        return self._member(offset, *self._header_at(offset))
+
+    def _member(self, offset: int, raw_name: bytes, size: int) -> Member:
         name = decode_name(self._full_name(raw_name))
         label = f"{self.path}({name})"
         if self.thin:

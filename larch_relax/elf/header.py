@@ -1,5 +1,8 @@
 """Recognising a LoongArch ELF file, and naming what was given instead of one."""
 
+import struct
+from functools import cache
+
 from elftools.elf.enums import ENUM_E_MACHINE
 
 from larch_relax.elf import constants as elf
@@ -38,15 +41,17 @@ def read_header(name: str, view: memoryview | FileData) -> Header:
     start = bytes(view[:64])
     if not start.startswith(elf.MAGIC):
         raise error(name, _describe_stranger(start))
-    if len(start) < 52 or start[4] not in (1, 2) or len(start) < layouts_for(32 * start[4]).header.size:
+    layouts = layouts_for(32 if start[4:5] == b"\1" else 64)
+    if len(start) < layouts.header.size or start[4] not in (1, 2):
         raise error(name, "the ELF header is cut short or damaged")
-    layouts = layouts_for(32 * start[4])
-    fields = layouts.header.unpack(start)
+    fields = _header_fields(layouts).unpack_from(start)
+    kind, machine, entry, segment_offset, offset, flags, segment_count, entry_size, count, names_index = (
+        fields
+    )
     if start[5] != 1:
         raise error(name, "this is a big-endian file, not one for LoongArch")
-    if fields["e_machine"] != elf.EM_LOONGARCH:
-        raise error(name, f"this file is for {_machine_name(fields['e_machine'])}, not LoongArch")
-    offset, count, names_index = fields["e_shoff"], fields["e_shnum"], fields["e_shstrndx"]
+    if machine != elf.EM_LOONGARCH:
+        raise error(name, f"this file is for {_machine_name(machine)}, not LoongArch")
     if not offset:
         count = names_index = 0
     elif (not count or names_index == elf.SHN_XINDEX) and offset + layouts.section.size <= len(view):
@@ -55,11 +60,18 @@ def read_header(name: str, view: memoryview | FileData) -> Header:
         names_index = null_section["sh_link"] if names_index == elf.SHN_XINDEX else names_index
     if offset + count * layouts.section.size > len(view):
         raise error(name, "the section table lies past the end of the file; is the file cut short?")
-    if count and (fields["e_shentsize"] != layouts.section.size or names_index >= count):
+    if count and (entry_size != layouts.section.size or names_index >= count):
         raise error(name, "the ELF header describes the section table wrongly")
     return Header(
-        layouts, fields["e_type"], fields["e_flags"], start[7], fields["e_entry"],
-        fields["e_phoff"], fields["e_phnum"], offset, count, names_index,
+        layouts, kind, flags, start[7], entry, segment_offset, segment_count, offset, count, names_index
+    )
+
+
+@cache
+def _header_fields(layouts: Layouts) -> struct.Struct:
+    return layouts.header.select(
+        "e_type", "e_machine", "e_entry", "e_phoff", "e_shoff", "e_flags",
+        "e_phnum", "e_shentsize", "e_shnum", "e_shstrndx",
     )  # fmt: skip
 
 

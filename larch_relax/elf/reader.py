@@ -34,7 +34,6 @@ from larch_relax.files import Buffer, FileData, Source, open_source
 MAX_NAME_SHARING = 256
 """Names may share the bytes of a string table, but not so often that spelling them out takes for ever."""
 
-_CREL_TYPE = elf.SHT_CREL.to_bytes(4, "little")
 _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align", "paddr")
 
 
@@ -62,8 +61,10 @@ class ElfFile:
         self._inflated: dict[int, tuple[bytes, int]] = {}
         self.stored_view, self._stored_sections = self.view, None
         """The file as it is. In `view`, CREL relocations are expanded."""
-        table_size = self.header.section_count * self.layouts.section.size
-        if _CREL_TYPE in bytes(self.view[self.header.section_offset :][:table_size]) and self.is_object:
+        start, size = self.header.section_offset, self.layouts.section.size
+        # In both classes `sh_type` is the second word. Its top byte spares most files a closer look.
+        top_bytes = self.view[start + 7 : start + self.header.section_count * size : size].tobytes()
+        if elf.SHT_CREL >> 24 in top_bytes and self.is_object:
             from larch_relax.elf.crel import expand_crel
 
             reader = SectionReader(self.layouts, [self])
@@ -308,14 +309,19 @@ def open_files(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
 
 def open_unchecked(source: Source, failures: list[Diagnostic]) -> Iterator[ElfFile]:
     """The same, with only their ELF headers read."""
-    with collecting(failures):
+    # For thousands of small files, `collecting` would take a tenth of the time.
+    try:
         name, data = open_source(source)
         if not is_archive(data):
             yield ElfFile(name, data)
             return
         for member in Archive(name, data).members():
-            with collecting(failures):
+            try:
                 yield open_member(member)
+            except LarchError as failure:
+                failures.extend(failure.diagnostics)
+    except LarchError as failure:
+        failures.extend(failure.diagnostics)
 
 
 def open_member(member: Member) -> ElfFile:

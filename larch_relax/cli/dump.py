@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import click
 
 from larch_relax.arch.relocations import BY_NAME
+from larch_relax.cli.memory import pool_array_memory
 from larch_relax.cli.output import emit
 from larch_relax.errors import Diagnostic, raise_any
 
@@ -107,6 +108,7 @@ def command(
         source_text=source,
         source_folders=source_folders,
     )
+    pool_array_memory(is_large_job=False)
     failures: list[Diagnostic] = []
     listings = open_listings(files, options, failures)
     if as_json:

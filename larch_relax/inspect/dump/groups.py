@@ -9,7 +9,7 @@ from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.files import Source
 from larch_relax.inspect.dump.listing import Listing, Options
 
-_GROUP_BYTES = 1 << 20
+_GROUP_BYTES = 2 << 20
 
 
 def open_listings(
@@ -17,26 +17,19 @@ def open_listings(
 ) -> Iterator[Listing]:
     """What cannot be read goes to `failures`."""
     group: list[ElfFile] = []
-    size = 0
+    size, kind = 0, None
     for source in sources:
         for file in open_unchecked(source, failures):
             size += len(file.view)
-            # Each file has a line table of its own.
-            if group and (options.source_lines or size > _GROUP_BYTES or not _are_alike(group[0], file)):
+            # Each file has its own line table, and expanded CREL tables make two sets of section headers.
+            can_join = not options.source_lines and file.is_object and file.view is file.stored_view
+            if group and (not can_join or file.layouts is not kind or size > _GROUP_BYTES):
                 yield from _listings(group, options, failures)
                 group, size = [], len(file.view)
             group.append(file)
+            kind = file.layouts if can_join else None
     if group:
         yield from _listings(group, options, failures)
-
-
-def _are_alike(first: ElfFile, other: ElfFile) -> bool:
-    return first.layouts is other.layouts and _is_plain_object(first) and _is_plain_object(other)
-
-
-def _is_plain_object(file: ElfFile) -> bool:
-    """One whose CREL tables were expanded has two sets of section headers."""
-    return file.is_object and file.view is file.stored_view
 
 
 def _listings(files: list[ElfFile], options: Options, failures: list[Diagnostic]) -> list[Listing]:

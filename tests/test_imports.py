@@ -90,6 +90,13 @@ def test_assembling_loads_neither_numpy_nor_capstone():
     assert not {"numpy", "capstone"} & set(run(sys.executable, "-c", program).stdout.split())
 
 
+def test_the_assemble_command_loads_no_click(tmp_path):
+    command = ["-X", "importtime", "-m", "larch_relax", "assemble", "-o", tmp_path / "a.o"]
+    loaded = set(run(sys.executable, *command, input="nop").stderr.split())
+    assert "larch_relax.cli.assemble" in loaded
+    assert not {"click", "numpy"} & loaded
+
+
 def test_the_link_command_loads_nothing_slow_that_it_does_not_use(tmp_path):
     source = b".globl _start\n_start: la.got $a0, _start\n"
     (tmp_path / "a.o").write_bytes(larch_relax.assemble(source))

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Generator
 from contextlib import closing
 
-import click
-
 from larch_relax.assembler import api
 from larch_relax.assembler.options import PREPROCESSED, Options
 from larch_relax.assembler.sources import SourceFile
+from larch_relax.cli.output import emit
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import (
     Buffer,
@@ -57,6 +56,8 @@ def run_jobs(jobs: list[Job], processes: int) -> list[Diagnostic]:
                 note_input(path)
     if len(jobs) == 1:
         return _write(_assemble(jobs[0]))
+    import click
+
     messages: list[Diagnostic] = []
     replacing: list[Result] = []
     with (
@@ -121,7 +122,7 @@ def _write(result: Result) -> list[Diagnostic]:
     except LarchError as failure:
         return result.messages + failure.diagnostics
     for output in printed:
-        click.echo(b"".join(output.chunks), nl=False)
+        emit(output.chunks)
     return result.messages
 
 

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import click
-
 from larch_relax.assembler.options import (
     ABI_FLAGS,
     ALIGN_ENCODINGS,
@@ -19,7 +17,6 @@ from larch_relax.assembler.options import (
     Options,
     listing_parts,
 )
-from larch_relax.errors import printable
 from larch_relax.gnu_options import Option, OptionError, OptionTable
 
 _MACHINES = {
@@ -337,10 +334,7 @@ TABLE = OptionTable(
 
 def parse(arguments: list[str]) -> Request:
     request = Request()
-    try:
-        TABLE.parse(request, arguments, request.sources.append)
-    except OptionError as cause:
-        raise click.UsageError(printable(str(cause))) from None
+    TABLE.parse(request, arguments, request.sources.append)
     return request
 
 
@@ -349,6 +343,6 @@ def object_names(sources: list[str], folder: str) -> list[str]:
     for source in sources:
         output = os.path.join(folder, os.path.splitext(os.path.basename(source))[0] + ".o")
         if output in sources_by_output:
-            raise click.UsageError(f"{sources_by_output[output]!r} and {source!r} would both make {output!r}")
+            raise OptionError(f"{sources_by_output[output]!r} and {source!r} would both make {output!r}")
         sources_by_output[output] = source
     return list(sources_by_output)

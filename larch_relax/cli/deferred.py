@@ -14,6 +14,7 @@ DEFERRED: dict[str, tuple[str, ...]] = {
     "numpy._core._add_newdocs": (),
     "numpy._core._add_newdocs_scalars": (),
     "numpy.linalg": ("eigvals", "inv", "lstsq", "matrix_power"),
+    "inspect": (),
     "linecache": (),
     "pdb": (),
     "pickle": (),

@@ -5,7 +5,7 @@ import sys
 from itertools import accumulate
 
 from larch_relax import __version__
-from larch_relax.cli.memory import pool_array_memory
+from larch_relax.cli.tuning import pool_array_memory
 from larch_relax.errors import Diagnostic, LarchError, printable
 from larch_relax.files import recording
 from larch_relax.linker.options.model import InputFile, Options

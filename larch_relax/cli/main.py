@@ -6,6 +6,7 @@ import click
 
 from larch_relax import __version__
 from larch_relax.cli.failures import reporting_failures
+from larch_relax.cli.passthrough import PassThrough
 
 COMMANDS = ("assemble", "link", "dump", "settle", "check", "image", "shims")
 HIDDEN_COMMANDS = ("verify-link",)
@@ -20,9 +21,12 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in (*COMMANDS, *HIDDEN_COMMANDS):
             return None
+        if cmd_name == "assemble":
+            from larch_relax.cli import assemble, assemble_options
+
+            return PassThrough(assemble.assemble, assemble_options.TABLE.spellings)
         if cmd_name == "link":
             from larch_relax.cli.link import link
-            from larch_relax.cli.passthrough import PassThrough
             from larch_relax.linker.options.parser import TABLE
 
             return PassThrough(link, TABLE.spellings)

@@ -1,6 +1,5 @@
 """Running one command in a process of its own. The library leaves all this to its caller."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -10,12 +9,6 @@ from larch_relax.cli.failures import reporting_failures
 from larch_relax.cli.streams import open_standard_streams
 from larch_relax.errors import LarchError
 from larch_relax.files import Owner, own_process
-
-
-def tune() -> None:
-    # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
-    gc.disable()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def run_command(
@@ -51,8 +44,13 @@ def run_command(
 
 
 def _dispatch(arguments: list[str]) -> None:
-    """click would only pass on the arguments of `link`."""
-    if arguments[:1] == ["link"]:
+    """click would only pass on the arguments of `assemble` and `link`."""
+    if arguments[:1] == ["assemble"]:
+        from larch_relax.cli.assemble import assemble
+
+        with reporting_failures():
+            assemble(tuple(arguments[1:]))
+    elif arguments[:1] == ["link"]:
         from larch_relax.cli.link import link
 
         with reporting_failures():

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import click
 
 from larch_relax.cli.check import JSON_VERSION, check_document, finding_lines
-from larch_relax.cli.memory import pool_array_memory
 from larch_relax.cli.output import counted
+from larch_relax.cli.tuning import pool_array_memory
 from larch_relax.errors import LarchError, error, printable
 from larch_relax.files import map_file
 from larch_relax.gnu_options import OptionError

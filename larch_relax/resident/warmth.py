@@ -5,8 +5,7 @@ import pkgutil
 from importlib import import_module
 
 import larch_relax
-from larch_relax.cli.memory import pool_array_memory
-from larch_relax.cli.process import tune
+from larch_relax.cli.tuning import pool_array_memory, tune
 
 MAX_LIBRARY_BYTES = 256 << 20
 _SAMPLE = b"""\

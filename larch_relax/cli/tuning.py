@@ -1,8 +1,17 @@
-"""Readying the memory of a command that works on columns."""
+"""Readying a process for a short run. The library leaves this to its caller."""
+
+import gc
+import os
 
 _LARGEST_POOLED_BLOCK = 31 << 20
 _PAGE_SIZE = 4096
 _is_pooling = False
+
+
+def tune() -> None:
+    # A run is short and makes few cycles, and nothing here calls BLAS, whose threads are slow to start.
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pool_array_memory(*, is_large_job: bool) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import mmap
 import os
 import re
 import signal
@@ -117,23 +118,62 @@ class Draft:
         self._temporary = os.path.join(os.path.dirname(path), f".larch-{os.urandom(6).hex()}.tmp")
         self._cleanup = ExitStack()
         self._unnamed: int | None = None
+        self._reader = -1
+        self._written_ahead: mmap.mmap | None = None
+
+    def open_ahead(self, size: int) -> bool:
+        """Whether parts of the first `size` bytes can be written before the rest is known."""
+        if self._create_unnamed() is not None:
+            # No program can be started while it is open for writing, and a mapping keeps its file open.
+            with suppress(OSError):
+                self._reader = os.open(f"{_OWN_DESCRIPTORS}/{self._unnamed}", os.O_RDONLY)
+                self._cleanup.callback(os.close, self._reader)
+                self._reserve(size)
+                return True
+        return False
+
+    def write_ahead(self, offset: int, data: memoryview) -> None:
+        assert self._unnamed is not None
+        while data:
+            count = os.pwrite(self._unnamed, data, offset)
+            offset, data = offset + count, data[count:]
+
+    def read_back(self, size: int) -> memoryview:
+        """`write` takes a slice of this to be in its place already."""
+        assert self._unnamed is not None
+        os.ftruncate(self._unnamed, size)
+        self._written_ahead = mmap.mmap(self._reader, size, access=mmap.ACCESS_READ)
+        return memoryview(self._written_ahead)
 
     def write(self, chunks: Iterable[Buffer], like: os.stat_result | None) -> None:
         """`like` is a file whose permissions to take."""
         with self._open() as file:
             if like:
                 os.chmod(self._temporary if self._unnamed is None else self._unnamed, like.st_mode & 0o7777)
-            if self._unnamed is not None and isinstance(chunks, list):
-                # Without this, ext4 starts writing to the disk before it lets a rename replace a file.
-                with suppress(OSError):
-                    os.posix_fallocate(self._unnamed, 0, sum(memoryview(chunk).nbytes for chunk in chunks))
-            file.writelines(chunks)
+            if isinstance(chunks, list):
+                self._reserve(sum(memoryview(chunk).nbytes for chunk in chunks))
+            for chunk in chunks:
+                if isinstance(chunk, memoryview) and chunk.obj is self._written_ahead:
+                    file.seek(len(chunk), os.SEEK_CUR)
+                else:
+                    file.write(chunk)
+
+    def _reserve(self, size: int) -> None:
+        """Without this, ext4 starts writing to the disk before it lets a rename replace a file."""
+        if self._unnamed is not None:
+            with suppress(OSError):
+                os.posix_fallocate(self._unnamed, 0, size)
+
+    def _create_unnamed(self) -> int | None:
+        if self._unnamed is None:
+            self._unnamed = self._open_unnamed()
+            if self._unnamed is not None:
+                self._cleanup.callback(os.close, self._unnamed)
+        return self._unnamed
 
     def _open(self) -> BinaryIO:
-        self._unnamed = self._open_unnamed()
-        if self._unnamed is not None:
-            self._cleanup.callback(os.close, self._unnamed)
-            return open(self._unnamed, "wb", closefd=False)
+        if (unnamed := self._create_unnamed()) is not None:
+            return open(unnamed, "wb", closefd=False)
         self._cleanup.enter_context(holding_signals())
         self._cleanup.callback(self._remove)
         return open(self._temporary, "xb", opener=lambda name, flags: os.open(name, flags, self._mode))

@@ -9,6 +9,7 @@ its inputs.
   run through `contextvars.copy_context`.
 - Write all the outputs of a job with one `write_files`. Nothing is replaced if one of them is an input or
   another output, if one cannot be written, or if an input changed while it was in use.
+  `start_output` lets parts of a large output go ahead of it.
 
 Only the command, which calls `own_process`, maps files: a mapped file that is cut short raises SIGBUS.
 The API reads copies.
@@ -68,6 +69,8 @@ class _Run:
         self.owner = owner
         self.inputs: dict[Identity, str] = {}
         self.outputs: dict[object, str] = {}
+        self.started: dict[str, Draft] = {}
+        """The drafts of `start_output`, until `write_files` takes them."""
         self.in_use: dict[str, os.stat_result] = {}
         """Files that are mapped or read piece by piece, as they were when opened."""
         self.large_files = WeakValueDictionary[tuple[Identity, int, int], mmap.mmap]()
@@ -146,12 +149,14 @@ def own_process(owner: Owner) -> None:
 def recording() -> Iterator[None]:
     """Makes the block, or the decorated function, one run. Inside another run, it is part of that one."""
     run = _run()
-    token = _call_run.set(run)
+    token, outer = _call_run.set(run), set(run.started)
     try:
         with run.watching():
             yield
     finally:
         _call_run.reset(token)
+        for name in run.started.keys() - outer:
+            run.started.pop(name).close()
 
 
 class _explaining:
@@ -340,6 +345,37 @@ def refuse_overwrite(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
             run.refuse_input(os.fspath(output), os.stat(output))
 
 
+class EarlyOutput(NamedTuple):
+    """The start of an output, of which any thread may write any part."""
+
+    name: str
+    size: int
+    draft: Draft
+
+    def write(self, offset: int, data: memoryview) -> None:
+        with _explaining(self.name, "write"):
+            self.draft.write_ahead(offset, data)
+
+    def read_back(self) -> memoryview:
+        """A slice of this may be a chunk of the output, at the same offset. It is not written again."""
+        with _explaining(self.name, "write"):
+            return self.draft.read_back(self.size)
+
+
+def start_output(name: str, size: int, *, executable: bool) -> EarlyOutput | None:
+    """Only a command can, and only for a file that has no name until `write_files`, later in the run."""
+    run = _run()
+    # Whatever is wrong with the name, `write_files` will say.
+    with suppress(OSError, ValueError):
+        if run.owner and (destination := Destination(name)).is_replaced:
+            draft = Draft(destination.path, executable)
+            if draft.open_ahead(size):
+                run.started[name] = draft
+                return EarlyOutput(name, size, draft)
+            draft.close()
+    return None
+
+
 def write_files(outputs: Iterable[Output]) -> None:
     """Replaces each file whole, once all are ready. A device, a pipe or an open descriptor is written to."""
     run = _run()
@@ -355,7 +391,10 @@ def write_files(outputs: Iterable[Output]) -> None:
             for destination, output in planned:
                 if destination.is_replaced:
                     with _explaining(destination.name, "write"):
-                        drafts[destination.name] = draft = Draft(destination.path, output.executable)
+                        started = run.started.pop(destination.name, None)
+                        drafts[destination.name] = draft = started or Draft(
+                            destination.path, output.executable
+                        )
                         cleanup.callback(draft.close)
                         draft.write(output.chunks, like=destination.status if output.in_place else None)
             for destination, output in planned:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, Mask, NDArray, column, join, running_total, starts_of
+from larch_relax.columns import Bytes, Column, Mask, NDArray, column, join, rows_of, running_total, starts_of
 
 Words = NDArray[np.uint64]
 
@@ -129,7 +129,11 @@ class Strings:
 
 def copy_stretches(target: Bytes, to: Column, source: Any, start: Column, length: Column) -> None:
     """Copies `source[start : start + length]` to `target[to:]`, for each row. `source` is any buffer."""
-    for rows, width, tail in _by_width(length):
+    # NumPy's items have a limit, and would pass through a temporary.
+    is_long = length >= _BYTES_AT_ONCE
+    for at, first, size in rows_of(to, start, length, where=is_long):
+        target[at : at + size] = np.frombuffer(source, np.uint8, size, first)
+    for rows, width, tail in _by_width(length * ~is_long):
         read, written, first, first_to = (
             _windows(source, width),
             _windows(target, width),

@@ -3,6 +3,9 @@
 import gc
 import os
 
+import sys
+
+_M_ARENA_MAX = -8
 _LARGEST_POOLED_BLOCK = 31 << 20
 _PAGE_SIZE = 4096
 _is_pooling = False
@@ -25,10 +28,14 @@ def pool_array_memory(*, is_large_job: bool) -> None:
     if _is_pooling:
         return
     _is_pooling = True
+    import ctypes
     from threading import Thread
 
     import numpy as np
 
+    # Each further thread would get a heap of its own, and fresh pages for it.
+    if is_large_job and sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
     np.empty(_LARGEST_POOLED_BLOCK, np.uint8)
     blocks = [np.empty(_LARGEST_POOLED_BLOCK - (1 << 20), np.uint8) for _ in range(2)]
 

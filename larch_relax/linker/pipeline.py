@@ -28,12 +28,14 @@ from larch_relax.linker.layout.packing import Packer
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.alloc import relocate_alloc, with_cie_pointers
-from larch_relax.linker.output.buffer import copy_sections
+from larch_relax.linker.output.buffer import copy_sections, loaded_part
 from larch_relax.linker.output.elf_file import section_count
 from larch_relax.linker.output.executable import find_entry, write_build_id, write_executable
 from larch_relax.linker.output.non_alloc import relocate_non_alloc
 from larch_relax.linker.output.section_headers import describe_sections
+from larch_relax.linker.output.spool import open_spool
 from larch_relax.linker.output.symtab import ExtraSymbols, build_symtab, list_globals
+from larch_relax.linker.output.windows import copy_non_alloc
 from larch_relax.linker.passes.alignments import read_align_relocs
 from larch_relax.linker.passes.check_pic import check_pic
 from larch_relax.linker.passes.check_relocs import (
@@ -184,6 +186,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
         raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
+        run(copy_non_alloc, sections, buffer)
         chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, kept,
                      realignment)
         return Link(chunks, warnings, options, inputs, sections, symbols, collected, layout)
@@ -272,11 +275,14 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     if options.flat_format:
         from larch_relax.linker.output.flat import write_flat
 
+        warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, loaded_part(buffer))
         chunks = run(write_flat, options.flat_format, options.max_gap, layout, buffer, entry)
     else:
         warnings += check_segments(options, script, layout)
-        warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, buffer)
+        spool = run(open_spool, options, sections, layout, buffer)
+        warnings += run(relocate_non_alloc, options, sections, symbols, imports, layout, buffer, spool)
         described = run(describe_sections, options, sections, final.synthetic, layout, buffer)
+        described = spool.read_back(*described) if spool else described
         encoder = SymbolEncoder(options, symbols, layout)
         listed = list_globals(symbols, output_symbols, versions, sections.dead, references.relocs)
         labels = ExtraSymbols()

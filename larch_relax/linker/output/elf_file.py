@@ -73,6 +73,16 @@ def packed(first: int, sizes: Column, aligns: Column) -> Column:
     return first + starts_of(sizes + padding) + padding
 
 
+def place_sections(
+    layouts: Layouts, sizes: Column, aligns: Column, fixed_offsets: Column, segments: Sequence[Segment]
+) -> Column:
+    """Their offsets in `write_file`, which do not depend on the sections behind them."""
+    fixed, headers_end = len(fixed_offsets), layouts.header.size + len(segments) * layouts.segment.size
+    end = int((fixed_offsets + sizes[:fixed]).max(initial=headers_end))
+    end = max([end, *(file_end(segment) for segment in segments if segment.file_size)])
+    return join([fixed_offsets, packed(end, sizes[fixed:], aligns[fixed:])])
+
+
 def write_file(
     layouts: Layouts,
     header: FileHeader,
@@ -93,10 +103,8 @@ def write_file(
     del strings
 
     segment_table = b"".join(program_header(layouts, segment) for segment in segments)
-    position, fixed, sizes = layouts.header.size + len(segment_table), len(fixed_offsets), sections.stored
-    end = int((fixed_offsets + sizes[:fixed]).max(initial=position))
-    end = max([end, *(file_end(segment) for segment in segments if segment.file_size)])
-    offsets = join([fixed_offsets, packed(end, sizes[fixed:], sections.member("align")[fixed:])])
+    position, sizes = layouts.header.size + len(segment_table), sections.stored
+    offsets = place_sections(layouts, sizes, sections.member("align"), fixed_offsets, segments)
     end, count = int(offsets[-1] + sizes[-1]), len(offsets) + 1
     table_offset = end + -end % layouts.word_size
 

@@ -13,7 +13,8 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer, refuse_huge
-from larch_relax.linker.output.elf_file import SectionTable, write_file, write_segments_only
+from larch_relax.linker.output.elf_file import SectionTable, place_sections, write_file, write_segments_only
+from larch_relax.linker.output.section_headers import header_aligns
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.demangle import display_name
@@ -45,13 +46,18 @@ def write_executable(
     layout: Layout,
     described: list[SectionTable],
 ) -> list[Buffer]:
-    offsets, segments = _file_offsets(layout), layout.segments.table
-    refuse_huge(sections, int(unsigned(offsets).max(initial=0)))
-    refuse_huge(sections, max((file_end(segment) for segment in segments if segment.file_size), default=0))
+    offsets, segments = _file_offsets(sections, layout), layout.segments.table
     header = header._replace(type=elf.ET_DYN if options.position_independent else elf.ET_EXEC)
     write = write_file if options.section_headers else write_segments_only
     # A build id is made from the hashes of the pieces.
     return write(sections.layouts, header, described, offsets, segments, apart=options.build_id is not None)
+
+
+def section_offsets(sections: InputSections, layout: Layout, buffer: OutputBuffer) -> Column:
+    """Where `write_executable` will put the output sections, in the order of their headers."""
+    order, fixed = layout.header_order, _file_offsets(sections, layout)
+    aligns = header_aligns(layout)[order]
+    return place_sections(sections.layouts, buffer.size[order], aligns, fixed, layout.segments.table)
 
 
 def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -> None:
@@ -59,7 +65,7 @@ def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -
     buffer.put(Synthetic.BUILD_ID, build_id_note(options.build_id, file))
 
 
-def _file_offsets(layout: Layout) -> Column:
+def _file_offsets(sections: InputSections, layout: Layout) -> Column:
     """The file offsets of the SHF_ALLOC sections. A NOBITS one stands near the end of the one before."""
     plan, placed = layout.plan, layout.placements
     numbers = np.flatnonzero(plan.is_allocated & placed.is_kept)
@@ -70,4 +76,7 @@ def _file_offsets(layout: Layout) -> Column:
     offsets = np.where(sizes > 0, offsets, ends)
     is_near = ~(plan.is_stored | plan.is_tbss)[numbers]
     offsets = np.where(is_near, np.minimum(offsets, ends + unsigned(placed.align[numbers])), offsets)
+    segment_ends = [file_end(segment) for segment in layout.segments.table if segment.file_size]
+    refuse_huge(sections, int(offsets.max(initial=0)))
+    refuse_huge(sections, max(segment_ends, default=0))
     return offsets.view(np.int64)

@@ -1,10 +1,9 @@
-"""Relocating debug data and the other sections without SHF_ALLOC, in place in the output.
+"""Relocating debug data and the other sections without SHF_ALLOC, on their way into the output.
 
 They hold most of a link's relocations, so they go in batches that stay in the processor's cache.
 """
 
 from functools import cache
-from threading import Lock
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import NOWHERE, OutputBuffer
+from larch_relax.linker.output.spool import Spool
+from larch_relax.linker.output.windows import Window, plan_windows
 from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.passes.check_relocs import check_undefined
 from larch_relax.linker.relocate import compute_fixups, overflow_errors
@@ -24,10 +25,7 @@ from larch_relax.linker.relocs import Relocs, diagnose, fold_section_offsets, re
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.linker.symbols.imports import Imports
 from larch_relax.linker.symbols.table import GlobalSymbols
-from larch_relax.relax.patching import patch
 from larch_relax.relax.types import IS_DIFFERENCE
-
-BATCH_SIZE = 1 << 16
 
 
 def non_alloc_tables(sections: InputSections, buffer: OutputBuffer) -> RelaRanges:
@@ -80,8 +78,9 @@ def relocate_non_alloc(
     imports: Imports,
     layout: Layout,
     buffer: OutputBuffer,
+    spool: Spool | None = None,
 ) -> list[Diagnostic]:
-    lock, dead, tombstone = Lock(), sections.dead, tombstones(sections)
+    dead, tombstone = sections.dead, tombstones(sections)
     descriptions = code_descriptions(sections) if options.icf else None
 
     @cache
@@ -90,7 +89,11 @@ def relocate_non_alloc(
         indices = column([index for file in sections.objects for _, _, index in file.globals])
         return symbols.mask(symbols.of_entry[np.flatnonzero(indices != elf.SHN_UNDEF)])
 
-    def relocate(batch: RelaRanges) -> list[Diagnostic]:
+    def relocate(job: tuple[Window, RelaRanges | None]) -> list[Diagnostic]:
+        window, batch = job
+        if batch is None:
+            window.finish_batch()
+            return []
         relocs = fold_section_offsets(sections, read_non_alloc_relocs(sections, symbols, batch, buffer))
         relocs = relocs if descriptions is None else follow_folding(sections, relocs, descriptions)
         fixups = compute_fixups(layout, relocs, sections.layouts.bits)
@@ -108,11 +111,9 @@ def relocate_non_alloc(
                 fixups.values[to_dead] = tombstone[relocs.section[to_dead]]
         fixups.values[_distances_in_dead_code(relocs, dead, tombstone)] = 0
         diagnostics += overflow_errors(sections, symbols, fixups)
-        # The two halves of a label difference may be in different batches.
-        with lock:
-            for patches in fixups.patches():
-                patch(buffer.data, *patches)
+        window.finish_batch(fixups.patches())
         return diagnostics
 
-    batches = list(non_alloc_tables(sections, buffer).batches(BATCH_SIZE))
-    return [diagnostic for found in map_on_all_cores(relocate, batches) for diagnostic in found]
+    windows = plan_windows(sections, buffer, non_alloc_tables(sections, buffer), spool)
+    jobs = [(window, batch) for window in windows for batch in window.batches]
+    return [diagnostic for found in map_on_all_cores(relocate, jobs) for diagnostic in found]

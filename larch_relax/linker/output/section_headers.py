@@ -37,22 +37,20 @@ def describe_sections(
 ) -> list[SectionTable]:
     plan, placed, order = layout.plan, layout.placements, layout.header_order
     links, infos = _links_and_infos(sections, synthetic, layout, first_index)
-    # sh_addralign must divide sh_addr.
-    addresses = placed.address[order]
-    aligns = addresses | placed.align[order]
+    starts = buffer.start[order]
     table = SectionTable(
         names=list(map(plan.names.__getitem__, order.data)),
         data=buffer.view,
-        start=buffer.start[order],
+        start=starts,
         size=placed.size[order],
         type=plan.type[order],
         flags=plan.flags[order],
-        align=aligns & -aligns,
+        align=header_aligns(layout)[order],
         link=links[order],
         info=infos[order],
         entry_size=plan.entry_size[order],
-        address=addresses,
-        padding=(buffer.start - np.append(0, buffer.start + buffer.size)[:-1])[order],
+        address=placed.address[order],
+        padding=starts - np.append(0, starts + buffer.size[order])[:-1],
     )
     if not (method := options.compress_debug):
         return [table]
@@ -66,6 +64,12 @@ def describe_sections(
         return part
 
     return map_on_all_cores(compressed, list(pairwise(bounds)))
+
+
+def header_aligns(layout: Layout) -> Column:
+    """sh_addralign must divide sh_addr."""
+    aligns = layout.placements.address | layout.placements.align
+    return aligns & -aligns
 
 
 def _links_and_infos(

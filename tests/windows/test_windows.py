@@ -93,8 +93,7 @@ def static_link_of_cxx(folder):
 
 
 BUILD = [
-    # Without --jobs: under Wine 8, the standard library's process pool can wait for ever on an empty message.
-    "assemble @as.rsp --out-dir out",
+    "assemble @as.rsp --out-dir out --jobs 2",
     "link -T rom.ld @ld.rsp",
     "image out/rom.elf -O coe -j .text -o out/inst.coe",
     "link -u _start lib.a --oformat=binary -o out/lib.bin",

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from larch_relax.columns import Column, Lists, Mask, column, join, mask_of
+from larch_relax.columns import NO_ROWS, Column, Lists, Mask, column, join, mask_of, rows_of, unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.files import encode_name, with_slashes
 from larch_relax.linker.globs import NameIndex, matches
@@ -59,11 +59,9 @@ def match_sections(
     matcher.free[Synthetic.RELA_DYN] &= claimant is None
     for number, description in descriptions:
         rules = [item for item in description.body if isinstance(item, InputRule)]
-        taken = (matcher.take(rule, discards=description.name == DISCARD) for rule in rules)
-        runs = [
-            column([Synthetic.RELA_DYN] * (rule is claimant) + own)
-            for rule, own in zip(rules, taken, strict=True)
-        ]
+        runs = [matcher.take(rule, discards=description.name == DISCARD) for rule in rules]
+        for index in (index for index, rule in enumerate(rules) if rule is claimant):
+            runs[index] = np.append(Synthetic.RELA_DYN, runs[index])
         statements[number] = None
         if description.name == DISCARD:
             discarded += runs
@@ -98,9 +96,7 @@ def output_section_names(
         # The default script takes none of them.
         return names | sections.undotted_names(sections.without_stranded_followers().live)
     matched, matching = match_sections(options, script, sections)
-    return names | {
-        sections.names[index] for index in matching.orphans[matched.live[matching.orphans]].tolist()
-    }
+    return names.union(sections.names.take(matching.orphans[matched.live[matching.orphans]]))
 
 
 def _rule_for_dynamic_relocs(
@@ -127,7 +123,7 @@ def _rule_for_dynamic_relocs(
     relocated = relocated[(sections.flagged(elf.SHF_ALLOC) & sections.live)[relocated]]
     writable = relocated[sections.flagged(elf.SHF_WRITE)[relocated]]
     for ids in (writable, column([Synthetic.GOT]), relocated if options.text_relocations else writable):
-        names = {b".rela" + sections.names[index] for index in ids.tolist()}
+        names = {b".rela" + name for name in sections.names.take(ids)}
         for glob, rule in globs:
             if any(matches(name, glob) for name in names):
                 return rule
@@ -137,21 +133,22 @@ def _rule_for_dynamic_relocs(
 class _Matcher:
     def __init__(self, options: Options, sections: InputSections) -> None:
         self.sections, self.sorter = sections, Sorter(options, sections)
-        self.file_of = self.sorter.file_of
-        self.free: list[bool] = sections.live.tolist()
-        self.apart = frozenset(np.flatnonzero(stands_apart(options, sections)).tolist())
+        self.free, self.apart = sections.live.copy(), stands_apart(options, sections)
+        self.has_apart = bool(self.apart.any())
         self.files_matching, self.files_named = cache(self._files_matching), cache(self._files_named)
-        self.in_files, self.named = cache(self._in_files), cache(self._named)
+        self.in_files, self.named, self.excluded = (
+            cache(self._in_files),
+            cache(self._named),
+            cache(self._excluded),
+        )
 
-    def take(self, rule: InputRule, *, discards: bool) -> list[int]:
-        taken: list[int] = []
+    def take(self, rule: InputRule, *, discards: bool) -> Column:
+        taken = []
         for keys, patterns in groupby(rule.sections, key=self.sorter.keys_of):
-            found = {index for pattern in patterns for index in self._candidates(rule, pattern)}
-            found = found - self.apart if self.apart and not discards else found
-            for index in found:
-                self.free[index] = False
-            taken += self.sorter.by_section(found, keys)
-        return self.sorter.by_file(taken, rule.files.sort_keys)
+            found = [ids for pattern in patterns if len(ids := self._take(rule, pattern, discards))]
+            if found:
+                taken.append(self.sorter.by_section(join(found), keys))
+        return self.sorter.by_file(join(taken), rule.files.sort_keys) if taken else NO_ROWS
 
     def meets(self, constraint: str, runs: list[Column]) -> bool:
         """Gives the sections back if they fail ONLY_IF_RO or ONLY_IF_RW."""
@@ -160,23 +157,29 @@ class _Matcher:
         members = join(runs)
         if (self.sections.flags[members] & elf.SHF_WRITE).any() == (constraint == "ONLY_IF_RW"):
             return True
-        for index in members.tolist():
-            self.free[index] = True
+        self.free[members] = True
         return False
 
-    def _candidates(self, rule: InputRule, pattern: SectionPattern) -> list[int]:
-        free, sections = self.free, self.sections
-        named = self.named(pattern.glob)
+    def _take(self, rule: InputRule, pattern: SectionPattern, discards: bool) -> Column:
+        sections = self.sections
         if rule.files.glob == b"*":
-            found = [index for index in named if free[index]]
+            found = sections.name_index.matching(pattern.glob)
         else:
-            found = [index for index in self.in_files(rule.files.glob) & named if free[index]]
-        for glob in (*rule.files.excluded_files, *pattern.excluded_files) if found else ():
-            excluded = self.files_matching(glob, or_archive=True)
-            found = [index for index in found if self.file_of[index] not in excluded]
+            found = column(list(self.in_files(rule.files.glob) & self.named(pattern.glob)))
+        if not len(found) or not len(found := found[self.free[found]]):
+            return found
+        for glob in (*rule.files.excluded_files, *pattern.excluded_files):
+            found = found[~self.excluded(glob)[sections.file[found]]]
         if tested := rule.required_flags | rule.forbidden_flags:
-            found = [index for index in found if sections.flags[index] & tested == rule.required_flags]
+            found = found[unsigned(sections.flags[found]) & tested == rule.required_flags]
+        if self.has_apart and not discards:
+            found = found[~self.apart[found]]
+        self.free[found] = False
         return found
+
+    def _excluded(self, glob: bytes) -> Mask:
+        """By file, and one more row for the linker's own sections."""
+        return mask_of(len(self.sections.objects) + 1, list(self.files_matching(glob, or_archive=True)))
 
     def _named(self, glob: bytes) -> set[int]:
         return set(self.sections.name_index.matching(glob).tolist())
@@ -187,8 +190,9 @@ class _Matcher:
     @cached_property
     def _sections_of_file(self) -> list[list[int]]:
         owned: list[list[int]] = [[] for _ in range(len(self.sections.objects) + 1)]
-        for index in np.flatnonzero(self.sections.has_contents).tolist():
-            owned[self.file_of[index]].append(index)
+        ids = np.flatnonzero(self.sections.has_contents)
+        for index, file in rows_of(ids, self.sections.file[ids]):
+            owned[file].append(index)
         return owned
 
     @cached_property

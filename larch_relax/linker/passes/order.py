@@ -4,7 +4,8 @@ It is that of the command line, unless the script or --sort-section sorts them, 
 or they have SHF_LINK_ORDER.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,38 +27,45 @@ _LOWEST_PRIORITY = 65536
 class Sorter:
     def __init__(self, options: Options, sections: InputSections) -> None:
         self.extra_key, self.sections = options.sort_section, sections
-        self.file_of: Sequence[int] = sections.file.data
-        self.key_functions: dict[str, Callable[[int], bytes | int | tuple[int, bytes]]] = {
-            "name": sections.names.__getitem__,
-            "alignment": lambda section: -int(sections.align[section]),
-            "priority": lambda section: (_init_priority(sections.names[section]), sections.names[section]),
-        }
 
     def keys_of(self, pattern: SectionPattern) -> tuple[str, ...]:
         if self.extra_key and "none" not in pattern.sort_keys and pattern.glob not in (b".init", b".fini"):
             return (*pattern.sort_keys, self.extra_key)
         return pattern.sort_keys
 
-    def by_section(self, matched: set[int], keys: tuple[str, ...]) -> list[int]:
+    def by_section(self, matched: Column, keys: tuple[str, ...]) -> Column:
+        if len(matched) == 1:
+            return matched
         # A file's common symbols go with its sections, though their ids come last.
-        ordered = sorted(sorted(matched), key=self.file_of.__getitem__)
+        ordered = np.sort(matched)
+        ordered = ordered[self.sections.file[ordered].argsort(kind="stable")]
         for key in reversed(("name",) if keys == ("reverse",) else keys):
-            if key in self.key_functions:
-                ordered.sort(key=self.key_functions[key], reverse="reverse" in keys)
+            if key in ("name", "alignment", "priority"):
+                ordered = _sorted(ordered, self._values(key, ordered), "reverse" in keys)
         return ordered
 
-    def by_file(self, matched: list[int], keys: tuple[str, ...]) -> list[int]:
-        return (
-            sorted(matched, key=self._file_name, reverse="reverse" in keys)
-            if set(keys) - {"none"}
-            else matched
+    def by_file(self, matched: Column, keys: tuple[str, ...]) -> Column:
+        if not keys or set(keys) == {"none"}:
+            return matched
+        return _sorted(
+            matched, list(map(self._file_name, self.sections.file[matched].data)), "reverse" in keys
         )
 
-    def _file_name(self, section: int) -> tuple[str, str]:
-        if self.file_of[section] == NO_FILE:
+    def _values(self, key: str, ids: Column) -> Sequence[Any]:
+        if key == "alignment":
+            return (-self.sections.align[ids]).data
+        names = self.sections.names.take(ids)
+        return list(names) if key == "name" else [(_init_priority(name), name) for name in names]
+
+    def _file_name(self, number: int) -> tuple[str, str]:
+        if number == NO_FILE:
             return "", ""
-        file = self.sections.objects[self.file_of[section]]
+        file = self.sections.objects[number]
         return file.archive or file.member, file.member
+
+
+def _sorted(ids: Column, values: Sequence[Any], reverse: bool) -> Column:
+    return ids[sorted(range(len(ids)), key=values.__getitem__, reverse=reverse)]
 
 
 def _init_priority(name: bytes) -> int:

@@ -1,7 +1,7 @@
 """Writing an ELF file from tables of sections. Under -r it may have a million."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, count, pairwise
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from larch_relax.elf.writer import (
     FileHeader,
     Section,
     Segment,
-    StringTable,
     file_end,
     file_header,
     null_section,
     program_header,
+    terminated,
 )
 from larch_relax.files import Buffer
 from larch_relax.relax.padding import Alignments, plan_padding
@@ -97,15 +97,15 @@ def write_file(
     The first sections go at `fixed_offsets`, which must not overlap; the rest are packed behind.
     With `apart`, each section and each header is a piece of its own.
     """
-    strings, names = StringTable(), chain(*(table.names for table in tables), [b".shstrtab"])
-    name_offsets = np.fromiter(map(strings.add, names), np.uint32)
-    sections = _Sections([*tables, SectionTable.of(Section(b".shstrtab", elf.SHT_STRTAB, strings.data))])
-    del strings
+    strings, name_offsets = _string_table(
+        [*chain.from_iterable(table.names for table in tables), b".shstrtab"]
+    )
+    sections = _Sections([*tables, SectionTable.of(Section(b".shstrtab", elf.SHT_STRTAB, strings))])
 
     segment_table = b"".join(program_header(layouts, segment) for segment in segments)
     position, sizes = layouts.header.size + len(segment_table), sections.stored
     offsets = place_sections(layouts, sizes, sections.member("align"), fixed_offsets, segments)
-    end, count = int(offsets[-1] + sizes[-1]), len(offsets) + 1
+    end, total = int(offsets[-1] + sizes[-1]), len(offsets) + 1
     table_offset = end + -end % layouts.word_size
 
     records = np.empty(len(offsets), layouts.section.dtype)
@@ -114,11 +114,11 @@ def write_file(
         records[field] = sections.member(member)
     headers = records.view(np.uint8).reshape(len(records) if apart else 1, -1)
     return [
-        file_header(layouts, header, len(segments), table_offset, count),
+        file_header(layouts, header, len(segments), table_offset, total),
         segment_table,
         *sections.pieces(offsets, position, apart),
         bytes(table_offset - end),
-        null_section(layouts, count),
+        null_section(layouts, total),
         *(piece.data for piece in headers),
     ]
 
@@ -138,6 +138,14 @@ def write_segments_only(
     chunks = [headers, *_Sections(tables).pieces(offsets, len(headers), apart)]
     end = max((segment.offset + segment.file_size for segment in segments), default=0)
     return [*chunks, bytes(max(end - sum(map(len, chunks)), 0))]
+
+
+def _string_table(names: list[bytes]) -> tuple[Buffer, Column]:
+    """Holds each name once. Also gives their offsets."""
+    first_rows = {b"": -1}
+    rows = np.fromiter(map(first_rows.setdefault, names, count()), np.int64, len(names))
+    sizes = (np.fromiter(map(len, names), np.int64, len(names)) + 1) * (rows == np.arange(len(rows)))
+    return terminated(list(first_rows)), np.append(1 + starts_of(sizes), 0)[rows]
 
 
 class _Sections:

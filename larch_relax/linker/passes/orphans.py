@@ -189,7 +189,7 @@ def _find_families(options: Options, sections: InputSections, orphans: Column) -
 
     leaders, by_name = orphans.copy(), dict[bytes, int]()
     ids = orphans[is_plain].tolist()
-    names = list(map(sections.names.__getitem__, ids))
+    names = list(sections.names.take(orphans[is_plain]))
     leaders[is_plain] = list(map(by_name.setdefault, map(_OUTPUT_NAMES.get, names, names), ids))
     for is_apart, facts in (
         (is_bound, [sections.info]),
@@ -198,7 +198,7 @@ def _find_families(options: Options, sections: InputSections, orphans: Column) -
         if len(rows := (is_apart & ~is_alone).nonzero()[0]):
             ids, by_facts = orphans[rows].tolist(), dict[object, int]()
             keys = rows_of(*(fact[ids] for fact in facts))
-            keys = zip(map(sections.names.__getitem__, ids), keys, strict=True)
+            keys = zip(sections.names.take(orphans[rows]), keys, strict=True)
             leaders[rows] = list(map(by_facts.setdefault, keys, ids))
 
     firsts, number_of = orphans[leaders == orphans], np.empty(len(sections), np.int64)

@@ -13,7 +13,7 @@ from larch_relax.linker.input.sections import MAX_ALIGNMENT
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
-from larch_relax.linker.script.syntax import RELRO_PADDING, Assignment, Evaluation
+from larch_relax.linker.script.syntax import DOT, RELRO_PADDING, Assignment, Evaluation, InputRule, Operation
 from larch_relax.tuples import NamedTuple
 
 _FLAGS_THAT_PLACE = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR
@@ -24,6 +24,10 @@ class Block(NamedTuple):
 
     first: OutputSection
     length: int
+    assigned: list[bytes]
+    """The symbols that its body assigns."""
+    moves_dot: bool
+    is_kept_if_empty: bool
 
 
 Step = Assignment | Evaluation | Block
@@ -31,7 +35,7 @@ Step = Assignment | Evaluation | Block
 
 class Blocks:
     def __init__(self, options: Options, plan: OutputSections) -> None:
-        self._plan = plan
+        self._plan, self._keeps_relocs = plan, options.relocatable or options.emit_relocs
         self._is_alone = plan.is_tbss | plan.named(RELRO_PADDING)
         self._is_alone |= np.array([item.description.align is not None for item in plan.outputs], bool)[
             plan.statement_of
@@ -62,7 +66,7 @@ class Blocks:
 
     def _with_blocks_from(self, firsts: Column) -> list[Step]:
         plan = self._plan
-        blocks = map(Block, plan.rows(firsts), (np.append(firsts[1:], len(plan)) - firsts).tolist())
+        blocks = map(self._block, plan.rows(firsts), (np.append(firsts[1:], len(plan)) - firsts).tolist())
         steps: list[Step] = []
         for statement in plan.statements:
             if not isinstance(statement, OutputStatement):
@@ -73,3 +77,24 @@ class Blocks:
                 if block.first.number + block.length == statement.numbers.stop:
                     break
         return steps
+
+    def _block(self, first: OutputSection, length: int) -> Block:
+        body, counts = first.description.body, self._plan.runs.counts
+        rules = [item for item in body if isinstance(item, InputRule)]
+        assignments = [item for item in body if isinstance(item, Assignment)]
+        moves_dot = any(map(_may_move_dot, assignments))
+        is_kept = first.has_inputs and (
+            self._keeps_relocs
+            or any(rule.keep and counts[run] for run, rule in enumerate(rules, first.runs.start))
+        )
+        return Block(first, length, [item.name for item in assignments], moves_dot, moves_dot or is_kept)
+
+
+def _may_move_dot(assignment: Assignment) -> bool:
+    """An assignment to `.` keeps an empty section, except for the idioms that GNU ld exempts."""
+    if assignment.name != DOT:
+        return False
+    match assignment.value:
+        case 0 | Operation("+", (b".", 0)) | Operation("ALIGN", (Operation("?", (_, _, 1)),)):
+            return False
+    return True

@@ -8,6 +8,8 @@ from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import DOT, Expression, Operation
 from larch_relax.linker.script.values import (
     ABSOLUTE,
+    ARITHMETIC,
+    COMPARISONS,
     IMAGE_RELATIVE,
     MASK,
     NUMBER,
@@ -38,6 +40,7 @@ class DataSegment(NamedTuple):
     end: int | None = None
 
 
+_BINARY = {*ARITHMETIC, *COMPARISONS}
 _ABOUT_THE_LAYOUT = ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF", "SIZEOF_HEADERS", "HEADERS", "START", "END")
 
 
@@ -93,7 +96,9 @@ class Evaluator(ABC):
             return ScriptValue(value.number) if value.is_constant else value
         if expression.name == "?":
             return self.evaluate(expression.operands[1 if self.number(expression.operands[0]) else 2])
-        operands = [self.evaluate(operand) for operand in expression.operands]
+        operands = list(map(self.evaluate, expression.operands))
+        if len(operands) == 2 and expression.name in _BINARY:
+            return self._combine(expression.name, *operands)
         if expression.name in _ABOUT_THE_LAYOUT:
             value = self.look_up(Query(expression.name, expression.subject))
             moves = self.addresses_stay_relative and expression.name == "LOADADDR"
@@ -134,17 +139,20 @@ class Evaluator(ABC):
                 return end
             case (("unary +" | "unary -" | "unary ~"), [value]) if by_offset and value.section >= 0:
                 return value._replace(number=(value.base + UNARY[name](value.offset)) & MASK)
-            case _, [value]:
-                return ScriptValue(
-                    int(UNARY[name](value.number)) & MASK, NUMBER if value.section == NUMBER else ABSOLUTE
-                )
-        left, right = operands
+        [value] = operands
+        return ScriptValue(
+            int(UNARY[name](value.number)) & MASK, NUMBER if value.section == NUMBER else ABSOLUTE
+        )
+
+    def _combine(self, name: str, left: ScriptValue, right: ScriptValue) -> ScriptValue:
+        inside_section = self.inside_section
+        by_offset = inside_section or self.options.sane_expressions
         if name in ("/", "%") and not right.number - right.base * (
             by_offset and left.section in (NUMBER, right.section)
         ):
             self.defer_error("division by zero")
             return right
-        return combine(name, left, right, inside_section=self.inside_section, by_offset=by_offset)
+        return combine(name, left, right, inside_section=inside_section, by_offset=by_offset)
 
     def _constant(self, name: bytes) -> int:
         sizes = {b"MAXPAGESIZE": self.options.max_page_size, b"COMMONPAGESIZE": self._common_page_size}

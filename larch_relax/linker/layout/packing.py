@@ -100,6 +100,8 @@ class Packer:
         self.first_stops = self.run_bounds[runs.filled]
         self.first_boundaries = self.by_run(self.boundary[self.first_stops])
         self.widest_boundaries = self.by_run(np.maximum.reduceat(self.boundary, self.first_stops))
+        self.stored = contents.start.nonzero()[0]
+        """The sections in `contents`, which lie there in the order of their ids."""
         self._index_by_position()
         self.lengths = self._lengths(last_stops=firsts[1:] - 1) - self.bytes_cut(dropped)
         """The bytes behind each stop, up to the next."""
@@ -148,7 +150,7 @@ class Packing:
         self.packer = packer
         self.deleted = Deletions(deleted, np.full(len(deleted), 4))
         self.lengths = packer.lengths - packer.bytes_cut(self.deleted)
-        self.gaps = np.roll(self.lengths, 1)
+        self.gaps = join([self.lengths[-1:], self.lengths[:-1]])
         self.gaps[packer.first_stops] = 0
         self.padding = np.zeros(packer.stop_count, np.int64)
         self.run_starts = np.zeros(len(packer.stop_counts), np.int64)
@@ -231,9 +233,12 @@ class Packing:
 
         kept = self.padding[packer.padding_stops]
         cuts = self._all_cuts(kept)
-        lost = cuts.lost_before(contents.start)
-        size = sizes.size - (cuts.lost_before(contents.start + contents.size) - lost)
-        return Addresses(start, size, start + lost, cuts, kept, contents, merged)
+        # Each cut lies inside a section, so a section loses all that comes before the next.
+        stored, origin, size = packer.stored, start.copy(), sizes.size.copy()
+        lost = cuts.removed[np.append(cuts.starts.searchsorted(contents.start[stored]), -1)]
+        origin[stored] += lost[:-1]
+        size[stored] -= lost[1:] - lost[:-1]
+        return Addresses(start, size, origin, cuts, kept, contents, merged)
 
     def _all_cuts(self, kept: Column) -> OffsetMap:
         aligns, dropped = self.packer.aligns, self.packer.dropped

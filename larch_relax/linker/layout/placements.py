@@ -78,9 +78,12 @@ def tabulate(plan: OutputSections, blocks: list[PlacedBlock]) -> Placements:
         [placed.block.length for placed in blocks], 1
     )
     address, load_address, size, align, is_kept, skipped = columns
-    for (first, length), _, parts, load_offsets in blocks:
-        if length > 1:
-            rows, offsets = slice(first.number, first.number + length), np.asarray(parts.offsets)
+    for block, _, parts, load_offsets in blocks:
+        if block.length > 1:
+            rows, offsets = (
+                slice(block.first.number, block.first.number + block.length),
+                np.asarray(parts.offsets),
+            )
             address[rows] += offsets
             load_address[rows] += np.asarray(load_offsets)
             size[rows], align[rows] = parts.sizes, plan.align[rows]

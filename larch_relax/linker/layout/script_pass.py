@@ -27,9 +27,7 @@ from larch_relax.linker.script.syntax import (
     Expression,
     Fill,
     InputRule,
-    Operation,
     Script,
-    SectionStatement,
 )
 from larch_relax.linker.script.values import ABSOLUTE, IMAGE_RELATIVE, MASK, NUMBER, ScriptValue, align_up
 from larch_relax.linker.symbols.table import GlobalSymbols
@@ -38,6 +36,7 @@ _LARGE_CODE = 0x1C0000
 """From here on, a page between code and data costs some `pcaddi` its reach, and file padding costs little."""
 _GIVE_NUMBERS = ("SIZEOF", "ALIGNOF", "SIZEOF_HEADERS", "LOADADDR")
 _AT_THE_START = (0,)
+_SOME_NUMBER, _SOME_ADDRESS = ScriptValue(0, NUMBER), ScriptValue(0, IMAGE_RELATIVE)
 
 
 class RunPlacer(Protocol):
@@ -73,7 +72,9 @@ class ScriptPass(Evaluator):
         """The addresses that RELRO covers, and the indices of its blocks."""
         self.pads_relro = False
         self._data_start: int | None = None
-        self._before_data: tuple[int, Self] | None = None
+        self._before_data: tuple[int, ScriptPass] | None = None
+        self._resumes_at: int | None = None
+        """The index of the step that is running, if a trial may start from it."""
         self._placed_count = 0
         """Of output sections."""
         self._memory = MemoryRegion(0, 1 << 65)
@@ -91,7 +92,7 @@ class ScriptPass(Evaluator):
             )
         return self._run_from(0)
 
-    def with_data_at(self, start: int) -> Self:
+    def with_data_at(self, start: int) -> "ScriptPass":
         """Runs the statements from DATA_SEGMENT_ALIGN on again, and places their input sections anew."""
         assert self._before_data
         index, earlier = self._before_data
@@ -115,10 +116,10 @@ class ScriptPass(Evaluator):
             if isinstance(step, Block):
                 self.blocks.append(self._place(step))
                 self._placed_count += step.length
-                continue
-            if self._before_data is None and _starts_data_segment(step):
-                self._before_data = index, self._copy()
-            self._execute_between_sections(step)
+            else:
+                self._resumes_at = index if isinstance(step, Assignment) else None
+                self._execute_between_sections(step)
+                self._resumes_at = None
         for name, region in self.regions.items():
             self.errors += region.errors(name, self.plan)
         return self
@@ -153,11 +154,12 @@ class ScriptPass(Evaluator):
     def symbol(self, name: bytes) -> ScriptValue:
         if name in self.values:
             return self.values[name]
-        if not self.symbols.is_defined(name):
-            raise self.error(f"undefined symbol `{decode_name(name)}` in an expression")
         # In `size = size + 4` it is the object's symbol. Anywhere else it is what the script makes of it.
         is_original = name == self._assigning and name in self.symbols.overridden
-        return self._assume(Query("original" if is_original else "symbol", name))
+        query = Query("original" if is_original else "symbol", name)
+        if query not in self.estimates and not self.symbols.is_defined(name):
+            raise self.error(f"undefined symbol `{decode_name(name)}` in an expression")
+        return self._assume(query)
 
     def is_defined(self, name: bytes) -> bool:
         if name in self.symbols.script_sections:
@@ -170,6 +172,8 @@ class ScriptPass(Evaluator):
 
     def start_data_segment(self, page: int, common_page: int) -> ScriptValue:
         """Unless a trial found better: the next page, at the same offset, so the file needs no padding."""
+        if self._before_data is None and self._resumes_at is not None:
+            self._before_data = self._resumes_at, self._copy()
         dot = self.dot.number
         start = align_up(dot, page) + dot % page if self._data_start is None else self._data_start
         self.data_segment = DataSegment(dot, page, common_page, start & MASK if self.options.paged else dot)
@@ -192,7 +196,7 @@ class ScriptPass(Evaluator):
         )
 
     def _assume(self, query: Query) -> ScriptValue:
-        first_estimate = ScriptValue(0, NUMBER if query.kind in _GIVE_NUMBERS else IMAGE_RELATIVE)
+        first_estimate = _SOME_NUMBER if query.kind in _GIVE_NUMBERS else _SOME_ADDRESS
         return self.assumed.setdefault(query, self.estimates.get(query, first_estimate))
 
     def _region(self, name: bytes) -> MemoryRegion:
@@ -247,15 +251,14 @@ class ScriptPass(Evaluator):
         subalign = self._alignment(description.subalign) if output.has_inputs else None
         if subalign and output.flags & elf.SHF_EXECINSTR:
             subalign = max(subalign, 4)
-        align, region = max(subalign or output.align, forced_align), self._region_for(output)
+        align, region = max(subalign or output.align, forced_align), self._region_for(block)
         unaligned, boundary = self._start(output, region, align, forced_align)
         address = align_up(unaligned, boundary) & MASK
         self.dot = ScriptValue(address, output.number, address)
         parts = self._fill_block(block) if block.length > 1 else self._fill_section(output, subalign)
         size, self.dot, self.place = parts.sizes[0], outer_dot, description.place
 
-        assigned = [item.name for item in description.body if isinstance(item, Assignment)]
-        is_kept = size > 0 or self._keeps_empty(output)
+        is_kept, assigned = size > 0 or block.is_kept_if_empty, block.assigned
         # GNU ld first takes the padding that SUBALIGN needs for contents.
         is_kept |= bool(
             subalign and description.address is None and align_up(region.current, output.align) % subalign
@@ -266,7 +269,7 @@ class ScriptPass(Evaluator):
             if load_region:
                 load_offsets = _end_to_end(parts.sizes, output.is_stored)
             # A section with nothing in it, not even a symbol, takes no room in its region.
-            if is_kept or any(name in self.values for name in assigned):
+            if is_kept or (assigned and not self.values.keys().isdisjoint(assigned)):
                 self._occupy(output, region, address, parts)
                 if (
                     load_region
@@ -289,20 +292,6 @@ class ScriptPass(Evaluator):
     def _takes_memory(self, output: OutputSection) -> bool:
         return output.is_allocated and not self.options.relocatable
 
-    def _keeps_empty(self, output: OutputSection) -> bool:
-        body = output.description.body
-        if not output.has_inputs:
-            return any(map(_may_move_dot, body))
-        rules = (item for item in body if isinstance(item, InputRule))
-        return (
-            self.options.relocatable
-            or self.options.emit_relocs
-            or any(map(_may_move_dot, body))
-            or any(
-                rule.keep and self.plan.runs.counts[run] for rule, run in zip(rules, output.runs, strict=True)
-            )
-        )
-
     def _alignment(self, expression: Expression | None) -> int | None:
         if expression is None:
             return None
@@ -312,17 +301,15 @@ class ScriptPass(Evaluator):
             return 1
         return align
 
-    def _region_for(self, output: OutputSection) -> MemoryRegion:
+    def _region_for(self, block: Block) -> MemoryRegion:
+        output = block.first
         if output.description.region:
             return self._region(output.description.region)
         if output.description.load_region and output.description.address is None:
             return self._region(output.description.load_region)
         if not self.regions:
             return self._memory
-        body = output.description.body
-        has_contents = output.has_inputs or any(
-            isinstance(item, Data) or _may_move_dot(item) for item in body
-        )
+        has_contents = output.has_inputs or block.moves_dot or Data in map(type, output.description.body)
         if output.description.address is not None or not (output.is_allocated and has_contents):
             return self._memory
         return next((region for region in self.regions.values() if region.accepts(output)), self._memory)
@@ -344,7 +331,7 @@ class ScriptPass(Evaluator):
         return (output.is_tbss and self._end_of_tbss) or region.current, align
 
     def _fill_block(self, block: Block) -> Parts:
-        first, length = block
+        first, length = block.first, block.length
         runs, aligns = (
             slice(first.runs.start, first.runs.start + length),
             self.plan.align[first.number :][:length],
@@ -357,7 +344,8 @@ class ScriptPass(Evaluator):
         for item in output.description.body:
             offset = self.dot.number - self.dot.base
             if isinstance(item, InputRule):
-                self._move_to(self.packing.place(next(runs), self.dot.number, subalign))
+                if (end := self.packing.place(next(runs), self.dot.number, subalign)) != self.dot.number:
+                    self._move_to(end)
             elif isinstance(item, Data):
                 self.place = item.place
                 data.append((offset, (self.number(item.value) & MASK).to_bytes(8, "little")[: item.size]))
@@ -436,31 +424,12 @@ def _exists(output: OutputSection) -> bool:
     return output.has_inputs or not all(isinstance(item, InputRule) for item in output.description.body)
 
 
-def _starts_data_segment(statement: Assignment | Evaluation) -> bool:
-    def calls(value: Expression) -> bool:
-        return isinstance(value, Operation) and (
-            value.name == "DATA_SEGMENT_ALIGN" or any(map(calls, value.operands))
-        )
-
-    return isinstance(statement, Assignment) and calls(statement.value)
-
-
-def _may_move_dot(statement: SectionStatement) -> bool:
-    """An assignment to `.` keeps an empty section, except for the idioms that GNU ld exempts."""
-    if not isinstance(statement, Assignment) or statement.name != DOT:
-        return False
-    match statement.value:
-        case 0 | Operation("+", (b".", 0)) | Operation("ALIGN", (Operation("?", (_, _, 1)),)):
-            return False
-    return True
-
-
 def _section_value(kind: str, number: int, placed: Placement) -> ScriptValue:
-    start = ScriptValue(placed.address, number, placed.address)
-    answers = {
-        "END": start._replace(number=(placed.address + placed.size) & MASK),
-        "LOADADDR": ScriptValue(placed.load_address, ABSOLUTE),
-        "SIZEOF": ScriptValue(placed.size),
-        "ALIGNOF": ScriptValue(placed.align),
-    }
-    return answers.get(kind, start)
+    match kind:
+        case "LOADADDR":
+            return ScriptValue(placed.load_address, ABSOLUTE)
+        case "SIZEOF":
+            return ScriptValue(placed.size)
+        case "ALIGNOF":
+            return ScriptValue(placed.align)
+    return ScriptValue((placed.address + placed.size * (kind == "END")) & MASK, number, placed.address)

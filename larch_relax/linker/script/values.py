@@ -83,12 +83,13 @@ def combine(
     with_number = (left.section == NUMBER) != (right.section == NUMBER)
     address = right if left.section == NUMBER else left
     base = address.base if by_offset and with_number else 0
-    first, second = ((value.number - base * (value.section != NUMBER)) & MASK for value in (left, right))
+    first = (left.number - base * (left.section != NUMBER)) & MASK
+    second = (right.number - base * (right.section != NUMBER)) & MASK
     if name in COMPARISONS:
         return ScriptValue(int(bool(COMPARISONS[name](first, second))))
     result = (ARITHMETIC[name](first, second) + base) & MASK
     if with_number:
-        return address._replace(number=result)
+        return ScriptValue(result, address.section, address.base)
     if name in ("MAX", "MIN"):
         return left if result == left.number else right
     if left.is_constant == right.is_constant:

@@ -2,7 +2,6 @@
 
 import gc
 import os
-
 import sys
 
 _M_ARENA_MAX = -8

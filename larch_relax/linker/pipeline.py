@@ -24,6 +24,7 @@ from larch_relax.linker.input.symbols import read_global_entries
 from larch_relax.linker.layout.addresses import Layout, Layouter, find_absolute_sections
 from larch_relax.linker.layout.checks import check_layout, warn_of_moved_sections
 from larch_relax.linker.layout.cross_references import check_cross_references
+from larch_relax.linker.layout.leaves import find_leaves
 from larch_relax.linker.layout.packing import Packer
 from larch_relax.linker.layout.symbol_values import SymbolEncoder
 from larch_relax.linker.options.model import Options
@@ -171,6 +172,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     sections, eh_frame = run(prune_eh_frames, sections, matching, contents, input_relocs, eh_records)
     is_live = live_rows(sections, input_relocs, eh_frame)
     aligns = run(read_align_relocs, sections, symbols, contents, input_relocs, is_live)
+    leaves = run(find_leaves, script, symbols)
     # The output sections as they would be without the synthetic ones' sizes.
     draft = run(create_output_sections, options, sections, matching, sections.live, sections.align)
 
@@ -182,7 +184,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         warnings = warnings_or_raise(diagnostics + run(check_discarded, sections, symbols, kept))
         realignment = run(realign.plan_realignment, sections, draft, kept)
         packer = realign.unrelaxed_packer(sections, draft, contents, eh_frame.deletions, realignment)
-        layout = run(Layouter(options, script, symbols, draft, packer).lay_out, NO_ROWS)
+        layout = run(Layouter(options, script, symbols, leaves, draft, packer).lay_out, NO_ROWS)
         raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
         raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
@@ -208,7 +210,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     needs = run(scan_relocations, options, sections, symbols, references, imports, exported, preemptible)
     copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
     plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)
-    absolute = run(find_absolute_sections, options, script, sections, symbols, draft)
+    absolute = run(find_absolute_sections, options, script, sections, symbols, leaves, draft)
     redirection = run(redirect_relocs, references.relocs, needs, copies, plt, absolute)
     output_symbols = define_copied_symbols(symbols, imports, copies)
     data_relocs = run(relocs_for_data, options, redirection.relocs, redirection.status)
@@ -243,7 +245,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         remarks = warnings_or_raise(check_discarded_tables(options, script, sections, sizes, words, imports))
         plan = run(create_output_sections, options, sections, matching, to_place, sizes.align)
         packer = run(Packer, plan.runs, sizes, contents, merged, aligns, eh_frame.deletions)
-        layouter = Layouter(options, script, symbols, plan, packer)
+        layouter = Layouter(options, script, symbols, leaves, plan, packer)
         if far:
             from larch_relax.linker.islands.pools import relax_with_islands
 

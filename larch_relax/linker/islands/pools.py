@@ -279,6 +279,6 @@ def _with_pools(plain: Layouter, hosts: Column, pool_sizes: Column) -> Layouter:
         size=join([merged.size, zeros]),
     )
     packer = Packer(runs, sizes, contents, merged, packer.aligns, packer.dropped)
-    layouter = Layouter(plain.options, plain.script, plain.symbols, plan, packer)
+    layouter = Layouter(plain.options, plain.script, plain.symbols, plain.leaves, plan, packer)
     layouter.estimates = plain.estimates
     return layouter

@@ -1,12 +1,12 @@
 """Assigning addresses: passes over the script until its forward references stop changing."""
 
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, column, join, rows_of, unsigned
+from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, join, rows_of, unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -14,6 +14,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.blocks import Blocks
 from larch_relax.linker.layout.data_segment import settle_data_segment
 from larch_relax.linker.layout.expressions import Query
+from larch_relax.linker.layout.leaves import Leaves
 from larch_relax.linker.layout.packing import Addresses, Packer, Packing
 from larch_relax.linker.layout.placements import Parts, Placement, Placements, ScriptBytes, tabulate
 from larch_relax.linker.layout.regions import MemoryRegion
@@ -31,6 +32,8 @@ from larch_relax.tuples import NamedTuple
 
 MAX_PASSES = 40
 NO_SEGMENTS = Segments([], NO_ROWS, 0, [])
+_KINDS = (ScriptValue(0, IMAGE_RELATIVE), ScriptValue(0, ABSOLUTE))
+"""By whether a symbol is absolute."""
 _IS_DISTANCE = where(
     lambda row: (
         row.target not in r.GOT_TARGETS
@@ -87,17 +90,18 @@ class Layouter:
     """Each layout starts from the values of the last one, and so usually takes one pass."""
 
     def __init__(
-        self, options: Options, script: Script, symbols: GlobalSymbols, plan: OutputSections, packer: Packer
+        self,
+        options: Options,
+        script: Script,
+        symbols: GlobalSymbols,
+        leaves: Leaves,
+        plan: OutputSections,
+        packer: Packer,
     ) -> None:
-        self.options, self.script, self.symbols, self.plan, self.packer = (
-            options,
-            script,
-            symbols,
-            plan,
-            packer,
-        )
+        self.options, self.script, self.symbols, self.leaves = options, script, symbols, leaves
+        self.plan, self.packer = plan, packer
         self.estimates: dict[Query, ScriptValue] = {}
-        self._blocks = Blocks(options, plan)
+        self._blocks = Blocks(options, plan, leaves)
 
     def lay_out(self, deleted: Column) -> Layout:
         """`deleted` are the positions of the instructions that relaxation deletes."""
@@ -111,13 +115,11 @@ class Layouter:
             self.estimates |= actual
             if not changed:
                 break
-        addresses, sections = (
-            result.addresses,
-            column([self.symbols.script_sections[name] for name in run.values]),
-        )
-        addresses.start[sections] = addresses.origin[sections] = [
-            sign_extend(v.number, 64) for v in run.values.values()
-        ]
+        if self.leaves.assignments:
+            run.assign_leaves(self.leaves, result.object_symbols(self.leaves.inputs))
+        addresses, ids = result.addresses, list(map(self.symbols.script_sections.__getitem__, run.values))
+        values = np.array([value.number for value in run.values.values()], np.uint64)
+        addresses.start[ids] = addresses.origin[ids] = values.view(np.int64)
         errors = run.errors + result.segments.errors + [_circular(query) for query in changed[:1]]
         return Layout(
             self.plan,
@@ -159,16 +161,16 @@ class _FinishedPass:
         if kind == "symbol" and subject in self.run.values:
             return self.run.values[subject]
         if kind in ("symbol", "original"):
-            return self._object_symbols[subject]
+            return self._assumed_symbols[subject]
         return self.run.about_section(query) or ScriptValue(0)
 
     @cached_property
-    def _object_symbols(self) -> dict[bytes, ScriptValue]:
-        """The values of all the objects' symbols that the pass assumed."""
+    def _assumed_symbols(self) -> dict[bytes, ScriptValue]:
+        queries = (query for query in self.run.assumed if query.kind in ("symbol", "original"))
+        return self.object_symbols([name for _, name in queries if isinstance(name, bytes)])
+
+    def object_symbols(self, names: list[bytes]) -> dict[bytes, ScriptValue]:
         run, symbols = self.run, self.run.symbols
-        names = [
-            name for kind, name in run.assumed if kind in ("symbol", "original") and isinstance(name, bytes)
-        ]
         rows = symbols.find(names)
         sections, offsets = symbols.section[rows], symbols.value[rows]
         for index, name in enumerate(names):
@@ -177,7 +179,7 @@ class _FinishedPass:
         addresses = unsigned(self.addresses.of(sections, offsets))
         outputs = run.plan.output_of[self.addresses.merged.leader[sections]]
         bases = unsigned(np.append(self.placements.address, 0)[outputs])
-        values = map(ScriptValue._make, rows_of(addresses, np.where(outputs < 0, ABSOLUTE, outputs), bases))
+        values = starmap(ScriptValue, rows_of(addresses, np.where(outputs < 0, ABSOLUTE, outputs), bases))
         return dict(zip(names, values, strict=True))
 
 
@@ -204,14 +206,19 @@ class AbsoluteSections(NamedTuple):
 
 
 def find_absolute_sections(
-    options: Options, script: Script, sections: InputSections, symbols: GlobalSymbols, plan: OutputSections
+    options: Options,
+    script: Script,
+    sections: InputSections,
+    symbols: GlobalSymbols,
+    leaves: Leaves,
+    plan: OutputSections,
 ) -> AbsoluteSections:
     absolute = ~sections.flagged(elf.SHF_ALLOC) | sections.dead
-    constants = _constant_symbols(options, script, symbols, plan, by_distance=False)
+    constants = _constant_symbols(options, script, symbols, leaves, plan, by_distance=False)
     absolute[list(symbols.script_sections.values())] = [name in constants for name in symbols.script_sections]
     by_distance = absolute.copy()
     if constants and options.position_independent:
-        in_image = constants - _constant_symbols(options, script, symbols, plan, by_distance=True)
+        in_image = constants - _constant_symbols(options, script, symbols, leaves, plan, by_distance=True)
         by_distance[[symbols.script_sections[name] for name in in_image]] = False
     return AbsoluteSections(absolute, by_distance)
 
@@ -227,11 +234,17 @@ class _NoBytes:
 
 
 def _constant_symbols(
-    options: Options, script: Script, symbols: GlobalSymbols, plan: OutputSections, *, by_distance: bool
+    options: Options,
+    script: Script,
+    symbols: GlobalSymbols,
+    leaves: Leaves,
+    plan: OutputSections,
+    *,
+    by_distance: bool,
 ) -> set[bytes]:
     """Which of the script's symbols are absolute. That does not depend on the sections' sizes."""
     estimates: dict[Query, ScriptValue] = {}
-    steps = Blocks(options, plan).steps(np.zeros(len(plan.runs), bool))
+    steps = Blocks(options, plan, leaves).steps(np.zeros(len(plan.runs), bool))
 
     def kind_of(query: Query) -> ScriptValue:
         name = query.subject
@@ -240,7 +253,7 @@ def _constant_symbols(
             is_absolute = run.values[name].is_constant
         else:
             is_absolute = symbols.overridden.get(name, [symbols.section[symbols.ids[name]]])[0] == ABS
-        return ScriptValue(0, ABSOLUTE if is_absolute else IMAGE_RELATIVE)
+        return _KINDS[bool(is_absolute)]
 
     for _ in range(MAX_PASSES):
         run = ScriptPass(options, script, symbols, plan, steps, _NoBytes(), estimates)
@@ -250,4 +263,6 @@ def _constant_symbols(
         if all(value == run.assumed[query] for query, value in actual.items()):
             break
         estimates |= actual
+    kinds = map(_KINDS.__getitem__, (symbols.section[symbols.find(leaves.inputs)] == ABS).tolist())
+    run.assign_leaves(leaves, dict(zip(leaves.inputs, kinds, strict=True)))
     return {name for name, value in run.values.items() if value.is_constant}

@@ -10,6 +10,7 @@ from larch_relax.columns import Column, Mask
 from larch_relax.elf import constants as elf
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
+from larch_relax.linker.layout.leaves import Leaves
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
@@ -17,6 +18,8 @@ from larch_relax.linker.script.syntax import DOT, RELRO_PADDING, Assignment, Eva
 from larch_relax.tuples import NamedTuple
 
 _FLAGS_THAT_PLACE = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR
+_ANY_STATEMENT = Evaluation("", 0)
+"""A section in no region starts where the last statement found `.`, whatever that statement does."""
 
 
 class Block(NamedTuple):
@@ -34,7 +37,8 @@ Step = Assignment | Evaluation | Block
 
 
 class Blocks:
-    def __init__(self, options: Options, plan: OutputSections) -> None:
+    def __init__(self, options: Options, plan: OutputSections, leaves: Leaves) -> None:
+        self._leaves = leaves
         self._plan, self._keeps_relocs = plan, options.relocatable or options.emit_relocs
         self._is_alone = plan.is_tbss | plan.named(RELRO_PADDING)
         self._is_alone |= np.array([item.description.align is not None for item in plan.outputs], bool)[
@@ -69,13 +73,15 @@ class Blocks:
         blocks = map(self._block, plan.rows(firsts), (np.append(firsts[1:], len(plan)) - firsts).tolist())
         steps: list[Step] = []
         for statement in plan.statements:
-            if not isinstance(statement, OutputStatement):
+            if isinstance(statement, OutputStatement):
+                for block in blocks:
+                    steps.append(block)
+                    if block.first.number + block.length == statement.numbers.stop:
+                        break
+            elif isinstance(statement, Evaluation) or not self._leaves.is_left_out(statement):
                 steps.append(statement)
-                continue
-            for block in blocks:
-                steps.append(block)
-                if block.first.number + block.length == statement.numbers.stop:
-                    break
+            elif not steps or isinstance(steps[-1], Block):
+                steps.append(_ANY_STATEMENT)
         return steps
 
     def _block(self, first: OutputSection, length: int) -> Block:

@@ -8,8 +8,7 @@ from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import DOT, Expression, Operation
 from larch_relax.linker.script.values import (
     ABSOLUTE,
-    ARITHMETIC,
-    COMPARISONS,
+    BINARY,
     IMAGE_RELATIVE,
     MASK,
     NUMBER,
@@ -40,7 +39,6 @@ class DataSegment(NamedTuple):
     end: int | None = None
 
 
-_BINARY = {*ARITHMETIC, *COMPARISONS}
 _ABOUT_THE_LAYOUT = ("ADDR", "ALIGNOF", "LOADADDR", "SIZEOF", "SIZEOF_HEADERS", "HEADERS", "START", "END")
 
 
@@ -97,7 +95,7 @@ class Evaluator(ABC):
         if expression.name == "?":
             return self.evaluate(expression.operands[1 if self.number(expression.operands[0]) else 2])
         operands = list(map(self.evaluate, expression.operands))
-        if len(operands) == 2 and expression.name in _BINARY:
+        if len(operands) == 2 and expression.name in BINARY:
             return self._combine(expression.name, *operands)
         if expression.name in _ABOUT_THE_LAYOUT:
             value = self.look_up(Query(expression.name, expression.subject))

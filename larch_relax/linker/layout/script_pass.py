@@ -14,6 +14,7 @@ from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
 from larch_relax.linker.layout.blocks import Block, Step
 from larch_relax.linker.layout.expressions import DataSegment, Evaluator, Query
+from larch_relax.linker.layout.leaves import Leaves
 from larch_relax.linker.layout.placements import Parts, PlacedBlock, Placement, ScriptBytes
 from larch_relax.linker.layout.regions import MemoryRegion
 from larch_relax.linker.options.model import Options
@@ -100,6 +101,14 @@ class ScriptPass(Evaluator):
         trial._data_start, trial._before_data = start, self._before_data
         return trial._run_from(index)
 
+    def assign_leaves(self, leaves: Leaves, inputs: dict[bytes, ScriptValue]) -> None:
+        """`inputs` has the values of the symbols that they read."""
+        values, self.values = self.values, inputs
+        for name, leaf in leaves.assignments.items():
+            self.place = leaf.place
+            values[name] = self.evaluate(leaf.value)
+        self.values = values
+
     @property
     def can_move_data(self) -> bool:
         return self._before_data is not None and self.options.paged and not self.pads_relro
@@ -134,8 +143,8 @@ class ScriptPass(Evaluator):
         assert isinstance(name, bytes)
         if name == b"NEXT_SECTION":
             first = self._placed_count + self.inside_section
-            following = self.plan.has_inputs[first:].nonzero()[0]
-            align = int(self.plan.align[first + following[0]]) if len(following) else 1
+            following = np.append(self.plan.has_inputs[first:], True).argmax() + first
+            align = int(self.plan.align[following]) if following < len(self.plan) else 1
             return ScriptValue(align if kind == "ALIGNOF" else 0)
         if name not in self.plan.numbers:
             if kind in ("ADDR", "LOADADDR"):

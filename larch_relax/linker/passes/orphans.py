@@ -99,6 +99,8 @@ class _Families(NamedTuple):
     names: list[bytes]
     by_name: dict[bytes, int]
     """The first member of each family that nothing sets apart from its namesakes."""
+    number_of: Column
+    """By the section id of a first member."""
 
 
 class _Source(NamedTuple):
@@ -120,11 +122,11 @@ def place_orphans(options: Options, sections: InputSections, matching: Matching,
     placer = _OrphanPlacer(options, matching, kinds[: len(matched)].tolist())
 
     every_run, is_placed = np.arange(len(runs)), np.zeros(len(families.names), bool)
-    firsts, sources = families.members.firsts, dict[int, _Source]()
+    sources: dict[int, _Source] = {}
     for (index, item), start, end in zip(matched.items(), run_bounds.data, run_bounds.data[1:], strict=False):
         description, own = item.description, every_run[start:end]
         if description.name in families.by_name and placer.by_name.get(description.name) == index:
-            family = np.flatnonzero(firsts == families.by_name[description.name])
+            family = families.number_of[[families.by_name[description.name]]]
             description = description._replace(body=description.body + _ORPHAN_BODY)
             own, is_placed[family] = join([own, len(runs) + family]), True
         sources[index] = _Source(description, [description.name], own)
@@ -206,7 +208,9 @@ def _find_families(options: Options, sections: InputSections, orphans: Column) -
     numbers, names = number_of[leaders], list(sections.names.take(firsts))
     for name in by_name.keys() & _OUTPUT_NAMES.values():
         names[number_of[by_name[name]]] = name
-    return _Families(Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers)), names, by_name)
+    return _Families(
+        Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers)), names, by_name, number_of
+    )
 
 
 def _kinds_of(sections: InputSections, groups: Lists) -> Column:

@@ -65,6 +65,7 @@ COMPARISONS: dict[str, Callable[[int, int], object]] = {
     "&&": lambda left, right: left and right,
     "||": lambda left, right: left or right,
 }
+BINARY = {*ARITHMETIC, *COMPARISONS}
 UNARY: dict[str, Callable[[int], int]] = {
     "unary +": operator.pos,
     "unary -": operator.neg,

@@ -98,8 +98,8 @@ def define_script_symbols(
     )
     visibility[hidden[defined.defined[hidden]]] = elf.STV_HIDDEN
     for assignment in active:
-        row = symbols.ids[assignment.name]
-        visibility[row] = assignment.visibility or visibility[row]
+        if assignment.visibility:
+            visibility[symbols.ids[assignment.name]] = assignment.visibility
     for alias, original in _originals(active, symbols).items():
         if original in symbols.ids:
             types[symbols.ids[alias]] = types[symbols.ids[original]]

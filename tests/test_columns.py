@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from larch_relax.columns import SortedColumn, column, number_distinct
+from larch_relax.columns import Lists, SortedColumn, column, number_distinct
 
 CROWDED_OR_SPARSE = st.one_of(st.integers(0, 40), st.integers(0, 1 << 40))
 
@@ -22,3 +22,17 @@ def test_distinct_keys_are_numbered_in_order(keys):
     ordered = sorted(set(keys))
     assert firsts.tolist() == [keys.index(key) for key in ordered]
     assert numbers.tolist() == [ordered.index(key) for key in keys]
+
+
+@given(st.lists(st.lists(st.integers(0, 9), max_size=4), max_size=6))
+def test_lists_end_to_end_behave_as_nested_ones(nested):
+    lists = Lists.of(list(map(column, nested)))
+
+    def plain(lists):
+        return [own.tolist() for own in lists]
+
+    assert plain(lists) == nested
+    assert plain(lists.only(np.arange(10) < 5)) == [[item for item in own if item < 5] for own in nested]
+    assert plain(lists.take(np.arange(len(nested))[::-1])) == nested[::-1]
+    assert lists.firsts.tolist() == [own[0] for own in nested if own]
+    assert lists.reduce(np.maximum, lists.items, -1).tolist() == [max(own, default=-1) for own in nested]

@@ -58,6 +58,10 @@ class Strings:
     def take(self, rows: Column | Mask | slice) -> "Strings":
         return Strings(self.text, self.start[rows], self.length[rows])
 
+    def last(self, size: Column | int) -> "Strings":
+        """That many bytes from the end of each, which must have them."""
+        return Strings(self.text, self.start + self.length - size, np.zeros_like(self.length) + size)
+
     def spread(self, chosen: Mask) -> "Strings":
         """These in the chosen rows, and empty strings in the others."""
         start, length = np.full(len(chosen), len(_MARGIN)), np.zeros(len(chosen), np.int64)
@@ -102,6 +106,37 @@ class Strings:
                 break
             pending = self.take(rows)
         return first
+
+    def order_by_ends(self, groups: Column) -> Column:
+        """The rows by their group, a small number, and then as the strings sort when spelled backwards."""
+        order, places, rest = np.arange(len(self)), np.arange(len(self)), self
+        # Each round sorts by a few more bytes, and makes groups of the strings that are still alike.
+        while len(places):
+            group_count = int(groups.max()) + 1
+            size = (60 - group_count.bit_length()) // 8
+            keys = (rest.words(0, backwards=True) >> 64 - 8 * size << 3).view(np.int64)
+            keys |= np.minimum(rest.length, size)
+            keys |= groups << 8 * size + 3
+            rows = keys.argsort()
+            keys, order[places] = keys.take(rows), order.take(places).take(rows)
+            is_first = np.ones(len(keys) + 1, bool)
+            is_first[1:-1] = (keys[1:] != keys[:-1]) | (keys[1:] & 7 < size)
+            tied = np.flatnonzero(~(is_first[:-1] & is_first[1:]))
+            rows, places, groups = rows.take(tied), places.take(tied), np.cumsum(is_first.take(tied)) - 1
+            rest = Strings(self.text, rest.start.take(rows), rest.length.take(rows) - size)
+            if len(tied) == len(keys) and groups[-1] < group_count:
+                rest = rest._without_common_ends(groups)
+        return order
+
+    def _without_common_ends(self, groups: Column) -> "Strings":
+        """Skips at least half of what the neighbours in every group share, in ever longer steps."""
+        rest, pairs, size = self, np.flatnonzero(groups[1:] == groups[:-1]), 16
+        while (
+            rest.length.min() >= size
+            and rest.last(size).take(pairs).equals(rest.last(size).take(pairs + 1)).all()
+        ):
+            rest, size = Strings(self.text, rest.start, rest.length - size), 2 * size
+        return rest
 
     def equals(self, other: "Strings") -> Mask:
         """Row by row."""

@@ -60,3 +60,16 @@ def test_a_copy_touches_nothing_else():
     target = np.frombuffer(bytearray(b"." * 12), np.uint8)
     strings.copy_stretches(target, column([9, 1, 0]), b"abcdefg", column([4, 0, 7]), column([3, 7, 0]))
     assert target.tobytes() == b".abcdefg.efg"
+
+
+@pytest.mark.parametrize(
+    "listed", [[], [b"", b"\0", b"\0" * 7, b"\0" * 8, b""], names(5), names(6, b"\0\1")], ids=len
+)
+@pytest.mark.parametrize("group_count", [1, 3, 1000])
+def test_strings_sort_by_their_ends(listed, group_count):
+    listed = listed + [name[len(name) // 3 :] for name in listed]
+    groups = random.Random(0).choices(range(group_count), k=len(listed))
+    keys = [(group, name[::-1]) for group, name in zip(groups, listed, strict=True)]
+    order = Strings.of(listed).order_by_ends(column(groups)).tolist()
+    assert sorted(order) == list(range(len(listed)))
+    assert [keys[row] for row in order] == sorted(keys)

@@ -1,15 +1,15 @@
 """SHF_MERGE: one copy of equal strings and constants. The first section of a kind, the leader, has them."""
 
-from itertools import count
-
 import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.columns import (
     NO_ROWS,
+    Bytes,
     Column,
     Lists,
     Mask,
+    NDArray,
     SortedColumn,
     column,
     join,
@@ -26,6 +26,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
 from larch_relax.relax.padding import Alignments, plan_padding
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 MAX_MERGED_ALIGNMENT = 256
@@ -35,10 +36,10 @@ _PCADDI_REACH = 2 << 20
 class Merged(NamedTuple):
     leader: Column
     """For each section, the one that now holds its pieces; itself, if it is not merged."""
-    contents: dict[int, bytes]
+    contents: dict[int, memoryview]
     align: dict[int, int]
     base: Column
-    """Where a merged section starts when all are laid end to end, or -1."""
+    """Where a merged section starts in a text that holds them all, or -1."""
     size: Column
     piece_starts: SortedColumn
     piece_shifts: Column
@@ -97,34 +98,34 @@ def alignment_hints(
 def merge_sections(sections: InputSections, runs: Lists, hints: AlignmentHints) -> Merged:
     """Only the sections of one run merge, so that each piece stays where the script put it."""
     leader, base = np.arange(len(sections)), np.full(len(sections), -1)
-    contents, aligns, starts, shifts = {}, {}, [], []
-    total, is_loaded_text = 0, sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)
-    kinds, kind_of = _kinds(sections, runs), np.full(len(sections), -1)
-    kind_of[join(kinds)] = np.repeat(np.arange(len(kinds)), column(list(map(len, kinds))))
-    useful = np.flatnonzero(kind_of[hints.section] >= 0)
-    for members, hinted in zip(
-        kinds, split_by(kind_of[hints.section[useful]], useful, len(kinds)), strict=True
-    ):
-        data = sections.joined_contents(members)
-        bounds = running_total(sections.size[members])
-        first = int(members[0])
-        piece_starts = _split(
-            data, int(sections.entry_size[first]), bool(sections.flags[first] & elf.SHF_STRINGS)
-        )
-        if not (piece_starts[np.searchsorted(piece_starts[:-1], bounds)] == bounds).all():
-            continue  # A string that does not end: these sections are copied as they are.
-        leader[members], base[members] = first, total + bounds[:-1]
-        align = _alignments(piece_starts[:-1], bounds, sections.align[members])
-        _apply_hints(align, piece_starts, base[hints.section[hinted]] - total + hints.offset[hinted])
-        # Tails are not worth the time in debug data.
-        shared, offsets = _share(data, piece_starts, align, share_tails=bool(is_loaded_text[first]))
-        was_padded = not (sections.size[members] % sections.align[first]).any()
-        contents[first] = shared + bytes(-len(shared) % int(sections.align[first]) * was_padded)
-        aligns[first] = int(align.max())
-        starts.append(total + piece_starts[:-1])
-        shifts.append(offsets - starts[-1])
-        total += len(data)
-    return Merged(leader, contents, aligns, base, sections.size, SortedColumn(join(starts)), join(shifts))
+    kinds, stored, pieces, bounds = _split_all(sections, _kinds(sections, runs))
+    if not kinds:
+        return Merged(leader, {}, {}, base, sections.size, SortedColumn(NO_ROWS), NO_ROWS)
+    members, leaders = join(kinds), column([kind[0] for kind in kinds])
+    counts = column(list(map(len, kinds)))
+    leader[members], base[members] = leaders.repeat(counts), stored
+    kind_of = np.full(len(sections), -1)
+    kind_of[members] = np.arange(len(kinds)).repeat(counts)
+    kind = np.arange(len(kinds), dtype=np.int32).repeat(np.diff(bounds))
+
+    align = _alignments(pieces.start, stored, sections.align[members])
+    hints = take(hints, kind_of[hints.section] >= 0)
+    hinted = kind_of[hints.section]
+    _apply_hints(align, pieces.start, base[hints.section] + hints.offset, bounds[hinted], bounds[hinted + 1])
+    owner = _first_equal(pieces, kind)
+    np.maximum.at(align, owner, align.copy())
+    # Tails are not worth the time in debug data.
+    is_loaded_text = sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)[leaders]
+    texts = np.flatnonzero((owner == np.arange(len(owner))) & is_loaded_text.take(kind))
+    owner = _tail_owners(pieces, texts, kind, align).take(owner)
+    data, starts, sizes, offsets = _pack(pieces, owner, align, bounds)
+
+    was_padded = ~np.logical_or.reduceat(sections.size[members] % sections.align[members], starts_of(counts))
+    sizes += -sizes % sections.align[leaders] * was_padded
+    contents = {first: data[at : at + size] for first, at, size in rows_of(leaders, starts, sizes)}
+    aligns = dict(rows_of(leaders, np.maximum.reduceat(align, bounds[:-1])))
+    offsets -= pieces.start
+    return Merged(leader, contents, aligns, base, sections.size, SortedColumn(pieces.start), offsets)
 
 
 def _kinds(sections: InputSections, runs: Lists) -> list[Column]:
@@ -151,71 +152,102 @@ def _mergeable(sections: InputSections) -> Mask:
     return mergeable
 
 
-def _split(data: bytes, entry_size: int, strings: bool) -> Column:
+def _split_all(sections: InputSections, kinds: list[Column]) -> tuple[list[Column], Column, Strings, Column]:
+    """The kinds that can merge, where their sections are in one text, its pieces, and each kind's rows."""
+    members = join(kinds)
+    stored = Strings.within(
+        sections.contents(members), starts_of(sections.size[members]), sections.size[members]
+    )
+    text, limits = (
+        np.frombuffer(stored.text, np.uint8),
+        np.append(stored.start, stored.start[-1:] + stored.length[-1:]),
+    )
+    mergeable, bases, edges, row = [], [], [], 0
+    for kind in kinds:
+        own, row = limits[row : row + len(kind) + 1], row + len(kind)
+        is_text = bool(sections.flags[kind[0]] & elf.SHF_STRINGS)
+        found = _split(text[own[0] : own[-1]], int(sections.entry_size[kind[0]]), is_text)
+        found += own[0]
+        # If a string does not end, these sections are copied as they are.
+        if (found.take(found.searchsorted(own), mode="clip") == own).all():
+            mergeable.append(kind)
+            bases.append(own[:-1])
+            edges.append(found)
+    pieces = Strings(
+        stored.text, join(each[:-1] for each in edges), join(each[1:] - each[:-1] for each in edges)
+    )
+    return mergeable, join(bases), pieces, running_total(column([len(each) - 1 for each in edges]))
+
+
+def _split(data: Bytes, entry_size: int, strings: bool) -> Column:
     """Where each piece starts, and then where the last one ends."""
     if not strings:
         return np.arange(0, len(data) + 1, entry_size)
-    zero = np.frombuffer(data, np.uint8) == 0
+    zero = data == 0
     terminators = zero if entry_size == 1 else zero.reshape(-1, entry_size).all(axis=1)
     return join([column([0]), (np.flatnonzero(terminators) + 1) * entry_size])
 
 
-def _alignments(starts: Column, bounds: Column, section_aligns: Column) -> Column:
+def _alignments(starts: Column, section_starts: Column, section_aligns: Column) -> Column:
     """Each piece keeps as much of its section's alignment as it had."""
-    counts = np.diff(np.searchsorted(starts, bounds))
-    offsets = starts - np.repeat(bounds[:-1], counts) | np.repeat(section_aligns, counts)
-    aligns: Column = offsets & -offsets
+    counts = np.diff(starts.searchsorted(section_starts), append=len(starts))
+    aligns = starts - section_starts.repeat(counts)
+    aligns |= section_aligns.repeat(counts)
+    aligns &= -aligns
     return aligns
 
 
-def _apply_hints(align: Column, piece_starts: Column, places: Column) -> None:
-    """At most 3 bytes of padding here save 4 bytes of code."""
-    pieces = np.clip(np.searchsorted(piece_starts, places, "right") - 1, 0, len(align) - 1)
-    pieces = pieces[(places - piece_starts[pieces]) % 4 == 0]
+def _apply_hints(align: Column, starts: Column, places: Column, firsts: Column, ends: Column) -> None:
+    """At most 3 bytes of padding here save 4 bytes of code. Each place stays within the rows of its kind."""
+    pieces = np.clip(starts.searchsorted(places, "right") - 1, firsts, ends - 1)
+    pieces = pieces[(places - starts[pieces]) % 4 == 0]
     align[pieces] = np.maximum(align[pieces], 4)
 
 
-def _share(data: bytes, piece_starts: Column, align: Column, share_tails: bool) -> tuple[bytes, Column]:
-    """The merged bytes, and the offset of each piece in them."""
-    owner, sizes = _first_equal(data, piece_starts), np.diff(piece_starts)
-    np.maximum.at(align, owner, align.copy())
-    if share_tails:
-        owner = _tail_owners(data, piece_starts, np.flatnonzero(owner == np.arange(len(owner))), align)[owner]
-    is_kept = owner == np.arange(len(owner))
-    kept = np.flatnonzero(is_kept)
-
-    stops = np.flatnonzero(align[kept] > 1)
-    places = running_total(sizes[kept])[stops]
-    padding = plan_padding(0, np.diff(places, prepend=0), Alignments(align[kept[stops]], 0 * stops))
-    padded, ends = sizes[kept], np.zeros(len(owner), np.int64)
-    padded[stops] += padding
-    ends[kept] = np.cumsum(padded)
-    merged = np.frombuffer(data, np.uint8)[np.repeat(is_kept, sizes)]
-    return np.insert(merged, np.repeat(places, padding), 0).tobytes(), ends[owner] - sizes
+def _first_equal(pieces: Strings, kind: NDArray[np.int32]) -> Column:
+    """For each piece, the first of its kind that has the same bytes."""
+    first = pieces.first_equal()
+    strays = np.flatnonzero(kind.take(first) != kind)
+    firsts, numbers = number_distinct(first[strays] << 32 | kind[strays])
+    first[strays] = strays[firsts[numbers]]
+    return first
 
 
-def _first_equal(data: bytes, piece_starts: Column) -> Column:
-    first_seen: dict[bytes, int] = {}
-    pieces = (data[start:end] for start, end in rows_of(piece_starts[:-1], piece_starts[1:]))
-    return np.fromiter(map(first_seen.setdefault, pieces, count()), np.int64, len(piece_starts) - 1)
-
-
-def _tail_owners(data: bytes, piece_starts: Column, distinct: Column, align: Column) -> Column:
+def _tail_owners(pieces: Strings, distinct: Column, kind: NDArray[np.int32], align: Column) -> Column:
     """For each piece, the one that ends with it at a fitting offset; else itself.
 
-    Spelled backwards and sorted, a tail comes right behind a longer string. Python sorts `str` fastest.
+    Spelled backwards and in falling order, a tail comes right behind a longer string.
     """
-    text, sizes = data[::-1].decode("latin-1"), np.diff(piece_starts)
-    extents = rows_of(len(data) - piece_starts[distinct + 1], len(data) - piece_starts[distinct])
-    backwards = np.array([text[start:end] for start, end in extents], object)
-    order = column(sorted(range(len(distinct)), key=backwards.tolist().__getitem__, reverse=True))
-    pieces, ordered = distinct[order], backwards[order].tolist()
-    tails = 1 + np.flatnonzero(np.fromiter(map(str.startswith, ordered, ordered[1:]), bool))
-    owners, earlier = np.arange(len(align)), pieces[tails - 1]
-    shared: dict[int, int] = {}
-    for piece, before in rows_of(pieces[tails], earlier):
-        owner, boundary = shared.get(before, before), align[piece]
-        if boundary <= align[owner] and not (sizes[owner] - sizes[piece]) % boundary:
-            shared[piece] = owner
-    owners[list(shared)] = list(shared.values())
+    order = distinct.take(pieces.take(distinct).order_by_ends(column(kind[distinct]))[::-1])
+    lengths, kinds = pieces.length.take(order), kind.take(order)
+    rows = np.flatnonzero((lengths[1:] < lengths[:-1]) & (kinds[1:] == kinds[:-1]))
+    tails, earlier = order[rows + 1], order[rows]
+    rows = np.flatnonzero(pieces.take(earlier).last(pieces.length[tails]).equals(pieces.take(tails)))
+    owners, aligns, sizes = np.arange(len(pieces)), align.data, pieces.length.data
+    owner_of = owners.data
+    for piece, before in rows_of(tails[rows], earlier[rows]):
+        owner, boundary = owner_of[before], aligns[piece]
+        if boundary <= aligns[owner] and not (sizes[owner] - sizes[piece]) % boundary:
+            owner_of[piece] = owner
     return owners
+
+
+def _pack(
+    pieces: Strings, owner: Column, align: Column, bounds: Column
+) -> tuple[memoryview, Column, Column, Column]:
+    """The bytes of all kinds, the start and the size of each, and every piece's offset in its own."""
+    rows = np.flatnonzero(owner == np.arange(len(owner)))
+    kept, boundary, firsts = pieces.take(rows), align[rows], rows.searchsorted(bounds)
+    boundary[firsts[:-1]] = MAX_MERGED_ALIGNMENT
+    stops, padded = np.flatnonzero(boundary > 1), kept.length.copy()
+    gaps = np.diff(running_total(kept.length)[stops], prepend=0)
+    padded[stops] += plan_padding(0, gaps, Alignments(boundary[stops], 0 * stops))
+    ends = np.cumsum(padded)
+    data, places = np.zeros(ends[-1] + MAX_MERGED_ALIGNMENT, np.uint8), ends - kept.length
+    kept.copy_to(data, places)
+
+    starts, end_of = places[firsts[:-1]], np.empty(len(owner), np.int64)
+    end_of[rows] = ends = ends - starts.repeat(np.diff(firsts))
+    offsets = end_of.take(owner)
+    offsets -= pieces.length
+    return data.data, starts, ends[firsts[1:] - 1], offsets

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 import click
 
 from larch_relax.arch.relocations import BY_NAME
-from larch_relax.cli.memory import pool_array_memory
 from larch_relax.cli.output import emit
+from larch_relax.cli.tuning import pool_array_memory
 from larch_relax.errors import Diagnostic, raise_any
 
 

@@ -220,6 +220,13 @@ def number_distinct(keys: Column) -> tuple[Column, Column]:
     return np.minimum.reduceat(order, np.flatnonzero(is_new)), numbers
 
 
+def first_rows(keys: Column, count: int) -> Column:
+    """For each row, the first that has its key. The keys are below `count`."""
+    first = np.full(count, len(keys))
+    np.minimum.at(first, keys, np.arange(len(keys)))
+    return first.take(keys)
+
+
 def distinct(keys: Column) -> Column:
     """Sorted. A plain `np.unique` would import `numpy.ma`, which takes longer than most links spend here."""
     keys = np.sort(keys)

@@ -33,7 +33,9 @@ class Strings:
     @classmethod
     def of(cls, names: Sequence[bytes]) -> "Strings":
         length = np.fromiter(map(len, names), np.int64, len(names))
-        return cls.within([b"".join(names)], starts_of(length), length)
+        # `join` needs 80 bytes for each item, so it gets a few at a time.
+        parts = [b"".join(names[first : first + 512]) for first in range(0, len(names), 512)]
+        return cls.within(parts, starts_of(length), length)
 
     @classmethod
     def in_tables(cls, tables: Sequence[Any], table: Column, offset: Column) -> "Strings":
@@ -72,6 +74,13 @@ class Strings:
         start, length = join([self.start, other.start + len(self.text)]), join([self.length, other.length])
         return Strings(self.text + other.text, start, length)
 
+    def replaced(self, rows: Column, names: Sequence[bytes]) -> "Strings":
+        if not len(rows):
+            return self
+        chosen = np.arange(len(self))
+        chosen[rows] = len(self) + np.arange(len(rows))
+        return self.followed_by(Strings.of(names)).take(chosen)
+
     def copy_to(self, target: Bytes, positions: Column) -> None:
         copy_stretches(target, positions, self.text, self.start, self.length)
 
@@ -81,6 +90,10 @@ class Strings:
         table = np.zeros(bounds[-1], np.uint8)
         self.copy_to(table, bounds[:-1])
         return table, bounds[:-1]
+
+    def split(self) -> list[bytes]:
+        """As `list`, in half the time, for strings that hold no NUL."""
+        return self.terminated()[0].tobytes().split(b"\0")[:-1]
 
     def words(self, skip: int, *, backwards: bool = False) -> Words:
         """The next 8 bytes after `skip`, and zeros past the end, as numbers that sort as the bytes do."""

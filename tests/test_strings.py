@@ -32,7 +32,7 @@ def test_strings_come_back_whole(listed):
     table, offsets = made.terminated(1)
     assert table.tobytes() == b"\0".join([b"", *listed, b""])
     read = Strings.in_tables([b"x\0", table], np.ones_like(offsets), offsets)
-    assert list(read) == [read[row] for row in range(len(read))] == listed
+    assert list(read) == read.split() == [read[row] for row in range(len(read))] == listed
     assert list(read.followed_by(made.take(slice(2)))) == listed + listed[:2]
 
 

@@ -85,10 +85,13 @@ class Layouts:
         self.segment = Record(self.structs.Elf_Phdr)
         self.symbol = Record(self.structs.Elf_Sym)
         self.rela = Record(self.structs.Elf_Rela)
+        self._records: dict[str, Record] = {}
 
     def record(self, name: str) -> Record:
         """A less common record, by pyelftools' name, such as Dyn or Verdef."""
-        return Record(getattr(self.structs, f"Elf_{name}"))
+        if name not in self._records:
+            self._records[name] = Record(getattr(self.structs, f"Elf_{name}"))
+        return self._records[name]
 
 
 @cache

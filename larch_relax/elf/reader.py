@@ -4,10 +4,9 @@ Each table is checked as it is read, so that users can index with its sections, 
 Offsets of relocations and values of symbols are not checked: what they mean depends on the file's type.
 """
 
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.archive import Archive, Member, is_archive
 from larch_relax.elf.compression import Inflater
 from larch_relax.elf.header import Header, read_header
-from larch_relax.elf.layouts import Layouts, Record
+from larch_relax.elf.layouts import Record
 from larch_relax.elf.rela import RelaRanges, unpack_rela, whole_tables
 from larch_relax.elf.sections import SectionReader, damaged_section, lies_outside
 from larch_relax.elf.tables import (
@@ -37,11 +36,6 @@ MAX_NAME_SHARING = 256
 _SEGMENT_MEMBERS = ("type", "flags", "offset", "vaddr", "filesz", "memsz", "align", "paddr")
 
 
-@cache
-def _one_section(layouts: Layouts) -> struct.Struct:
-    return layouts.section.select("sh_type", "sh_offset", "sh_size", "sh_link", "sh_info")
-
-
 class ElfFile:
     """An object, executable or shared library. `name` is for messages.
 
@@ -57,8 +51,6 @@ class ElfFile:
         self.view = memoryview(data)
         self.header = header or read_header(name, self.view)
         self.layouts = self.header.layouts
-        self._symbol_tables: dict[int, SymbolTable] = {}
-        self._inflated: dict[int, tuple[bytes, int]] = {}
         self.stored_view, self._stored_sections = self.view, None
         """The file as it is. In `view`, CREL relocations are expanded."""
         start, size = self.header.section_offset, self.layouts.section.size
@@ -70,6 +62,14 @@ class ElfFile:
             reader = SectionReader(self.layouts, [self])
             if expanded := expand_crel(reader):
                 (self.view, self.header), self._stored_sections = expanded, reader.headers
+
+    @cached_property
+    def _symbol_tables(self) -> dict[int, SymbolTable]:
+        return {}
+
+    @cached_property
+    def _inflated(self) -> dict[int, tuple[bytes, int]]:
+        return {}
 
     @cached_property
     def _section_reader(self) -> SectionReader:
@@ -91,9 +91,9 @@ class ElfFile:
 
     def section_at(self, index: int) -> tuple[int, memoryview, int, int]:
         """The type, contents, link and info of one section."""
-        reader = _one_section(self.layouts)
-        kind, offset, size, link, info = reader.unpack_from(
-            self.view, self.header.section_offset + index * reader.size
+        codec = self.layouts.section.codec
+        _, kind, _, _, offset, size, link, info, _, _ = codec.unpack_from(
+            self.view, self.header.section_offset + index * codec.size
         )
         if kind != elf.SHT_NOBITS and size and offset + size > len(self.view):
             raise self._damaged(index, "it lies past the end of the file; is the file cut short?")
@@ -195,7 +195,7 @@ class ElfFile:
     def symbol_table(self, index: int) -> SymbolTable:
         """Holds at least the null symbol. Index 0 gives just that."""
         if index not in self._symbol_tables:
-            self._symbol_tables[index] = self._read_symbols(index)
+            self._symbol_tables[index] = self.read_symbols(index)
         return self._symbol_tables[index]
 
     @cached_property
@@ -255,7 +255,8 @@ class ElfFile:
         places: Column = words[last_address[row]] + size * (earlier_bitmaps * (8 * size - 1) + bit)
         return places
 
-    def _read_symbols(self, index: int) -> SymbolTable:
+    def read_symbols(self, index: int) -> SymbolTable:
+        """As `symbol_table`, but the file does not keep it."""
         records = self.records(index, self.layouts.symbol) if index else ()
         if not len(records):
             zero = np.zeros(1, np.int64)

@@ -15,27 +15,31 @@ _JOINED_AT_ONCE = 512
 class StringTable:
     def __init__(self) -> None:
         self.size = 1
-        self._offsets = {b"": 0}
+        self._offsets, self._texts = {b"": 0}, [b""]
 
     def add(self, text: bytes) -> int:
         offset = self._offsets.setdefault(text, self.size)
         if offset == self.size:
             self.size += len(text) + 1
+            self._texts.append(text)
         return offset
+
+    def add_unshared(self, texts: list[bytes], size: int) -> None:
+        """Without looking for equal ones. `size` counts their NULs too."""
+        self.size += size
+        self._texts += texts
 
     @property
     def data(self) -> bytearray:
-        return terminated(list(self._offsets))
+        append_terminated(data := bytearray(), self._texts)
+        return data
 
 
-def terminated(texts: list[bytes]) -> bytearray:
+def append_terminated(data: bytearray, texts: Sequence[bytes]) -> None:
     """Each with a NUL behind it. `join` needs 80 bytes for each item, so it gets a few at a time."""
-    data, position = bytearray(sum(map(len, texts)) + len(texts)), 0
     for first in range(0, len(texts), _JOINED_AT_ONCE):
-        part = b"\0".join(texts[first : first + _JOINED_AT_ONCE])
-        data[position : position + len(part)] = part
-        position += len(part) + 1
-    return data
+        data += b"\0".join(texts[first : first + _JOINED_AT_ONCE])
+        data.append(0)
 
 
 class Section(NamedTuple):

@@ -120,7 +120,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     check_elf_classes(given, inputs)
     layouts, bits = inputs.layouts, inputs.layouts.bits
     sections = run(InputSections, inputs.objects, layouts)
-    sections = run(eliminate_comdats, sections, inputs.preempted_groups)
+    sections = run(eliminate_comdats, sections, inputs.names, inputs.preempted_groups)
     options = run(complete_options, given, inputs, sections)
     sections = run(filter_sections, options, sections)
     sections = run(inflate_sections, sections)
@@ -128,7 +128,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     header = run(merge_abi, given, sections, inputs.libraries)
 
     # Symbols. lto/resolutions.py runs some of these too, over bytecode.
-    entries = run(read_global_entries, sections, inputs.wraps)
+    entries = run(read_global_entries, sections, inputs.names)
     entries = run(unify_versioned_names, options, inputs.script, entries)
     symbols = run(resolve_symbols, entries, inputs.roots, inputs.names_outside_objects())
     symbols = run(resolve_commons_with_libraries, symbols, inputs.libraries)

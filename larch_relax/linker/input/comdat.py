@@ -1,19 +1,29 @@
 """Section groups. Of the COMDAT groups or .gnu.linkonce sections with one name, the first is kept."""
 
 from collections.abc import Collection
-from itertools import count
 
 import numpy as np
 
-from larch_relax.columns import Column, Runs, column, mask_of, rows_of, running_total, take
+from larch_relax.columns import (
+    Column,
+    Runs,
+    column,
+    first_rows,
+    mask_of,
+    rows_of,
+    running_total,
+    starts_of,
+    take,
+)
 from larch_relax.elf import constants as elf
+from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names, read_entries
 
 
 def eliminate_comdats(
-    sections: InputSections, preempted: Collection[tuple[ObjectFile, int]] = ()
+    sections: InputSections, names: NameTable, preempted: Collection[tuple[ObjectFile, int]] = ()
 ) -> InputSections:
     """Fills in `group`, and takes the duplicates out of `live`.
 
@@ -30,8 +40,7 @@ def eliminate_comdats(
     group[sections.in_same_file(owners, words[is_member])] = owners
 
     comdats = groups[words[starts] & elf.GRP_COMDAT != 0]
-    first_seen: dict[bytes, int] = {}
-    firsts = column(list(map(first_seen.setdefault, group_signatures(sections, comdats), count())))
+    firsts = first_rows(group_signatures(sections, names, comdats), len(names))
     is_lost = mask_of(len(sections), comdats[firsts != np.arange(len(comdats))])
     if preempted:
         first_ids = dict(zip(sections.objects, sections.first_of_file.tolist(), strict=False))
@@ -62,12 +71,16 @@ def _kept_copies(sections: InputSections, group: Column, winner: Column) -> dict
     return copies
 
 
-def group_signatures(sections: InputSections, groups: Column) -> list[bytes]:
+def group_signatures(sections: InputSections, names: NameTable, groups: Column) -> Column:
+    """The number of each one's name. Most are named after a global symbol, which has its number already."""
+    if not len(groups):
+        return groups
+    objects = sections.objects
     entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
-    first_globals = column([file.first_global for file in sections.objects])
-    positions = entries.index - first_globals[entries.file]
-    local_names = iter(entry_names(sections, take(entries, positions < 0)))
-    return [
-        sections.objects[file].global_names[position] if position >= 0 else next(local_names)
-        for file, position in rows_of(entries.file, positions)
-    ]
+    positions = entries.index - column([file.first_global for file in objects])[entries.file]
+    is_known = (positions >= 0) & (entries.record["st_shndx"] != elf.SHN_UNDEF)
+    positions += starts_of(column([len(file.global_records) for file in objects]))[entries.file]
+    numbers = np.empty(len(groups), np.int64)
+    numbers[is_known] = names.of_files(objects)[positions[is_known]]
+    numbers[~is_known] = names.add(entry_names(sections, take(entries, ~is_known)))
+    return numbers

@@ -2,100 +2,98 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from itertools import compress, filterfalse, repeat
-from operator import not_
+from itertools import chain, compress, filterfalse
+from operator import gt
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile, with_version_aliases
+from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.shared import SharedFile
 from larch_relax.linker.names import versioned_names
 
 _FULL_SWEEPS = 3
 """Most groups need no more, and are spared an index of all their names."""
+_VISIBILITY = bytes(other & 3 for other in range(256))
+_IS_STRONG = bytes(info >> 4 != elf.STB_WEAK for info in range(256))
+"""For `translate`, by `st_other` and by `st_info`. On a few symbols that is quicker than NumPy."""
 
 
 class NameStates:
     """Which names are defined, undefined or common at this point of the command line."""
 
-    def __init__(self) -> None:
-        self.defined: set[bytes] = set()
+    def __init__(self, table: NameTable) -> None:
+        self.table = table
         self.undefined: set[bytes] = set()
+        """What no object defines. `is_missing` tells whether a library does."""
         self.common: set[bytes] = set()
         self.log: list[bytes] = []
         """Each name as it became undefined or common. An archive searched again reads only new ones."""
-        self._shared: set[bytes] = set()
-        """What libraries define, unless an object gives the name a visibility that rules them out."""
-        self._imported: set[bytes] = set()
-        """Those of them that are referenced."""
-        self._not_importable: set[bytes] = set()
+        self._is_defined, self._is_restricted = bytearray(), bytearray()
+        """By number. A name is restricted if an object gives it a visibility that rules libraries out."""
         self._libraries: list[SharedFile] = []
-        self._before_libraries: list[tuple[ObjectFile, list[bytes]]] | None = []
+        self._imported: set[bytes] = set()
+        """The undefined names that were looked for in the libraries, and found."""
         self._versioned: set[bytes] = set()
         """The names with an `@` among the first `_log_seen` of the log."""
         self._log_seen = 0
         self._commons_extract = True
 
+    def is_defined(self, name: bytes) -> bool:
+        number = self.table.numbers.get(name, len(self._is_defined))
+        return number < len(self._is_defined) and bool(self._is_defined[number])
+
+    def is_missing(self, name: bytes) -> bool:
+        """Whether something needs the name, and neither an object nor a library has it so far."""
+        if name not in self.undefined:
+            return False
+        if not self._libraries or not self._is_importable(name):
+            return True
+        if name not in self._imported and any(file.find(name) is not None for file in self._libraries):
+            self._imported.add(name)
+        return name not in self._imported
+
     def define(self, names: Iterable[bytes]) -> None:
-        names = set(names)
-        self.defined |= names
-        self.undefined -= self.undefined & names
-        if self.common:
-            self.common -= names
+        names = list(names)
+        self._define(names, self._numbers_of(names))
 
-    def reference(self, names: Iterable[bytes]) -> None:
-        fresh = set(names) - self.defined - self.undefined
-        if self._libraries:
-            self._shared |= _versions_in(self._libraries, versioned_names(list(fresh))) - self._not_importable
-            self._imported |= fresh & self._shared
-            fresh -= self._shared
-        self.undefined |= fresh
-        self.log += fresh
+    def reference(self, names: list[bytes]) -> None:
+        self._reference(zip(names, self._numbers_of(names), strict=True))
 
-    def add_object(self, file: ObjectFile, names: list[bytes]) -> None:
-        sections = file.global_records["st_shndx"].tolist()
-        definitions = list(compress(names, sections))
+    def add_object(self, file: ObjectFile) -> None:
+        (names, numbers), records = self.table.add_file(file), file.global_records
+        self._make_room()
+        sections = records["st_shndx"].tolist()
+        is_definition = sections
         if elf.SHN_COMMON in sections:
             commons = {name for name, shndx in zip(names, sections, strict=True) if shndx == elf.SHN_COMMON}
-            definitions = [name for name in definitions if name not in commons]
+            is_definition = [
+                shndx and name not in commons for name, shndx in zip(names, sections, strict=True)
+            ]
             self._add_commons(commons)
-        self.define(with_version_aliases(definitions))
-        if self._before_libraries is None:
-            self._note_visibility(file, names)
+        if file.may_have_versions:
+            self.define(with_version_aliases(list(compress(names, is_definition))))
         else:
-            self._before_libraries.append((file, names))
+            self._define(compress(names, is_definition), compress(numbers, is_definition))
+        if any(visibilities := records["st_other"].tobytes().translate(_VISIBILITY)):
+            self._restrict(compress(names, visibilities), compress(numbers, visibilities))
         if elf.SHN_UNDEF in sections:
-            entries = zip(names, file.global_records["st_info"].tolist(), strict=True)
-            undefined = compress(entries, map(not_, sections))
-            self.reference([name for name, info in undefined if info >> 4 != elf.STB_WEAK])
-
-    def _add_commons(self, names: set[bytes]) -> None:
-        fresh = names - self.defined
-        self.define(fresh)
-        if self._commons_extract:
-            self.common |= fresh
-            self.log += fresh
+            is_strong = records["st_info"].tobytes().translate(_IS_STRONG)
+            is_reference = map(gt, is_strong, sections)  # Strong, and in section 0.
+            self._reference(compress(zip(names, numbers, strict=True), is_reference))
 
     def add_library(self, file: SharedFile, as_needed: bool) -> bool:
         """Says whether the library is needed so far."""
-        for earlier in self._before_libraries or ():
-            self._note_visibility(*earlier)
-        self._before_libraries = None
-        self._libraries.append(file)
-        self._versioned.update(versioned_names(self.log[self._log_seen :]))
-        self._log_seen = len(self.log)
-        versions, exports = _versions_in([file], self._versioned & self.undefined), file.exports.keys()
-        used = (exports & self.undefined | versions) - self._not_importable
-        self._shared.update(file.exports, used)
-        self._shared -= exports & self._not_importable
-        self._imported |= used
-        self.undefined -= used
         overridden = {
-            name for name in (exports & self.common) - self._not_importable if file.overrides_common(name)
+            name
+            for name in file.exports.keys() & self.common
+            if self._is_importable(name) and file.overrides_common(name)
         }
         self.common -= overridden
-        is_used = bool(used or overridden or not as_needed)
-        self.reference(file.required_imports if is_used else ())
+        is_used = not as_needed or bool(overridden) or self._supplies_a_missing_name(file)
+        self._libraries.append(file)
+        if is_used:
+            self.reference(file.required_imports)
         return is_used
 
     def settle_commons(self) -> None:
@@ -103,16 +101,59 @@ class NameStates:
         self.common.clear()
         self._commons_extract = False
 
-    def _note_visibility(self, file: ObjectFile, names: list[bytes]) -> None:
-        if restricted := set(compress(names, file.global_visibilities)):
-            self._not_importable |= restricted
-            self._shared -= restricted
-            self.reference(restricted & self._imported)
+    def _numbers_of(self, names: list[bytes]) -> list[int]:
+        numbers = list(map(self.table.numbers.__getitem__, names))
+        self._make_room()
+        return numbers
 
+    def _make_room(self) -> None:
+        added = bytes(len(self.table.numbers) - len(self._is_defined))
+        self._is_defined += added
+        self._is_restricted += added
 
-def _versions_in(libraries: list[SharedFile], names: Iterable[bytes]) -> set[bytes]:
-    """Of names of the form f@V, those that one of the libraries defines."""
-    return {name for name in names if any(file.find(name) is not None for file in libraries)}
+    def _define(self, names: Iterable[bytes], numbers: Iterable[int]) -> None:
+        is_defined = self._is_defined
+        for number in numbers:
+            is_defined[number] = True
+        if self.common:
+            self.common.difference_update(names := list(names))
+        if self.undefined:
+            self.undefined.difference_update(names)
+
+    def _reference(self, mentions: Iterable[tuple[bytes, int]]) -> None:
+        is_defined, undefined = self._is_defined, self.undefined
+        fresh = [name for name, number in mentions if not is_defined[number] and name not in undefined]
+        undefined.update(fresh)
+        self.log += fresh
+
+    def _restrict(self, names: Iterable[bytes], numbers: Iterable[int]) -> None:
+        is_restricted = self._is_restricted
+        for number in numbers:
+            is_restricted[number] = True
+        # Archives that passed over such a name must look again.
+        if self._imported and (lost := self._imported.intersection(names)):
+            self._imported -= lost
+            self.log += lost
+
+    def _add_commons(self, names: set[bytes]) -> None:
+        fresh = set(filterfalse(self.is_defined, names))
+        self.define(fresh)
+        if self._commons_extract:
+            self.common |= fresh
+            self.log += fresh
+
+    def _is_importable(self, name: bytes) -> bool:
+        return not self._is_restricted[self.table.numbers[name]]
+
+    def _supplies_a_missing_name(self, file: SharedFile) -> bool:
+        self._versioned.update(versioned_names(self.log[self._log_seen :]))
+        self._log_seen = len(self.log)
+        fewer, more = sorted([file.exports.keys(), self.undefined], key=len)
+        offered = chain(
+            filter(more.__contains__, fewer),
+            (name for name in self._versioned if file.find(name) is not None),
+        )
+        return any(self._is_importable(name) and self.is_missing(name) for name in offered)
 
 
 class Extractor:
@@ -165,7 +206,7 @@ class Extractor:
 
     def _is_needed(self, name: bytes, offset: int) -> bool:
         if name not in self.names.common:
-            return name in self.names.undefined
+            return self.names.is_missing(name)
         # A common symbol gives way only to initialised data.
         member = self.file.member(offset)
         _, info, shndx = member.globals_by_name.get(name, (0, 0, 0))
@@ -178,7 +219,7 @@ def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
     for _ in range(_FULL_SWEEPS):
         if not sum(archive.extract_needed() for archive in archives):
             return
-    homes = _archives_by_name(archives, names.defined)
+    homes = _archives_by_name(archives)
     queue = [(0, number) for number in range(len(archives))]
     queued = set(range(len(archives)))
     while queue:
@@ -190,11 +231,11 @@ def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
         queued.remove(current)
 
 
-def _archives_by_name(archives: list[Extractor], defined: set[bytes]) -> dict[bytes, list[int]]:
+def _archives_by_name(archives: list[Extractor]) -> dict[bytes, list[int]]:
     """Most names are in one archive, and share one list with its others."""
     homes: dict[bytes, list[int]] = {}
     for number, archive in enumerate(archives):
-        own = dict(zip(filterfalse(defined.__contains__, archive.file.positions), repeat([number])))
+        own = dict.fromkeys(archive.file.positions, [number])  # noqa: RUF024
         for name in own.keys() & homes.keys():
             own[name] = homes[name] if len(homes[name]) > 1 else homes[name].copy()
             own[name].append(number)

@@ -17,6 +17,7 @@ from larch_relax.linker.input.dependencies import find_dependency
 from larch_relax.linker.input.extraction import Extractor, NameStates, search_repeatedly
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
+from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode, is_bitcode
 from larch_relax.linker.input.search import FileSearch
 from larch_relax.linker.input.shared import Library, SharedFile
@@ -60,7 +61,7 @@ class Inputs(NamedTuple):
     layouts: Layouts
     roots: list[bytes]
     """The symbols that options and scripts refer to."""
-    wraps: dict[bytes, bytes]
+    names: NameTable
     search: FileSearch
     load_order: list[str]
     """The files and groups as they were read, in the words of the map."""
@@ -72,8 +73,7 @@ class Inputs(NamedTuple):
         """Names from scripts and libraries that need a symbol even if no object mentions them."""
         assigned = (assignment.name for assignment in assignments_in(self.script.statements))
         aliases = (name for library in self.libraries for name in library.file.aliased_variables)
-        wanted = (name for library in self.libraries for name in library.file.imports)
-        bounds = (name for name in wanted if name.startswith((b"__start_", b"__stop_")))
+        bounds = (name for library in self.libraries for name in library.file.imported_bounds)
         versions = (version.name for version in self.script.versions if version.name)
         return [*assigned, *aliases, *bounds, *versions]
 
@@ -107,11 +107,11 @@ class Loader:
         self.target_modes: dict[int, bool] = {}
         """Where a script's TARGET overrides -b: `raw_binary` by `formats_named`."""
         self.script_depth = self.script_count = 0
-        self.names = NameStates()
-        self.roots: list[bytes] = []
-        self._add_roots([*options.undefined, *options.required, *filter(None, [options.entry])])
         self.wraps = {name: b"__wrap_" + name for name in options.wrapped}
         self.wraps |= {b"__real_" + name: name for name in options.wrapped}
+        self.names = NameStates(NameTable(self.wraps))
+        self.roots: list[bytes] = []
+        self._add_roots([*options.undefined, *options.required, *filter(None, [options.entry])])
 
     @property
     def layouts(self) -> Layouts:
@@ -132,7 +132,7 @@ class Loader:
             script,
             self.layouts,
             self.roots,
-            self.wraps,
+            self.names.table,
             self.search,
             self.load_order,
         )
@@ -189,7 +189,7 @@ class Loader:
         if not self.options.undefined_globs:
             return []
         offered = (name for archive in self.archives.values() for name in archive.file.positions)
-        defined = (name for file in self.objects for name in file.global_names if name in self.names.defined)
+        defined = (name for file in self.objects for name in file.global_names if self.names.is_defined(name))
         index = NameIndex(names := Strings.of(list(dict.fromkeys([*offered, *defined]))))
         return [
             name for glob in self.options.undefined_globs for name in sorted(names.take(index.matching(glob)))
@@ -295,7 +295,7 @@ class Loader:
         if self.stops_at_bytecode and file.has_bytecode:
             raise OnlyBytecode(file.name)
         self.objects.append(file)
-        self.names.add_object(file, file.wrapped_names(self.wraps))
+        self.names.add_object(file)
 
     def _add_library(self, file: SharedFile, named: InputFile) -> None:
         static, as_needed = named.mode.static, named.mode.as_needed

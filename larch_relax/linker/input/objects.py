@@ -1,6 +1,5 @@
 """A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
 
-import re
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,13 +12,13 @@ from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, LTO_SECTIONS, Heade
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Buffer, FileData
+from larch_relax.linker.names import AT_SIGN
 
 SLIM_MARKER = b"__gnu_lto_slim"
 """The one symbol of an object in which GCC put only bytecode."""
 NOT_LINKABLE = "this is a linked program, not an object or a library"
 _SMALL, _JOINED_AT_ONCE = 1 << 15, 64
 """Tables of fewer bytes are joined, which costs less than NumPy calls for each."""
-_NAME = re.compile(b"[^\0]*")
 
 
 class OnlyBytecode(LarchError):
@@ -60,9 +59,22 @@ class ObjectFile(ElfFile):
         self.symtab = np.frombuffer(table, record.opaque_dtype)
         self.global_symtab = table[self.first_global * record.size :]
         self.global_records = np.frombuffer(self.global_symtab, record.dtype)
-        self.global_names = self._global_names()
+        self.may_have_versions = False
+        """Whether a global name could hold an `@`."""
+        self._names: list[bytes] | None = None
         if SLIM_MARKER in self.global_names and not self.may_be_slim:
             raise OnlyBytecode(name)
+
+    @property
+    def global_names(self) -> list[bytes]:
+        if self._names is None:
+            self._names = self._read_global_names()
+        return self._names
+
+    def release_names(self) -> None:
+        """Most are repeats of other files'. An archive's member keeps its own, for the next link."""
+        if not self.archive:
+            self._names = None
 
     @cached_property
     def globals(self) -> list[tuple[int, int, int]]:
@@ -82,14 +94,6 @@ class ObjectFile(ElfFile):
         """A rare wrong yes costs only a question to the plugin."""
         return any(map(self.has_section_name, LTO_SECTIONS))
 
-    @property
-    def global_visibilities(self) -> list[int]:
-        return list((self.global_records["st_other"] & 3).tolist())
-
-    def name_at(self, offset: int) -> bytes:
-        match = _NAME.match(self.strtab, offset)
-        return match[0] if match else b""
-
     def wrapped_names(self, wraps: dict[bytes, bytes]) -> list[bytes]:
         """The global names, with the undefined ones renamed as --wrap asks."""
         if not wraps or wraps.keys().isdisjoint(self.global_names):
@@ -107,7 +111,7 @@ class ObjectFile(ElfFile):
                 return table, first_global, self.string_table(link)
         return memoryview(bytes(record_size)), 1, memoryview(b"\0")
 
-    def _global_names(self) -> list[bytes]:
+    def _read_global_names(self) -> list[bytes]:
         offsets = self.global_records["st_name"].tolist()
         if not offsets:
             return []
@@ -116,7 +120,7 @@ class ObjectFile(ElfFile):
         # The names of the many local labels come first, and need no copy.
         base = min(offsets)
         text = bytes(self.strtab[base:])
-        find = text.find
+        find, self.may_have_versions = text.find, AT_SIGN in text
         return [text[(start := offset - base) : find(0, start)] for offset in offsets]
 
 

@@ -89,9 +89,7 @@ class InputSections:
         return table
 
     def renamed(self, ids: Column, names: list[bytes]) -> Self:
-        rows = np.arange(len(self))
-        rows[ids] = len(self) + np.arange(len(ids))
-        renamed = self.names.followed_by(Strings.of(names)).take(rows)
+        renamed = self.names.replaced(ids, names)
         return self.updated(names=renamed, name_index=NameIndex(renamed, self.name_index.rows))
 
     def appended(self, added: Sequence[NewSection]) -> Self:

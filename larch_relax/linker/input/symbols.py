@@ -1,7 +1,6 @@
 """Reading entries of the objects' symbol tables, many files at a time."""
 
 from collections.abc import Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ import numpy as np
 from larch_relax.columns import Column, NDArray, Runs, column, distinct, rows_of, running_total, spans, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
+from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 
@@ -25,7 +26,9 @@ class SymbolEntries(NamedTuple):
 class GlobalEntries(NamedTuple):
     """All that symbol resolution needs: the non-local entries of every file, one file after another."""
 
-    names: list[bytes]
+    table: NameTable
+    name: Column
+    """A number of the table."""
     file: Column
     section: Column
     """UNDEF, ABS, COMMON, or another number for a definition in a section."""
@@ -40,11 +43,11 @@ class GlobalEntries(NamedTuple):
     """For the entries that define `name@version` or `name@@version`, once the names are unified."""
 
 
-def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> GlobalEntries:
+def read_global_entries(sections: InputSections, table: NameTable) -> GlobalEntries:
     """A definition in a section that is not linked, such as a duplicate COMDAT, counts as a reference."""
     objects = sections.objects
     counts, local_counts = (
-        column([len(file.global_names) for file in objects]),
+        column([len(file.global_records) for file in objects]),
         column([f.first_global for f in objects]),
     )
     records = np.frombuffer(b"".join(file.global_symtab for file in objects), sections.layouts.symbol.dtype)
@@ -53,7 +56,8 @@ def read_global_entries(sections: InputSections, wraps: dict[bytes, bytes]) -> G
     )
     is_dropped = sections.dead[entries.section] & (entries.section != COMMON)
     return GlobalEntries(
-        names=list(chain.from_iterable(file.wrapped_names(wraps) for file in objects)),
+        table=table,
+        name=table.of_files(objects),
         file=entries.file,
         section=np.where(is_dropped | (records["st_shndx"] == elf.SHN_UNDEF), UNDEF, entries.section),
         value=column(records["st_value"]),
@@ -101,12 +105,14 @@ def _special_ids(sections: InputSections, files: Column, indices: Column, shndx:
     return ids
 
 
-def entry_names(sections: InputSections, entries: SymbolEntries) -> list[bytes]:
-    """A section symbol goes by its section's name."""
-    is_section = entries.record["st_info"] & 0xF == elf.STT_SECTION
-    return [
-        sections.names[section] if for_section else sections.objects[file].name_at(offset)
-        for file, offset, section, for_section in rows_of(
-            entries.file, entries.record["st_name"], entries.section, is_section
-        )
-    ]
+def entry_names(sections: InputSections, entries: SymbolEntries) -> Strings:
+    """A section symbol goes by its section's name, and a name outside the string table is empty."""
+    files = distinct(entries.file)
+    tables, table = (
+        [sections.objects[file].strtab for file in files.tolist()],
+        files.searchsorted(entries.file),
+    )
+    offsets = np.minimum(entries.record["st_name"], column(list(map(len, tables)))[table] - 1)
+    names = Strings.in_tables(tables, table, offsets)
+    rows = np.flatnonzero(entries.record["st_info"] & 0xF == elf.STT_SECTION)
+    return names.replaced(rows, list(sections.names.take(entries.section[rows])))

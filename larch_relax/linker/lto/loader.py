@@ -91,7 +91,7 @@ class _BytecodeLoader(Loader):
             generated = [file for files in by_unit for file in files]
             self._extract_ahead_of_libraries(generated)
             for file in generated:
-                self.names.add_object(file, file.wrapped_names(self.wraps))
+                self.names.add_object(file)
             self._add_support_libraries(results)
             defined, referenced = self._defined_and_referenced(generated)
             missing = (referenced & resolved.droppable) - defined

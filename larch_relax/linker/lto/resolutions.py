@@ -16,6 +16,7 @@ from larch_relax.linker.input.comdat import eliminate_comdats, group_signatures
 from larch_relax.linker.input.configure import complete_options
 from larch_relax.linker.input.dependencies import load_dependencies
 from larch_relax.linker.input.loader import Inputs
+from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.shared import SharedFile
@@ -89,14 +90,17 @@ def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolu
         given, inputs, bytecode
     )
     entries, rows, winner = symbols.entries, symbols.of_entry, symbols.winner
-    unit_of_file = _assign_units(options, bytecode, inputs.wraps, symbols)
+    unit_of_file = _assign_units(options, bytecode, inputs.names.wraps, symbols)
     unit = unit_of_file[entries.file]
 
     def named(names: Iterable[bytes]) -> Mask:
         return symbols.mask(symbols.find(names))
 
     # For each symbol: the unit that defines it, and whether anything outside that unit needs it.
-    is_read, is_wrapped = named(_names_read_by_script(inputs)), named([*inputs.wraps, *inputs.wraps.values()])
+    is_read, is_wrapped = (
+        named(_names_read_by_script(inputs)),
+        named([*inputs.names.wraps, *inputs.names.wraps.values()]),
+    )
     is_overridden = named(symbols.script_sections) & ~is_read
     has_winner = np.append(entries.section != UNDEF, False)[winner] & ~is_overridden
     owner = np.where(has_winner, np.append(unit, _NO_UNIT)[winner], _NO_UNIT)
@@ -141,7 +145,7 @@ def _run_symbol_passes(given: Options, inputs: Inputs, bytecode: dict[int, Bytec
     check_elf_classes(given, inputs)
     sections = InputSections(inputs.objects, inputs.layouts)
     options = complete_options(given, inputs, sections)
-    sections, entries, groups = _eliminate_shared_comdats(sections, bytecode, inputs.wraps)
+    sections, entries, groups = _eliminate_shared_comdats(sections, bytecode, inputs.names)
     entries = unify_versioned_names(options, inputs.script, entries)
     symbols = resolve_symbols(entries, inputs.roots, inputs.names_outside_objects())
     # Only one of two duplicates would be compiled. Other checks wait, since a plugin gives no exact types.
@@ -169,18 +173,18 @@ def _hidden_indirectly(
 
 
 def _eliminate_shared_comdats(
-    sections: InputSections, bytecode: dict[int, BytecodeFile], wraps: dict[bytes, bytes]
+    sections: InputSections, bytecode: dict[int, BytecodeFile], names: NameTable
 ) -> tuple[InputSections, GlobalEntries, Groups]:
     """A COMDAT key belongs to the first file that has it, as a section group or in bytecode."""
     groups = np.flatnonzero(sections.type == elf.SHT_GROUP)
-    signatures = group_signatures(sections, groups)
+    signatures = names.names_at(group_signatures(sections, names, groups))
     claims = list(zip(sections.file[groups].tolist(), signatures, strict=True))
     claims += [(n, symbol.comdat_key) for n, file in bytecode.items() for symbol in file.plugin_symbols]
     first = {key: file for file, key in sorted(claims, reverse=True) if key}
     lost = groups[column([first.get(key) in bytecode for key in signatures]) != 0]
     preempted = tuple((sections.objects[sections.file[g]], sections.index_in_file(g)) for g in lost.tolist())
-    sections = eliminate_comdats(sections, preempted)
-    entries = read_global_entries(sections, wraps)
+    sections = eliminate_comdats(sections, names, preempted)
+    entries = read_global_entries(sections, names)
     is_dropped = [first.get(key, file) != file for file, key in claims[len(groups) :]]
     section = entries.section.copy()
     section[np.flatnonzero(np.isin(entries.file, list(bytecode)))[np.array(is_dropped, bool)]] = UNDEF
@@ -247,7 +251,7 @@ def _names_used_outside(
     """By options, by the loader and by libraries. To the compiler, a versioned name is an unused alias."""
     yield from (*inputs.roots, options.entry_symbol, options.init, options.fini)
     yield from (symbols.names[row] for row in symbols.versions())
-    yield from (name for name in symbols.names if b"@" in name)
+    yield from symbols.names_at(symbols.versioned)
     for file in (*loaded.values(), *(library.file for library in inputs.libraries)):
         yield from file.imports
         yield from file.exports

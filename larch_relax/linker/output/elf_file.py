@@ -13,11 +13,11 @@ from larch_relax.elf.writer import (
     FileHeader,
     Section,
     Segment,
+    append_terminated,
     file_end,
     file_header,
     null_section,
     program_header,
-    terminated,
 )
 from larch_relax.files import Buffer
 from larch_relax.relax.padding import Alignments, plan_padding
@@ -145,7 +145,8 @@ def _string_table(names: list[bytes]) -> tuple[Buffer, Column]:
     first_rows = {b"": -1}
     rows = np.fromiter(map(first_rows.setdefault, names, count()), np.int64, len(names))
     sizes = (np.fromiter(map(len, names), np.int64, len(names)) + 1) * (rows == np.arange(len(rows)))
-    return terminated(list(first_rows)), np.append(1 + starts_of(sizes), 0)[rows]
+    append_terminated(table := bytearray(), list(first_rows))
+    return table, np.append(1 + starts_of(sizes), 0)[rows]
 
 
 class _Sections:

@@ -16,13 +16,13 @@ from larch_relax.columns import (
     find_sorted,
     join,
     join_tables,
-    running_total,
     spans,
+    starts_of,
     take,
 )
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
-from larch_relax.elf.writer import Section, terminated
+from larch_relax.elf.writer import Section, append_terminated
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
@@ -32,6 +32,7 @@ from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 
@@ -112,8 +113,8 @@ def build_symtab(
         retained = symbols.mask(join([symbols.find(options.retained_symbols), symbols.rows(extras.keys)]))
         listed = listed._replace(is_listed=listed.is_listed & (retained | ~symbols.defined))
     rows, chosen, global_names = _globals(options, symbols, sections.dead, listed)
-    names = [*extras.label_names, *local_names, *global_names]
-    name_offsets = 1 + running_total(np.fromiter(map(len, names), np.int64, len(names)) + 1)[:-1]
+    strings = bytearray(1)
+    name_offsets = join(_append(strings, names) for names in (extras.label_names, local_names, global_names))
     records, numbers = encoder.records(
         join_tables(OutputSymbols, [extras.labels, locals_, chosen]), name_offsets
     )
@@ -124,7 +125,7 @@ def build_symtab(
     return Symtab(
         records=np.concatenate([leading, records]),
         section_indices=join([leading_numbers, numbers]),
-        strings=terminated([b"", *names]),
+        strings=strings,
         first_label=len(leading),
         first_global=first_keyed + len(local_keys) + int(listed.made_local[rows].sum()),
         keys=keys[by_key],
@@ -132,9 +133,20 @@ def build_symtab(
     )
 
 
+def _append(strings: bytearray, names: Strings | Sequence[bytes]) -> Column:
+    """Gives the offset of each."""
+    first = len(strings)
+    if isinstance(names, Strings):
+        table, offsets = names.terminated()
+        strings += table.data
+        return first + offsets
+    append_terminated(strings, names)
+    return first + starts_of(np.fromiter(map(len, names), np.int64, len(names)) + 1)
+
+
 def _locals(
     sections: InputSections, symbols: GlobalSymbols, keys: Column, needed: Column
-) -> tuple[Column, OutputSymbols, list[bytes]]:
+) -> tuple[Column, OutputSymbols, Strings]:
     entries = symbols.local_entries(sections, keys)
     entries = entries._replace(section=sections.after_folding(entries.section))
     types = entries.record["st_info"] & 0xF
@@ -149,13 +161,11 @@ def _locals(
     return keys[kept], values, entry_names(sections, entries)
 
 
-def _numbered(names: list[bytes], types: Column) -> list[bytes]:
+def _numbered(names: Strings, types: Column) -> Strings:
     """Even the first of a name gets a number, so that it cannot clash with one that had it already."""
     counters: dict[bytes, Iterator[int]] = defaultdict(count)
-    return [
-        name if kind == elf.STT_FILE else b"%s.%x" % (name, next(counters[name]))
-        for name, kind in zip(names, types.tolist(), strict=True)
-    ]
+    rows = np.flatnonzero(types != elf.STT_FILE)
+    return names.replaced(rows, [b"%s.%x" % (name, next(counters[name])) for name in names.take(rows)])
 
 
 def _globals(

@@ -132,7 +132,7 @@ def _labels(options: Options, sections: InputSections, symbols: GlobalSymbols, l
         local = symbols.local_entries(sections, named_local_keys(sections, symbols))
         kept = np.flatnonzero(local.record["st_info"] & 0xF != elf.STT_SECTION)
         homes, values = join([homes, local.section[kept]]), join([values, local.record["st_value"][kept]])
-        names += map(entry_names(sections, local).__getitem__, kept.tolist())
+        names += entry_names(sections, local).take(kept)
     labels: Labels = {}
     places = rows_of(layout.addresses.merged.leader[homes], layout.addresses.of(homes, values))
     for (home, address), name in zip(places, names, strict=True):

@@ -53,7 +53,7 @@ def _merged_commons(sections: InputSections, symbols: GlobalSymbols) -> Iterator
     entries, winners, objects = symbols.entries, symbols.winner[symbols.of_entry], sections.objects
     losers = np.flatnonzero((entries.section == COMMON) & (winners != np.arange(len(winners))))
     for entry, file, other in rows_of(losers, entries.file[losers], entries.file[winners[losers]]):
-        name = display_name(entries.names[entry])
+        name = display_name(symbols.names[symbols.of_entry[entry]])
         message = f"common symbol {name} is merged with the one in {objects[other].name}"
         yield Diagnostic(objects[file].name, message, severity="warning")
 
@@ -75,12 +75,12 @@ def _tls_mismatches(
     # Only a name that is thread-local somewhere can be a mismatch.
     suspects = set(symbols.names_at(np.flatnonzero(witnesses[1] >= 0))) if libraries else set()
     for file in libraries:
-        suspects.update(file.dynamic_symbols.names(file.dynamic_symbols.type == elf.STT_TLS))
+        suspects.update(file.thread_locals)
     suspects = {name for name in suspects if name in symbols.ids and is_dynamic[symbols.ids[name]]}
     for number, file in enumerate(libraries, len(sections.objects)):
         for name in file.exports.keys() & suspects | file.import_indices.keys() & suspects:
             index = file.exports[name] if name in file.exports else file.import_indices[name]
-            witnesses[int(file.dynamic_symbols.type[index] == elf.STT_TLS), symbols.ids[name]] = number
+            witnesses[int(file.types[index] == elf.STT_TLS), symbols.ids[name]] = number
     files = [*sections.objects, *libraries]
     for row, plain, thread_local in rows_of(
         np.arange(symbols.local + 1), *witnesses, where=witnesses.min(axis=0) >= 0

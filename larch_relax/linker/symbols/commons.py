@@ -56,7 +56,7 @@ def resolve_commons_with_libraries(symbols: GlobalSymbols, libraries: list[Libra
     for name, defining in homes.items():
         row = symbols.ids[name]
         for file in (library.file for library in defining):
-            if file.dynamic_symbols.type[file.exports[name]] not in (elf.STT_FUNC, elf.STT_GNU_IFUNC):
+            if file.types[file.exports[name]] not in (elf.STT_FUNC, elf.STT_GNU_IFUNC):
                 size[row] = max(size[row], file.dynamic_symbols.size[file.exports[name]])
         first = next((library.file for library in defining if library.was_used), None)
         if first and first.overrides_common(name) and symbols.visibility[row] == elf.STV_DEFAULT:

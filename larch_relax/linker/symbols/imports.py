@@ -5,7 +5,6 @@ import numpy as np
 from larch_relax.columns import Column, Mask, column
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.shared import Library, SharedFile
-from larch_relax.linker.names import versioned_names
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.tuples import NamedTuple
 
@@ -30,9 +29,10 @@ def resolve_imports(symbols: GlobalSymbols, libraries: list[Library]) -> tuple[G
     """An imported symbol gets the library's type, which a reference need not state."""
     needed, types = list[int](), symbols.type.copy()
     library, library_symbol = np.full((2, len(types)), NO_LIBRARY)
-    undefined = np.flatnonzero(~symbols.defined & (symbols.visibility == elf.STV_DEFAULT)).tolist()
-    missing = {symbols.names[row] for row in undefined} if libraries else set()
-    versioned, protected, earlier = set(versioned_names(list(missing))), symbols.mask([]), _Needs(symbols)
+    is_missing = ~symbols.defined & (symbols.visibility == elf.STV_DEFAULT) & bool(libraries)
+    missing = set(symbols.names_at(np.flatnonzero(is_missing)))
+    versioned = set(symbols.names_at(symbols.versioned[is_missing[symbols.versioned]]))
+    protected, earlier = symbols.mask([]), _Needs(symbols)
     for index, candidate in enumerate(libraries):
         file = candidate.file
         found = {name: file.exports[name] for name in (file.exports.keys() & missing) - versioned}
@@ -41,9 +41,9 @@ def resolve_imports(symbols: GlobalSymbols, libraries: list[Library]) -> tuple[G
         if not candidate.as_needed or symbols.required[rows].any() or earlier.are_met_by(candidate):
             needed.append(index)
             library[rows], library_symbol[rows] = index, hits
-            kinds = file.dynamic_symbols.type[hits]
+            kinds = file.types[hits]
             types[rows] = np.where(kinds == elf.STT_GNU_IFUNC, elf.STT_FUNC, kinds)
-            protected[rows] = file.dynamic_symbols.other[hits] & 3 == elf.STV_PROTECTED
+            protected[rows] = file.is_protected[hits]
             missing.difference_update(found)
             earlier.add(file)
     return symbols._replace(type=types), Imports(libraries, needed, library, library_symbol, protected)

@@ -21,16 +21,13 @@ The first row that applies wins. Within a row, the first on the command line doe
 - Mentions that disagree on whether the symbol is thread-local are an error (checks.py).
 """
 
-from collections import defaultdict
-from itertools import chain, count
-
 import numpy as np
 
-from larch_relax.columns import Column, column, mask_of, running_total
+from larch_relax.columns import Column, column, first_rows, join, mask_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.symbols import GlobalEntries
 from larch_relax.linker.section_ids import ABS, COMMON, NO_FILE, UNDEF
-from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.table import GlobalSymbols, SymbolIds
 
 REFERENCE, WEAK, TENTATIVE, STRONG = range(4)
 _VISIBILITY_BY_STRICTNESS = column([elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_HIDDEN, elf.STV_INTERNAL])
@@ -43,11 +40,10 @@ def ranks(entries: GlobalEntries) -> Column:
 
 def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: list[bytes]) -> GlobalSymbols:
     """`roots` and `extra_names` get a row even if no object mentions them."""
-    ids: defaultdict[bytes, int] = defaultdict(count().__next__)
-    every_name, total = chain(entries.names, roots, extra_names), len(entries.names)
-    of_entry, rank = np.fromiter(map(ids.__getitem__, every_name), np.int64)[:total], ranks(entries)
-    ids.default_factory = None
-    names, rows = list(ids), len(ids) + 1
+    table, total, rank = entries.table, len(entries.name), ranks(entries)
+    mentions = join([entries.name, root_numbers := table.add(roots), table.add(extra_names)])
+    ids = SymbolIds(table, mentions[first_rows(mentions, len(table)) == np.arange(len(mentions))])
+    of_entry, rows, versioned = ids.rows_of(entries.name), len(ids) + 1, ids.rows_of(table.versioned())
     best = np.full(rows, -1)
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)
@@ -55,7 +51,7 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     def winning(values: Column, otherwise: int = 0) -> Column:
         return np.append(values, otherwise)[winner]
 
-    is_root = mask_of(rows, [ids[name] for name in roots])
+    is_root = mask_of(rows, ids.rows_of(root_numbers))
     section = winning(entries.section, UNDEF)
     defined, required = section != UNDEF, mask_of(rows, of_entry[entries.binding != elf.STB_WEAK]) | is_root
     value, size = winning(entries.value) * defined, winning(entries.size) * defined
@@ -70,8 +66,9 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     kinds[mask_of(rows, of_entry[rank == TENTATIVE]) & (kinds == elf.STT_NOTYPE)] = elf.STT_OBJECT
     counts = np.bincount(entries.file, minlength=len(entries.local_counts))
     return GlobalSymbols(
-        names=names,
+        names=table.names_at(ids.numbers),
         ids=ids,
+        versioned=np.sort(versioned[versioned >= 0]),
         file=winning(entries.file, NO_FILE),
         section=section,
         value=value,
@@ -86,5 +83,5 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
         winner=winner,
         of_entry=of_entry,
         first_entry=running_total(counts),
-        first_local_key=running_total(counts + entries.local_counts) + len(names),
+        first_local_key=running_total(counts + entries.local_counts) + len(ids),
     )

@@ -1,7 +1,9 @@
 """The names that `.symver` makes: which of `f`, `f@V` and `f@@V` are one symbol."""
 
+import numpy as np
+
+from larch_relax.columns import Column, mask_of
 from larch_relax.linker.input.symbols import GlobalEntries
-from larch_relax.linker.names import versioned_names
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.names import assignments_in
 from larch_relax.linker.script.syntax import Script
@@ -12,26 +14,26 @@ from larch_relax.linker.symbols.versions import match_version_script
 
 def unify_versioned_names(options: Options, script: Script, entries: GlobalEntries) -> GlobalEntries:
     """Renames entries so that those of one symbol have one name, and notes the versions that they define."""
-    if not (with_version := set(versioned_names(entries.names))):
+    table = entries.table
+    if not len(with_version := table.versioned()):
         return entries
-    is_defined: list[bool] = (entries.section != UNDEF).tolist()
-    versioned = {
-        row: _split(name)
-        for row, name in enumerate(entries.names)
-        if name in with_version and is_defined[row]
-    }
+
+    def definitions(numbers: Column) -> dict[int, bytes]:
+        rows = np.flatnonzero(mask_of(len(table) + 1, numbers)[entries.name] & (entries.section != UNDEF))
+        return dict(zip(rows.tolist(), table.names_at(entries.name[rows]), strict=True))
+
+    names = definitions(with_version)
+    versioned = {row: _split(name) for row, name in names.items()}
     assigned = {assignment.name for assignment in assignments_in(script.statements) if not assignment.provide}
-    stems = {stem for stem, _, _ in versioned.values()} - assigned
     plain: dict[bytes, list[int]] = {}
-    for row, name in enumerate(entries.names):
-        if name in stems and is_defined[row]:
-            plain.setdefault(name, []).append(row)
+    for row, name in definitions(table.find({stem for stem, _, _ in versioned.values()} - assigned)).items():
+        plain.setdefault(name, []).append(row)
 
     def is_twin(row: int, other: int) -> bool:
         return all(member[row] == member[other] for member in (entries.file, entries.section, entries.value))
 
     is_strong = ranks(entries) == STRONG
-    names, aliases = list(entries.names), dict[bytes, bytes]()
+    numbers, aliases = entries.name.copy(), dict[bytes, bytes]()
     # `.symver f, f@V` leaves `f` in the object, but only as the means to name f@V.
     for row, (stem, _, is_default) in versioned.items():
         if (
@@ -39,7 +41,7 @@ def unify_versioned_names(options: Options, script: Script, entries: GlobalEntri
             and len(own := plain.get(stem, [])) == 1
             and is_twin(row, own[0])
         ):
-            names[plain.pop(stem)[0]] = aliases[stem] = entries.names[row]
+            numbers[plain.pop(stem)[0]], aliases[stem] = numbers[row], names[row]
 
     scripted = match_version_script(script.versions, list(plain))
     strong_names = {names[row] for row in versioned if is_strong[row]}
@@ -52,13 +54,16 @@ def unify_versioned_names(options: Options, script: Script, entries: GlobalEntri
                 scripted.get(stem, version) != version and min(strong_rivals, default=row) < row
             )
             is_apart = has_other_version or bool(rivals and options.relocatable)
-            name = entries.names[row] if is_apart else stem
-            aliases |= {entries.names[row]: name} | ({} if is_apart else {stem: stem})
+            name = names[row] if is_apart else stem
+            aliases |= {names[row]: name} | ({} if is_apart else {stem: stem})
             # A weak f@@V gives way to both a strong f and a strong f@V, and does not make them clash.
             if is_strong[row] or not (strong_rivals and stem + b"@" + version in strong_names):
                 aliases[stem + b"@" + version] = name
     versions = {row: version for row, (_, version, _) in versioned.items() if version}
-    return entries._replace(names=[aliases.get(name, name) for name in names], versions=versions)
+    old, new = table.add(aliases), table.add(aliases.values())
+    renamed = np.arange(len(table))
+    renamed[old] = new
+    return entries._replace(name=renamed[numbers], versions=versions)
 
 
 def _split(name: bytes) -> tuple[bytes, bytes, bool]:

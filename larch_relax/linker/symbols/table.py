@@ -1,17 +1,50 @@
 """The global symbol table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, Runs, column, join, mask_of
+from larch_relax.columns import Column, Mask, Runs, join, mask_of
 from larch_relax.elf import constants as elf
+from larch_relax.linker.input.name_table import NO_NAME, NameTable
 from larch_relax.linker.input.objects import named_locals
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import GlobalEntries, SymbolEntries, entry_names, read_entries
-from larch_relax.linker.names import versioned_names
 from larch_relax.linker.section_ids import UNDEF
 from larch_relax.tuples import NamedTuple
+
+
+class SymbolIds(Mapping[bytes, int]):
+    """Each name's row in the table of global symbols."""
+
+    def __init__(self, table: NameTable, numbers: Column) -> None:
+        self.table, self.numbers = table, numbers
+        # The last is for NO_NAME, and for names that the table gets later.
+        self._rows = np.full(len(table) + 1, -1)
+        self._rows[numbers] = np.arange(len(numbers))
+
+    def rows_of(self, numbers: Column) -> Column:
+        """-1 for a name that has none."""
+        return self._rows.take(np.minimum(numbers, len(self._rows) - 1))
+
+    def _row(self, name: Any) -> int:
+        number = self.table.numbers.get(name, NO_NAME)
+        return self._rows.item(number) if number < len(self._rows) else -1
+
+    def __getitem__(self, name: bytes) -> int:
+        if (row := self._row(name)) < 0:
+            raise KeyError(name)
+        return row
+
+    def __contains__(self, name: object) -> bool:
+        return self._row(name) >= 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.table.names_at(self.numbers))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
 
 
 class GlobalSymbols(NamedTuple):
@@ -22,7 +55,9 @@ class GlobalSymbols(NamedTuple):
     """
 
     names: list[bytes]
-    ids: dict[bytes, int]
+    ids: SymbolIds
+    versioned: Column
+    """The rows whose name has an `@`."""
     file: Column
     section: Column
     value: Column
@@ -78,15 +113,18 @@ class GlobalSymbols(NamedTuple):
 
     def find(self, names: Iterable[bytes]) -> Column:
         """The rows of those names that have one."""
-        return column([self.ids[name] for name in names if name in self.ids])
+        rows = self.ids.rows_of(self.ids.table.find(names))
+        return rows[rows >= 0]
 
     def names_at(self, rows: Column) -> list[bytes]:
-        return list(map(self.names.__getitem__, rows.tolist()))
+        return list(map(self.names.__getitem__, rows.data))
 
     def plain_names_at(self, rows: Column) -> list[bytes]:
         """Without their versions."""
         names = self.names_at(rows)
-        return [name.partition(b"@")[0] for name in names] if versioned_names(names) else names
+        for position in np.flatnonzero(self.mask(self.versioned)[rows]).tolist():
+            names[position] = names[position].partition(b"@")[0]
+        return names
 
     def mask(self, rows: Column | list[int]) -> Mask:
         return mask_of(self.local + 1, rows)

@@ -2,7 +2,7 @@
 
 import os
 from functools import cached_property
-from itertools import compress, count, repeat
+from itertools import compress, count
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from larch_relax.elf.demangle import demangle
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.globs import NameIndex
+from larch_relax.linker.input.name_table import NO_NAME, NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.script.syntax import Script, Version, VersionPattern, VersionPatterns
@@ -58,10 +59,13 @@ def assign_versions(
         patterns += (VersionPattern(os.fsencode(glob), is_glob=True, demangled=demangled) for glob in globs)
     is_asked = script.versions or patterns
     rows = np.flatnonzero(symbols.defined[:-1]) if is_asked else NO_ROWS
-    matcher = _Matcher(plain_names := symbols.plain_names_at(rows))
+    table, plain = symbols.ids.table, symbols.ids.numbers[rows]
+    versioned = np.flatnonzero(symbols.mask(symbols.versioned)[rows])
+    plain[versioned] = table.add(symbols.plain_names_at(rows[versioned]))
+    matcher = _Matcher(table, plain)
     diagnostics += [] if options.undefined_versions else _undefined_names(matcher, script.versions)
     scripted = matcher.versions(script.versions)
-    stems = {row: matcher.numbers.get(symbols.names[row].partition(b"@")[0], -1) for row in own}
+    stems = dict(zip(own, matcher.find(symbols.plain_names_at(column(list(own)))).tolist(), strict=True))
     # An unversioned `f` is hidden if the script would give it the version of an `f@V` that exists.
     for row, stem in stems.items():
         if stem >= 0 and scripted[stem] >= 0 and script.versions[scripted[stem]].name == own[row]:
@@ -71,7 +75,7 @@ def assign_versions(
     numbers[b""] = numbers[fallback]
     index_of = np.full(symbols.local + 1, numbers[b""])
     choices = column([*(numbers[version.name] for version in script.versions), LOCAL_VERSION, numbers[b""]])
-    index_of[rows] = choices[scripted[matcher.number_of]]
+    index_of[rows] = choices[scripted[plain]]
     index_of[list(own)] = [numbers[name] for name in own.values()]
     if not options.export_dynamic:
         hidden = {name: matcher.hidden_by(named[name]) for name in set(own.values()) if named[name].hidden}
@@ -80,9 +84,7 @@ def assign_versions(
         )
         index_of[list(compress(own, is_hidden))] = LOCAL_VERSION
     index_of[_in_excluded_libraries(options, objects)[symbols.file]] = LOCAL_VERSION
-    listed = symbols.mask(
-        symbols.find(compress(plain_names, matcher.mask(patterns)[matcher.number_of].tolist()))
-    )
+    listed = symbols.mask(symbols.find(table.names_at(plain[matcher.mask(patterns)[plain]])))
     if options.lists_data:
         listed |= is_any(symbols.type, elf.STT_OBJECT, elf.STT_COMMON)
 
@@ -96,8 +98,8 @@ def assign_versions(
 
 def match_version_script(written: list[Version], names: list[bytes]) -> dict[bytes, bytes | None]:
     """The version that the script gives each name that it matches, or None if it makes it local."""
-    matcher = _Matcher(names)
-    chosen = zip(names, matcher.versions(written)[matcher.number_of].tolist(), strict=True)
+    numbers = (table := NameTable({})).add(names)
+    chosen = zip(names, _Matcher(table, numbers).versions(written)[numbers].tolist(), strict=True)
     return {name: None if at == _HIDDEN else written[at].name for name, at in chosen if at != _UNMATCHED}
 
 
@@ -125,9 +127,9 @@ class _Scope(NamedTuple):
 
 
 def _undefined_names(matcher: "_Matcher", written: list[Version]) -> list[Diagnostic]:
-    missing = []
+    missing: list[bytes] = []
     for scope in (_Scope.of(version.exported) for version in written):
-        missing += [name for name in scope.names if name not in matcher.numbers]
+        missing += compress(scope.names, (matcher.find(scope.names) == NO_NAME).tolist())
         missing += [pattern.text for pattern in scope.demangled_names if not len(matcher.matching(pattern))]
     return [
         Diagnostic("", f"the version script names {display_name(name)}, which is not defined")
@@ -144,37 +146,36 @@ def _in_excluded_libraries(options: Options, objects: list[ObjectFile]) -> Mask:
 
 
 class _Matcher:
-    """Finds the names that patterns match. A name's number is its last position in the list."""
+    """Finds those of some names that patterns match. Names go by their numbers in the table."""
 
-    def __init__(self, names: list[bytes]) -> None:
-        self.names, self.numbers = names, dict(zip(names, count()))
-        self.number_of = np.arange(len(names))
+    def __init__(self, table: NameTable, numbers: Column) -> None:
+        self.table, self.numbers = table, numbers
+        self._is_known = mask_of(len(table) + 1, numbers)
         self._by_known_glob: dict[VersionPattern, Column] = {}
         """Versions tend to repeat their `local:` patterns."""
-        if len(self.numbers) < len(names):
-            self.number_of = self._numbers_of(names)
 
     @cached_property
     def _plain(self) -> NameIndex:
-        return NameIndex(Strings.of(self.names))
+        return NameIndex(Strings.of(self.table.names_at(self.numbers)))
 
     @cached_property
     def _demangled(self) -> NameIndex:
-        return NameIndex(Strings.of([_spelled_alike(demangle(name)) for name in self.names]))
+        return NameIndex(
+            Strings.of([_spelled_alike(demangle(name)) for name in self.table.names_at(self.numbers)])
+        )
 
     def matching(self, pattern: VersionPattern) -> Column:
         index = self._demangled if pattern.demangled else self._plain
         text = pattern.text
-        return self.number_of[
-            index.matching(text) if pattern.is_glob else index.equal_to(_spelled_alike(text))
-        ]
+        return self.numbers[index.matching(text) if pattern.is_glob else index.equal_to(_spelled_alike(text))]
 
-    def _numbers_of(self, names: list[bytes]) -> Column:
-        numbers = np.fromiter(map(self.numbers.get, names, repeat(-1)), np.int64, len(names))
-        return numbers[numbers >= 0]
+    def find(self, names: list[bytes]) -> Column:
+        """Each one's number, or NO_NAME."""
+        numbers = self.table.find(names)
+        return np.where(self._is_known[numbers], numbers, NO_NAME)
 
     def _by_star(self, scope: _Scope) -> Column:
-        return self.number_of if scope.has_star else NO_ROWS
+        return self.numbers if scope.has_star else NO_ROWS
 
     def _by_glob(self, scope: _Scope) -> Column:
         for glob in scope.globs:
@@ -183,12 +184,13 @@ class _Matcher:
         return join(map(self._by_known_glob.__getitem__, scope.globs))
 
     def _by_name(self, scope: _Scope) -> Column:
-        return join([self._numbers_of(scope.names), *map(self.matching, scope.demangled_names)])
+        exact = self.find(scope.names) if scope.names else NO_ROWS
+        return join([exact[exact != NO_NAME], *map(self.matching, scope.demangled_names)])
 
     def mask(self, patterns: VersionPatterns) -> Mask:
         scope = _Scope.of(patterns)
         return mask_of(
-            len(self.number_of), join([self._by_star(scope), self._by_glob(scope), self._by_name(scope)])
+            len(self._is_known), join([self._by_star(scope), self._by_glob(scope), self._by_name(scope)])
         )
 
     def versions(self, written: list[Version]) -> Column:
@@ -196,7 +198,7 @@ class _Matcher:
 
         An exact name beats a pattern, which beats `*`. Among equals, global beats local.
         """
-        found = np.full(len(self.number_of), _UNMATCHED)
+        found = np.full(len(self._is_known), _UNMATCHED)
         hidden = [_Scope.of(version.hidden) for version in written if version.hidden]
         exported = [*enumerate(_Scope.of(version.exported) for version in written)]
         # The first version to name a symbol gets it, but the last whose pattern fits.

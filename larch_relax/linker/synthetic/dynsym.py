@@ -1,8 +1,10 @@
 """The dynamic symbol table, with its hash tables."""
 
+from itertools import compress
+
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, join, take
+from larch_relax.columns import Column, Mask, join, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.layout.addresses import Layout
@@ -11,7 +13,13 @@ from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.dynrel import NO_SYMBOL, DynamicRelocs
-from larch_relax.linker.synthetic.hashes import gnu_bucket_count, gnu_hashes, gnu_table, sysv_table
+from larch_relax.linker.synthetic.hashes import (
+    gnu_bucket_count,
+    gnu_hashes,
+    gnu_table,
+    sysv_hashes,
+    sysv_table,
+)
 from larch_relax.linker.synthetic.redirect import Redirection
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, fixed
 from larch_relax.tuples import NamedTuple
@@ -20,7 +28,6 @@ from larch_relax.tuples import NamedTuple
 class Dynsym(NamedTuple):
     rows: Column
     """The symbols, behind the null one."""
-    names: list[bytes]
     first_hashed: int
     hashes: Column
     """The GNU hashes of the symbols that the loader can find here."""
@@ -42,7 +49,7 @@ def choose_dynamic_symbols(
     hashes = gnu_hashes(symbols.plain_names_at(hashed))
     by_bucket = np.argsort(hashes % gnu_bucket_count(len(hashes)), kind="stable")
     rows = join([unhashed, hashed[by_bucket]])
-    return Dynsym(rows, symbols.plain_names_at(rows), 1 + len(unhashed), hashes[by_bucket])
+    return Dynsym(rows, 1 + len(unhashed), hashes[by_bucket])
 
 
 def dynsym_sections(
@@ -54,7 +61,11 @@ def dynsym_sections(
     dynstr: StringTable,
 ) -> SyntheticSections:
     """Adds the names to `dynstr`."""
-    rows, name_offsets = dynsym.rows, column(list(map(dynstr.add, dynsym.names)))
+    # In the order of the symbols, their names lie one after another in memory.
+    rows, ascending = dynsym.rows, np.sort(dynsym.rows)
+    names, place = symbols.plain_names_at(ascending), np.zeros(symbols.local, np.int64)
+    place[ascending] = np.arange(len(rows))
+    name_offsets = _add_names(symbols, ascending, names, dynstr)[place[rows]]
 
     def write(layout: Layout) -> bytes:
         listed, moved = take(output_symbols, rows), np.flatnonzero(redirection.canonical_section[rows])
@@ -74,5 +85,18 @@ def dynsym_sections(
             gnu_table(dynsym.hashes, dynsym.first_hashed, options.layouts.bits)
         )
     if options.hash_style in ("sysv", "both"):
-        sections[Synthetic.HASH] = fixed(sysv_table(dynsym.names))
+        sections[Synthetic.HASH] = fixed(sysv_table(sysv_hashes(names)[place[rows]]))
     return sections
+
+
+def _add_names(symbols: GlobalSymbols, rows: Column, names: list[bytes], dynstr: StringTable) -> Column:
+    """Gives their offsets. Only the versions of one symbol can share a name."""
+    stems = symbols.find(symbols.plain_names_at(symbols.versioned))
+    is_shared = symbols.mask(join([symbols.versioned, stems]))[rows]
+    own = list(compress(names, (~is_shared).data))
+    bounds = running_total(np.fromiter(map(len, own), np.int64, len(own)) + 1)
+    offsets = np.empty(len(rows), np.int64)
+    offsets[~is_shared] = dynstr.size + bounds[:-1]
+    dynstr.add_unshared(own, int(bounds[-1]))
+    offsets[is_shared] = [dynstr.add(names[position]) for position in np.flatnonzero(is_shared).tolist()]
+    return offsets

@@ -82,11 +82,11 @@ def gnu_table(hashes: Column, first_symbol: int, bits: int) -> bytes:
     )
 
 
-def sysv_table(names: list[bytes]) -> bytes:
-    """`names` are those behind the null symbol. A chain leads from a bucket's last symbol to its first."""
-    buckets, chains = np.zeros((len(names) + 1) | 1, np.int64), np.zeros(len(names) + 1, np.int64)
+def sysv_table(hashes: Column) -> bytes:
+    """For the symbols behind the null one. A chain leads from a bucket's last symbol to its first."""
+    buckets, chains = np.zeros((len(hashes) + 1) | 1, np.int64), np.zeros(len(hashes) + 1, np.int64)
     bucket_of, symbols = np.divmod(
-        np.sort(sysv_hashes(names) % len(buckets) * len(chains) + np.arange(1, len(chains))), len(chains)
+        np.sort(hashes % len(buckets) * len(chains) + np.arange(1, len(chains))), len(chains)
     )
     is_last = np.diff(bucket_of, append=-1) != 0
     buckets[bucket_of[is_last]] = symbols[is_last]

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, column, join, number_distinct, starts_of
+from larch_relax.columns import Column, column, number_distinct, starts_of
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.input.shared import VERSION_HIDDEN
-from larch_relax.linker.names import versioned_names
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.imports import Imports
@@ -37,12 +36,14 @@ def version_sections(
         return numbers.setdefault((libraries[library].soname, name), number)
 
     versym = np.where(symbols.defined[rows], versions.index_of[rows], GLOBAL_VERSION)
-    hidden = symbols.find(filter(is_hidden_version, versioned_names(symbols.names)))
+    hidden = symbols.find(filter(is_hidden_version, symbols.names_at(symbols.versioned)))
     versym[(symbols.mask(hidden) & symbols.defined)[rows]] |= VERSION_HIDDEN
     taken = np.flatnonzero((imports.imported & ~symbols.defined)[rows])
     homes, indices = imports.library[rows[taken]], imports.library_symbol[rows[taken]]
     tables = [library.file.versions for library in libraries]
-    theirs = join(tables)[starts_of(column(list(map(len, tables))))[homes] + indices]
+    theirs = np.concatenate([np.zeros(0, np.uint16), *tables])[
+        starts_of(column(list(map(len, tables))))[homes] + indices
+    ]
     firsts, kinds = number_distinct(homes << 16 | theirs)
     ours = np.full(len(firsts), GLOBAL_VERSION)
     for first in np.sort(firsts).tolist():

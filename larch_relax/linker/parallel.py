@@ -6,6 +6,10 @@ from contextvars import copy_context
 from threading import Thread
 from typing import TypeVar
 
+import numpy as np
+
+from larch_relax.columns import Column
+
 MAX_WORKERS = 4
 ROWS_AT_ONCE = 1 << 16
 """A few columns of that length stay in the processor's cache."""
@@ -13,8 +17,27 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
+def batch_size(count: int) -> int:
+    """About ROWS_AT_ONCE, and such that the last batch is no small remainder."""
+    return count // max(round(count / ROWS_AT_ONCE), 1) + 1
+
+
 def row_batches(count: int) -> list[slice]:
-    return [slice(first, first + ROWS_AT_ONCE) for first in range(0, count, ROWS_AT_ONCE)]
+    size = batch_size(count)
+    return [slice(first, first + size) for first in range(0, count, size)]
+
+
+def map_rows(work: Callable[..., Column], *columns: Column) -> Column:
+    """`work(*columns)` a batch at a time, for work in which each row stands alone."""
+    if len(columns[0]) < ROWS_AT_ONCE * 3 // 2:
+        return work(*columns)
+    result = np.empty(len(columns[0]), np.int64)
+
+    def fill(rows: slice) -> None:
+        result[rows] = work(*(each[rows] for each in columns))
+
+    map_on_all_cores(fill, row_batches(len(result)))
+    return result
 
 
 def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:

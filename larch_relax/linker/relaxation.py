@@ -141,9 +141,12 @@ def transition_setting(
 def relax_and_lay_out(
     bits: int, code: Code, may_delete: Mask, relocs: FinalRelocs, lay_out: Callable[[Column], Layout]
 ) -> Relaxed:
-    def measure(layout: Layout, rows: Column) -> tuple[Column, Column]:
+    def measure(rows: Column) -> Callable[[Layout], tuple[Column, Column]]:
         chosen = take(relocs, rows)
-        return target_values(layout, chosen), layout.addresses.of(chosen.section, chosen.offset)
+        return lambda layout: (
+            target_values(layout, chosen),
+            layout.addresses.of(chosen.section, chosen.offset),
+        )
 
     sites = find_sites(code._replace(marked=code.marked & may_delete), bits)
     layout, decisions = solve(code, sites, bits, lay_out, measure)

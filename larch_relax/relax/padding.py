@@ -33,21 +33,37 @@ def _decode_or_zero(packed: bool, addend: int) -> tuple[int, int]:
 
 
 def plan_padding(address: int, gaps: Column, alignments: Alignments) -> Column:
-    """The bytes of padding at each alignment, walking on from `address`.
+    """The bytes of padding at each alignment, from `address` on.
 
     `gaps[n]` counts the bytes, other than padding, between alignment n and the one before it.
     """
-    masks = alignments.boundary - 1
-    limits = np.where(alignments.max_bytes > 0, alignments.max_bytes, masks)
-    # Most need no walk: the one before has reached a boundary that is as good, and the gap keeps it.
+    boundaries, max_bytes = alignments
+    # Whether padding with a limit is there at all depends on all that comes before, so that takes a walk.
+    walked = int(boundaries.max(initial=1, where=(max_bytes > 0) & (max_bytes < boundaries - 1)))
+    if walked > 1:
+        padding = _walk(address, gaps, np.minimum(boundaries, walked) - 1, max_bytes * (boundaries <= walked))
+    else:
+        padding = np.zeros(len(gaps), np.int64)
+    # Any other boundary is reached by way of the smaller ones, and padding for it does not disturb them.
+    wider = int(np.bitwise_or.reduce(boundaries, initial=0)) & -2 * walked
+    while boundary := wider & -wider:
+        rows = (boundaries >= boundary).nonzero()[0]
+        ends = (gaps + padding).cumsum().take(rows)
+        padding[rows] += (np.append(-address % boundary, ends[:-1]) - ends) & boundary - 1
+        wider -= boundary
+    return padding
+
+
+def _walk(address: int, gaps: Column, masks: Column, max_bytes: Column) -> Column:
+    limits = np.where(max_bytes > 0, max_bytes, masks)
+    # Most can be skipped: the one before has reached a boundary that is as good, and the gap keeps it.
     may_pad = gaps & masks != 0
     may_pad[1:] |= (masks[1:] > masks[:-1]) | (limits[:-1] < masks[:-1])
     may_pad[:1] = True
     rows = may_pad.nonzero()[0]
-    steps = gaps.cumsum()[rows]
-    steps[1:] -= steps[:-1].copy()
+    steps = np.diff(gaps.cumsum()[rows], prepend=0)
     # The walk follows the distance to the largest boundary, since Python need not allocate small integers.
-    kept, largest = [], int(masks.max(initial=0))
+    kept, largest = [], int(masks.max())
     distance = -address & largest
     for step, mask, limit in rows_of(-steps & largest, masks[rows], limits[rows]):
         distance = (distance + step) & largest

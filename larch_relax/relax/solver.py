@@ -46,17 +46,20 @@ def solve(
     found: list[Sites],
     bits: int,
     lay_out: Callable[[Column], Layout],
-    measure: Callable[[Layout, Column], tuple[Column, Column]],
+    measure: Callable[[Column], Callable[[Layout], tuple[Column, Column]]],
 ) -> Solution[Layout]:
-    """`lay_out` takes the positions of the deleted instructions. `measure` gives rows' targets and places."""
+    """`lay_out` takes the positions of the deleted instructions.
+
+    `measure` takes rows, and gives the function that finds their targets and places in a layout.
+    """
     free = [_without_obstacles(sites) for sites in found]
     searches = [_Search(sites) for sites in free if len(sites.rows)]
-    rows = join(search.sites.rows for search in searches)
+    measure_sites = measure(join(search.sites.rows for search in searches))
     bounds = running_total(column([len(search.choice) for search in searches])).tolist()
     for round_number in count():
         decisions = [Decisions(search.sites, search.choice) for search in searches]
         layout = lay_out(deleted_positions(code, decisions))
-        targets, places = measure(layout, rows)
+        targets, places = measure_sites(layout)
         distances = targets - places
         if bits == 32:
             targets, distances = sign_extend(targets, 32), sign_extend(distances, 32)

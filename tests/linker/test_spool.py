@@ -7,7 +7,7 @@ import struct
 import pytest
 
 import larch_relax
-from larch_relax.linker.output import windows
+from larch_relax.linker import parallel
 from tests.linker.linking import START, Output, obj
 from tests.tools import larch
 
@@ -31,7 +31,7 @@ def inputs(tmp_path, monkeypatch):
 
 
 def test_a_window_may_have_many_batches(inputs, monkeypatch):
-    monkeypatch.setattr(windows, "ROWS_AT_ONCE", 1000)
+    monkeypatch.setattr(parallel, "ROWS_AT_ONCE", 1000)
     data = Output(larch_relax.link(inputs).image).section(".debug_info").data()
     first = struct.unpack_from("<Q", data)[0]
     assert list(struct.iter_unpack("<QI500s", data)) == [

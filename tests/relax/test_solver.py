@@ -22,7 +22,7 @@ def solve_with(count, distances_of):
         layouts.append(np.isin(8 * rows + 4, deleted))
         return layouts[-1]
 
-    solution = solve(code, [sites], 64, lay_out, lambda short, _: (distances_of(short), 0 * rows))
+    solution = solve(code, [sites], 64, lay_out, lambda _: lambda short: (distances_of(short), 0 * rows))
     assert (solution.layout == (solution.decisions[0].choice != LONG)).all()
     assert (distances_of(solution.layout)[solution.layout] <= FARTHEST).all()
     return solution.layout, len(layouts)

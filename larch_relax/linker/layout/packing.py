@@ -1,7 +1,7 @@
 """Packing input sections into their runs, with the padding that each alignment needs.
 
 The start of a section and an R_LARCH_ALIGN are both *stops*: places where padding depends on the
-address. The bytes between stops are counted for whole columns, and only the stops are walked.
+address. The bytes between stops are counted for whole columns.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from larch_relax.arch.fields import sign_extend
 from larch_relax.columns import Column, Lists, Mask, join, running_total, starts_of
 from larch_relax.linker.layout.placements import Parts
+from larch_relax.linker.parallel import map_rows
 from larch_relax.linker.passes.alignments import AlignRelocs
 from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.merge import Merged
@@ -42,6 +43,9 @@ class Addresses(NamedTuple):
 
     def of(self, sections: Column, offsets: Column) -> Column:
         """The address of each byte of the input."""
+        return map_rows(self._of, sections, offsets)
+
+    def _of(self, sections: Column, offsets: Column) -> Column:
         sections, offsets = self.merged.locate(sections, offsets)
         addresses = self.origin.take(sections)
         addresses += offsets

@@ -14,7 +14,7 @@ from larch_relax.elf.rela import RelaRanges
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.output.buffer import OutputBuffer
 from larch_relax.linker.output.spool import Spool
-from larch_relax.linker.parallel import ROWS_AT_ONCE, map_on_all_cores
+from larch_relax.linker.parallel import ROWS_AT_ONCE, batch_size, map_on_all_cores
 from larch_relax.relax.patching import Patches, patch
 
 _WINDOW_SIZE = 1 << 22
@@ -37,9 +37,8 @@ class Window:
         self._sections, self._buffer, self._members, self._spool = sections, buffer, members, spool
         self._extent, self._lock = extent, Lock()
         self._data: Bytes | None = None
-        count = int(tables.length.sum())
-        share = count // max(round(count / ROWS_AT_ONCE), 1) + 1
-        self.batches: list[RelaRanges | None] = [*tables.batches(share)] or [None]
+        size = batch_size(int(tables.length.sum()))
+        self.batches: list[RelaRanges | None] = [*tables.batches(size)] or [None]
         self._unfinished = len(self.batches)
 
     def finish_batch(self, patches: Iterable[Patches] = ()) -> None:

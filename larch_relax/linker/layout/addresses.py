@@ -20,7 +20,7 @@ from larch_relax.linker.layout.placements import Parts, Placement, Placements, S
 from larch_relax.linker.layout.regions import MemoryRegion
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.layout.segment_map import headers_size
-from larch_relax.linker.layout.segments import Segments, build_segments
+from larch_relax.linker.layout.segments import SegmentPlan, Segments
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.output_sections import OutputSections
 from larch_relax.linker.script.syntax import Script
@@ -47,10 +47,19 @@ class Layout(NamedTuple):
     placements: Placements
     script_bytes: dict[int, ScriptBytes]
     addresses: Addresses
-    segments: Segments
+    segment_plan: SegmentPlan | None
+    """None under -r."""
     script_values: dict[bytes, ScriptValue]
     regions: dict[bytes, MemoryRegion]
-    errors: list[Diagnostic]
+    script_errors: list[Diagnostic]
+
+    @property
+    def segments(self) -> Segments:
+        return self.segment_plan.segments if self.segment_plan else NO_SEGMENTS
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return self.script_errors + self.segments.errors
 
     @property
     def tls_start(self) -> int:
@@ -120,13 +129,13 @@ class Layouter:
         addresses, ids = result.addresses, list(map(self.symbols.script_sections.__getitem__, run.values))
         values = np.array([value.number for value in run.values.values()], np.uint64)
         addresses.start[ids] = addresses.origin[ids] = values.view(np.int64)
-        errors = run.errors + result.segments.errors + [_circular(query) for query in changed[:1]]
+        errors = run.errors + [_circular(query) for query in changed[:1]]
         return Layout(
             self.plan,
             result.placements,
             run.script_bytes,
             addresses,
-            result.segments,
+            result.segment_plan,
             run.values,
             run.regions,
             errors,
@@ -139,7 +148,7 @@ class _FinishedPass:
     def __init__(self, run: ScriptPass, packing: Packing) -> None:
         self.run, self.packing = run, packing
         self.placements = tabulate(run.plan, run.blocks)
-        self.segments = NO_SEGMENTS if run.options.relocatable else build_segments(run, self.placements)
+        self.segment_plan = None if run.options.relocatable else SegmentPlan(run, self.placements)
 
     @cached_property
     def addresses(self) -> Addresses:
@@ -149,15 +158,16 @@ class _FinishedPass:
         kind, subject = query
         if kind == "SIZEOF_HEADERS":
             # The room for program headers never shrinks, or layout might not converge.
-            return ScriptValue(
-                max(headers_size(self.run, len(self.segments.table)), self.run.assumed[query].number)
-            )
+            count = len(self.segment_plan.maps) if self.segment_plan else 0
+            return ScriptValue(max(headers_size(self.run, count), self.run.assumed[query].number))
         if isinstance(subject, int) and self.run.plan.output_of[subject] >= 0:
             return ScriptValue(
                 self.packing.extent_of(subject)[kind == "SYNTHETIC END"] & MASK, IMAGE_RELATIVE
             )
         if kind == "HEADERS" or isinstance(subject, int):
-            return ScriptValue(self.segments.base_address, IMAGE_RELATIVE)
+            return ScriptValue(
+                self.segment_plan.segments.base_address if self.segment_plan else 0, IMAGE_RELATIVE
+            )
         if kind == "symbol" and subject in self.run.values:
             return self.run.values[subject]
         if kind in ("symbol", "original"):

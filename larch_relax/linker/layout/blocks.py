@@ -86,7 +86,7 @@ class Blocks:
 
     def _block(self, first: OutputSection, length: int) -> Block:
         body, counts = first.description.body, self._plan.runs.counts
-        rules = [item for item in body if isinstance(item, InputRule)]
+        rules = (item for item in body if isinstance(item, InputRule))
         assignments = [item for item in body if isinstance(item, Assignment)]
         moves_dot = any(map(_may_move_dot, assignments))
         is_kept = first.has_inputs and (

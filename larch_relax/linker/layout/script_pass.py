@@ -78,7 +78,7 @@ class ScriptPass(Evaluator):
         """The index of the step that is running, if a trial may start from it."""
         self._placed_count = 0
         """Of output sections."""
-        self._memory = MemoryRegion(0, 1 << 65)
+        self._memory, self._address_limit = MemoryRegion(0, 1 << 65), 1 << options.layouts.bits
         self._last_region = self._last_load_region = b""
         self._assigning = b""
         self._overlay_ends: dict[bytes, int] = {}
@@ -256,22 +256,23 @@ class ScriptPass(Evaluator):
         output, outer_dot = block.first, self.dot
         description = output.description
         self.place = description.place
-        forced_align = self._alignment(description.align) or 1
-        subalign = self._alignment(description.subalign) if output.has_inputs else None
-        if subalign and output.flags & elf.SHF_EXECINSTR:
-            subalign = max(subalign, 4)
+        forced_align, subalign = 1 if description.align is None else self._alignment(description.align), None
+        if description.subalign is not None and output.has_inputs:
+            subalign = max(
+                self._alignment(description.subalign), 4 if output.flags & elf.SHF_EXECINSTR else 1
+            )
         align, region = max(subalign or output.align, forced_align), self._region_for(block)
         unaligned, boundary = self._start(output, region, align, forced_align)
-        address = align_up(unaligned, boundary) & MASK
+        skipped = -unaligned % boundary
+        address = (unaligned + skipped) & MASK
         self.dot = ScriptValue(address, output.number, address)
         parts = self._fill_block(block) if block.length > 1 else self._fill_section(output, subalign)
         size, self.dot, self.place = parts.sizes[0], outer_dot, description.place
 
         is_kept, assigned = size > 0 or block.is_kept_if_empty, block.assigned
         # GNU ld first takes the padding that SUBALIGN needs for contents.
-        is_kept |= bool(
-            subalign and description.address is None and align_up(region.current, output.align) % subalign
-        )
+        if subalign and description.address is None and align_up(region.current, output.align) % subalign:
+            is_kept = True
         load_address, load_offsets = address, parts.offsets
         if self._takes_memory(output):
             load_address, load_region = self._load_address(output, region, address, size, forced_align)
@@ -295,15 +296,13 @@ class ScriptPass(Evaluator):
             if not (output.is_tbss or load_region) and (output.has_inputs or is_kept or assigned):
                 last = parts.offsets[-1]
                 region.note_load_address((address + last) & MASK, (load_address + last) & MASK, size)
-        first = Placement(address, load_address, min(size, MASK), align, is_kept, -unaligned % boundary)
+        first = Placement(address, load_address, min(size, MASK), align, is_kept, skipped)
         return PlacedBlock(block, first, parts, load_offsets)
 
     def _takes_memory(self, output: OutputSection) -> bool:
         return output.is_allocated and not self.options.relocatable
 
-    def _alignment(self, expression: Expression | None) -> int | None:
-        if expression is None:
-            return None
+    def _alignment(self, expression: Expression) -> int:
         align = self.number(expression) or 1
         if align.bit_count() != 1 or align > MAX_ALIGNMENT:
             self.defer_error(f"the alignment {align:#x} is not a power of two up to 2^32")
@@ -341,20 +340,19 @@ class ScriptPass(Evaluator):
 
     def _fill_block(self, block: Block) -> Parts:
         first, length = block.first, block.length
-        runs, aligns = (
-            slice(first.runs.start, first.runs.start + length),
-            self.plan.align[first.number :][:length],
-        )
+        runs = slice(first.runs.start, first.runs.start + length)
+        aligns = self.plan.align[first.number : first.number + length]
         return self.packing.place_block(runs, aligns, self.dot.number, in_a_row=self._takes_memory(first))
 
     def _fill_section(self, output: OutputSection, subalign: int | None) -> Parts:
         data, runs, fill = [], iter(output.runs), output.description.fill
         fills = [(0, self._pattern(fill))] if fill else []
         for item in output.description.body:
-            offset = self.dot.number - self.dot.base
+            dot, number, base = self.dot
+            offset = dot - base
             if isinstance(item, InputRule):
-                if (end := self.packing.place(next(runs), self.dot.number, subalign)) != self.dot.number:
-                    self._move_to(end)
+                if (end := self.packing.place(next(runs), dot, subalign)) != dot:
+                    self.dot = ScriptValue(end, number, base)
             elif isinstance(item, Data):
                 self.place = item.place
                 data.append((offset, (self.number(item.value) & MASK).to_bytes(8, "little")[: item.size]))
@@ -401,13 +399,12 @@ class ScriptPass(Evaluator):
         return (address if load_address == address else align_up(load_address, align) & MASK), None
 
     def _occupy(self, output: OutputSection, region: MemoryRegion, address: int, parts: Parts) -> None:
-        end, limit = address + parts.offsets[-1] + parts.sizes[-1], 1 << self.options.layouts.bits
-        for number, (offset, size) in (
-            enumerate(zip(*parts, strict=True), output.number) if end > limit else ()
-        ):
-            if ((address + offset) & MASK) + size > limit:
-                message = f"{decode_name(self.plan.names[number])} runs past the end of the address space"
-                self.errors.append(Diagnostic(self.plan.place_of(number), message))
+        end, limit = address + parts.offsets[-1] + parts.sizes[-1], self._address_limit
+        if end > limit:
+            for number, (offset, size) in enumerate(zip(*parts, strict=True), output.number):
+                if ((address + offset) & MASK) + size > limit:
+                    message = f"{decode_name(self.plan.names[number])} runs past the end of the address space"
+                    self.errors.append(Diagnostic(self.plan.place_of(number), message))
         self._unused_address = None
         follows_tbss = self._end_of_tbss is not None
         is_tbss = output.is_tbss

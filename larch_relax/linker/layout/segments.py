@@ -1,5 +1,6 @@
 """Program headers, and the file offset of each loaded section."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,20 @@ class _Extent(NamedTuple):
     last_of_last_section: int
 
 
-def build_segments(run: ScriptPass, placed: Placements) -> Segments:
-    table, described = AllocSections(run, placed), run.script.segments
-    maps = map_by_phdrs(run, table, described) if described else map_by_default(run, table)
-    maps += [SegmentMap(elf.PT_NULL, flags=0)] * run.options.spare_segments
+class SegmentPlan:
+    """Which sections each segment holds. Most passes need only their number, so the rest waits."""
+
+    def __init__(self, run: ScriptPass, placed: Placements) -> None:
+        self._run, self._table, described = run, AllocSections(run, placed), run.script.segments
+        maps = map_by_phdrs(run, self._table, described) if described else map_by_default(run, self._table)
+        self.maps = maps + [SegmentMap(elf.PT_NULL, flags=0)] * run.options.spare_segments
+
+    @cached_property
+    def segments(self) -> Segments:
+        return _build_segments(self._run, self._table, self.maps)
+
+
+def _build_segments(run: ScriptPass, table: AllocSections, maps: list[SegmentMap]) -> Segments:
     loaded = join(mapped.members for mapped in maps if mapped.type == elf.PT_LOAD)
     unmapped = (~mask_of(len(table), loaded)).nonzero()[0]
     strays = [SegmentMap(elf.PT_LOAD, own) for own in unmapped[:, None]]
@@ -67,7 +78,7 @@ def build_segments(run: ScriptPass, placed: Placements) -> Segments:
     }
     for index, stray in enumerate(strays, len(maps)):
         file.add_unmapped(stray, extents[index], [load for load in loads.values() if load.type])
-    if not described:
+    if not run.script.segments:
         # Loaders want them by address.
         loads = dict(zip(loads, sorted(loads.values(), key=lambda load: load.address), strict=True))
     segments = [

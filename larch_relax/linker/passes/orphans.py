@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum, auto
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from larch_relax.columns import (
     distinct,
     join,
     mask_of,
-    rows_of,
     running_total,
     stretch_bounds,
 )
@@ -189,28 +188,26 @@ def _find_families(options: Options, sections: InputSections, orphans: Column) -
         is_marked = (flags & _KEPT_APART_BY_PARTIAL_LINKS != 0) & ~is_bound
     is_plain = ~(is_alone | is_bound | is_marked)
 
-    leaders, by_name = orphans.copy(), dict[bytes, int]()
-    ids = orphans[is_plain].tolist()
-    names = list(sections.names.take(orphans[is_plain]))
-    leaders[is_plain] = list(map(by_name.setdefault, map(_OUTPUT_NAMES.get, names, names), ids))
+    # Each family is known by its first member.
+    leaders, by_name, names = orphans.copy(), dict[bytes, int](), list(sections.names.take(orphans))
+    plain = list(compress(names, is_plain.data))
+    output_names = map(_OUTPUT_NAMES.get, plain, plain)
+    leaders[is_plain] = list(map(by_name.setdefault, output_names, orphans[is_plain].data))
     for is_apart, facts in (
-        (is_bound, [sections.info]),
-        (is_marked, [sections.flags, sections.entry_size, sections.align]),
+        (is_bound & ~is_alone, [sections.info]),
+        (is_marked & ~is_alone, [sections.flags, sections.entry_size, sections.align]),
     ):
-        if len(rows := (is_apart & ~is_alone).nonzero()[0]):
-            ids, by_facts = orphans[rows].tolist(), dict[object, int]()
-            keys = rows_of(*(fact[ids] for fact in facts))
-            keys = zip(sections.names.take(orphans[rows]), keys, strict=True)
-            leaders[rows] = list(map(by_facts.setdefault, keys, ids))
+        if len(ids := orphans[is_apart]):
+            keys = zip(compress(names, is_apart.data), *(fact[ids].data for fact in facts), strict=True)
+            leaders[is_apart] = list(map(dict[object, int]().setdefault, keys, ids.data))
 
-    firsts, number_of = orphans[leaders == orphans], np.empty(len(sections), np.int64)
-    number_of[firsts] = np.arange(len(firsts))
-    numbers, names = number_of[leaders], list(sections.names.take(firsts))
+    is_first, number_of = leaders == orphans, np.empty(len(sections), np.int64)
+    number_of[orphans[is_first]] = np.arange(is_first.sum())
+    numbers, names = number_of[leaders], list(compress(names, is_first.data))
     for name in by_name.keys() & _OUTPUT_NAMES.values():
         names[number_of[by_name[name]]] = name
-    return _Families(
-        Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers)), names, by_name, number_of
-    )
+    members = Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers))
+    return _Families(members, names, by_name, number_of)
 
 
 def _kinds_of(sections: InputSections, groups: Lists) -> Column:

@@ -57,6 +57,14 @@ def take(table: Table, rows: Column | Mask | slice) -> Table:
     return type(table)(*(member.take(rows, axis=0) for member in table))
 
 
+def with_rows(values: Column, rows: Column, changed: Column | int) -> Column:
+    """A copy in which those rows are changed. If there are none, it is `values` itself."""
+    if len(rows):
+        values = values.copy()
+        values[rows] = changed
+    return values
+
+
 def rows_of(*columns: NDArray[Any], where: Mask | None = None) -> Iterator[tuple[Any, ...]]:
     """Walks columns side by side, as Python values."""
     if where is not None:

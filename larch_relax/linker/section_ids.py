@@ -51,7 +51,6 @@ class NewSection(NamedTuple):
     flags: int = elf.SHF_ALLOC
     align: int = 1
     entry_size: int = 0
-    size: int = 0
     file: int = NO_FILE
 
 

@@ -1,5 +1,6 @@
 """An archive, with its symbol index as a dictionary."""
 
+from array import array
 from collections.abc import Iterator
 
 from larch_relax.elf import constants as elf
@@ -31,10 +32,12 @@ class LooseObjects(Archive):
 
 
 class ArchiveFile:
-    def __init__(self, archive: Archive) -> None:
-        self.archive = archive
+    def __init__(self, archive: Archive, *, is_kept: bool = False) -> None:
+        """`is_kept` says that later links will use it too."""
+        self.archive, self.is_kept = archive, is_kept
         self._members: dict[int, ObjectFile] = {}
-        names, self.offsets = self._read_index()
+        names, offsets = self._read_index()
+        self.offsets = array("Q", offsets)
         self.positions = dict(zip(reversed(names), range(len(names) - 1, -1, -1), strict=True))
         """Each name's first entry in the index. `offsets` gives that entry's member."""
         for position, name in enumerate(names) if versioned_names(names) else ():
@@ -44,6 +47,7 @@ class ArchiveFile:
     def member(self, offset: int) -> ObjectFile:
         if offset not in self._members:
             self._members[offset] = self._parse_member(offset)
+            self._members[offset].keeps_names = self.is_kept
         return self._members[offset]
 
     def _parse_member(self, offset: int) -> ObjectFile:

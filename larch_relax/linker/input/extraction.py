@@ -2,15 +2,15 @@
 
 import heapq
 from collections.abc import Callable, Iterable
-from itertools import chain, compress, filterfalse
-from operator import gt
+from itertools import chain, compress, filterfalse, repeat
+from operator import contains, gt
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile, with_version_aliases
 from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.shared import SharedFile
-from larch_relax.linker.names import versioned_names
+from larch_relax.linker.names import AT_SIGN, versioned_names
 
 _FULL_SWEEPS = 3
 """Most groups need no more, and are spared an index of all their names."""
@@ -32,6 +32,7 @@ class NameStates:
         self._is_defined, self._is_restricted = bytearray(), bytearray()
         """By number. A name is restricted if an object gives it a visibility that rules libraries out."""
         self._libraries: list[SharedFile] = []
+        self._exports: list[dict[bytes, int]] = []
         self._imported: set[bytes] = set()
         """The undefined names that were looked for in the libraries, and found."""
         self._versioned: set[bytes] = set()
@@ -49,7 +50,7 @@ class NameStates:
             return False
         if not self._libraries or not self._is_importable(name):
             return True
-        if name not in self._imported and any(file.find(name) is not None for file in self._libraries):
+        if name not in self._imported and self._is_in_a_library(name):
             self._imported.add(name)
         return name not in self._imported
 
@@ -92,6 +93,7 @@ class NameStates:
         self.common -= overridden
         is_used = not as_needed or bool(overridden) or self._supplies_a_missing_name(file)
         self._libraries.append(file)
+        self._exports.append(file.exports)
         if is_used:
             self.reference(file.required_imports)
         return is_used
@@ -145,6 +147,12 @@ class NameStates:
     def _is_importable(self, name: bytes) -> bool:
         return not self._is_restricted[self.table.numbers[name]]
 
+    def _is_in_a_library(self, name: bytes) -> bool:
+        is_exported = any(map(contains, self._exports, repeat(name)))
+        return is_exported or (
+            AT_SIGN in name and any(file.find(name) is not None for file in self._libraries)
+        )
+
     def _supplies_a_missing_name(self, file: SharedFile) -> bool:
         self._versioned.update(versioned_names(self.log[self._log_seen :]))
         self._log_seen = len(self.log)
@@ -179,18 +187,19 @@ class Extractor:
     def extract_needed(self) -> bool:
         """GNU ld sweeps the index until nothing changes. A heap gives that order without the sweeps."""
         queue: list[tuple[int, int, bytes]] = []
-        taken_before = len(self.taken)
-        sweep, cursor = 0, -1
+        positions, offsets, taken = self.file.positions, self.file.offsets, self.taken
+        taken_before, sweep, cursor = len(taken), 0, -1
         while True:
             for name in self._new_names():
-                position = self.file.positions[name]
-                heapq.heappush(queue, (sweep + (position <= cursor), position, name))
-            if not queue:
-                return len(self.taken) > taken_before
-            sweep, cursor, name = heapq.heappop(queue)
-            offset = self.file.offsets[cursor]
-            if offset not in self.taken and self._is_needed(name, offset):
-                self._extract(offset)
+                if offsets[position := positions[name]] not in taken:
+                    heapq.heappush(queue, (sweep + (position <= cursor), position, name))
+            while queue:
+                sweep, cursor, name = heapq.heappop(queue)
+                if offsets[cursor] not in taken and self._is_needed(name, offsets[cursor]):
+                    self._extract(offsets[cursor])
+                    break
+            else:
+                return len(taken) > taken_before
 
     def _extract(self, offset: int) -> None:
         self.taken.add(offset)
@@ -219,25 +228,27 @@ def search_repeatedly(archives: list[Extractor], names: NameStates) -> None:
     for _ in range(_FULL_SWEEPS):
         if not sum(archive.extract_needed() for archive in archives):
             return
-    homes = _archives_by_name(archives)
+    first_home, other_homes = _archives_by_name(archives)
     queue = [(0, number) for number in range(len(archives))]
     queued = set(range(len(archives)))
     while queue:
         (sweep, current), seen = heapq.heappop(queue), len(names.log)
         archives[current].extract_needed()
-        for number in {number for name in names.log[seen:] for number in homes.get(name, ())} - queued:
+        wanted = names.log[seen:]
+        homes = set(map(first_home.get, wanted, repeat(current)))
+        for name in other_homes.keys() & wanted:
+            homes.update(other_homes[name])
+        for number in homes - queued:
             heapq.heappush(queue, (sweep + (number < current), number))
             queued.add(number)
         queued.remove(current)
 
 
-def _archives_by_name(archives: list[Extractor]) -> dict[bytes, list[int]]:
-    """Most names are in one archive, and share one list with its others."""
-    homes: dict[bytes, list[int]] = {}
+def _archives_by_name(archives: list[Extractor]) -> tuple[dict[bytes, int], dict[bytes, list[int]]]:
+    """The first that has each name, and for the few names that are in several, the others."""
+    first, others = dict[bytes, int](), dict[bytes, list[int]]()
     for number, archive in enumerate(archives):
-        own = dict.fromkeys(archive.file.positions, [number])  # noqa: RUF024
-        for name in own.keys() & homes.keys():
-            own[name] = homes[name] if len(homes[name]) > 1 else homes[name].copy()
-            own[name].append(number)
-        homes |= own
-    return homes
+        names = archive.file.positions
+        for name in compress(names, map(number.__ne__, map(first.setdefault, names, repeat(number)))):
+            others.setdefault(name, []).append(number)
+    return first, others

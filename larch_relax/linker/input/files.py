@@ -41,4 +41,6 @@ class InputFiles:
 
 
 def _parse_library(path: str, data: FileData) -> ArchiveFile | SharedFile:
-    return ArchiveFile(Archive(path, data)) if data[:8] == MAGIC else SharedFile(path, data)
+    if data[:8] != MAGIC:
+        return SharedFile(path, data)
+    return ArchiveFile(Archive(path, data), is_kept=LIBRARIES.max_bytes > 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, column, starts_of
+from larch_relax.columns import Bytes, Column, NDArray, column, starts_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, LTO_SECTIONS, Header
 from larch_relax.elf.reader import ElfFile
@@ -36,6 +36,8 @@ class ObjectFile(ElfFile):
     """Linker scripts match `archive`, and `member`: the name in that archive, or else the path."""
 
     may_be_slim = False
+    keeps_names = False
+    """Set for a file that later links will use too."""
     _named_locals: Column | None = None
 
     def __init__(
@@ -56,9 +58,12 @@ class ObjectFile(ElfFile):
             raise error(name, "the object has no table of section names")
         record = self.layouts.symbol
         table, self.first_global, self.strtab = self._find_symtab(record.size)
-        self.symtab = np.frombuffer(table, record.opaque_dtype)
-        self.global_symtab = table[self.first_global * record.size :]
-        self.global_records = np.frombuffer(self.global_symtab, record.dtype)
+        # Unlike `frombuffer`, this makes no further view, which counts with many thousand objects.
+        self.symtab: NDArray[Any] = np.ndarray(len(table) // record.size, record.opaque_dtype, table)
+        self.global_records: NDArray[Any] = np.ndarray(
+            len(self.symtab) - self.first_global, record.dtype, table, self.first_global * record.size
+        )
+        self.symtab_bytes = table
         self.may_have_versions = False
         """Whether a global name could hold an `@`."""
         self._names: list[bytes] | None = None
@@ -72,8 +77,8 @@ class ObjectFile(ElfFile):
         return self._names
 
     def release_names(self) -> None:
-        """Most are repeats of other files'. An archive's member keeps its own, for the next link."""
-        if not self.archive:
+        """Most are repeats of other files'."""
+        if not self.keeps_names:
             self._names = None
 
     @cached_property
@@ -142,7 +147,7 @@ def named_locals(objects: list[ObjectFile]) -> list[Column]:
 
 def _find_named_locals(files: list[ObjectFile]) -> None:
     counts, dtype = [file.first_global for file in files], files[0].layouts.symbol.dtype
-    records = _as_one([file.symtab[: file.first_global] for file in files]).view(dtype)
+    records = _as_one([file.symtab_bytes[: file.first_global * dtype.itemsize] for file in files]).view(dtype)
     names, text = column(records["st_name"]), _as_one([file.strtab for file in files])
     if len(files) > 1:
         sizes = column([len(file.strtab) for file in files])

@@ -92,16 +92,17 @@ class InputSections:
         renamed = self.names.replaced(ids, names)
         return self.updated(names=renamed, name_index=NameIndex(renamed, self.name_index.rows))
 
-    def appended(self, added: Sequence[NewSection]) -> Self:
-        """The first new section's id is `len(self)`."""
-        if not added:
+    def appended(self, models: Sequence[NewSection], kinds: Column, **members: Column) -> Self:
+        """Adds a model for each of `kinds`, with `members` changed. The first new id is `len(self)`."""
+        if not len(kinds):
             return self
-        columns = {name: join([getattr(self, name), _member(added, name)]) for name in _COLUMNS}
-        masks = {
-            name: np.append(getattr(self, name), _member(added, "type") != elf.SHT_NULL) for name in _MASKS
-        }
-        names = self.names.followed_by(Strings.of([section.name for section in added]))
-        index = NameIndex(names, np.flatnonzero(masks["has_contents"]))
+        added = {name: _member(models, name)[kinds] for name in _COLUMNS} | members
+        columns = {name: join([getattr(self, name), added[name]]) for name in _COLUMNS}
+        masks = {name: np.append(getattr(self, name), added["type"] != elf.SHT_NULL) for name in _MASKS}
+        names = self.names.followed_by(Strings.of([model.name for model in models]).take(kinds))
+        index = self.name_index
+        if added["type"].any():
+            index = NameIndex(names, np.flatnonzero(masks["has_contents"]))
         table = self.updated(**columns, **masks, names=names, name_index=index)
         vars(table).pop("is_eh_frame", None)
         return table

@@ -50,7 +50,9 @@ def read_global_entries(sections: InputSections, table: NameTable) -> GlobalEntr
         column([len(file.global_records) for file in objects]),
         column([f.first_global for f in objects]),
     )
-    records = np.frombuffer(b"".join(file.global_symtab for file in objects), sections.layouts.symbol.dtype)
+    record = sections.layouts.symbol
+    tables = [file.symtab_bytes[file.first_global * record.size :] for file in objects]
+    records = np.frombuffer(b"".join(tables), record.dtype)
     entries = _with_sections(
         sections, Runs(np.arange(len(objects)), counts), spans(local_counts, counts), records
     )

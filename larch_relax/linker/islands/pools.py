@@ -239,7 +239,7 @@ class _Planner:
         section, offset = pool_of[chains.host], 4 * (chains.rank + self.hosts.needs_guard[chains.host])
         routed, sizes = island_of >= 0, self._sizes.tolist()
         islands = Islands(
-            sections=self.sections.appended([_POOL._replace(size=size) for size in sizes]),
+            sections=self.sections.appended([_POOL], np.zeros_like(self._sizes), size=self._sizes),
             pools={},
             section=section,
             offset=offset,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, NDArray
+from larch_relax.columns import Column, NDArray, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
@@ -13,6 +13,7 @@ from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.tuples import NamedTuple
 
 _IN_NO_SECTION, _IN_COMMON = -1, -2
+_BATCH_SIZE = 1 << 14
 
 
 class OutputSymbols(NamedTuple):
@@ -33,8 +34,7 @@ def output_symbols(count: int, **members: Column | int) -> OutputSymbols:
 
 
 def global_symbols(table: GlobalSymbols) -> OutputSymbols:
-    members = table.section, table.value, table.size, table.type, table.binding, table.visibility
-    return OutputSymbols._make(member.copy() for member in members)
+    return OutputSymbols(table.section, table.value, table.size, table.type, table.binding, table.visibility)
 
 
 class SymbolEncoder:
@@ -46,6 +46,7 @@ class SymbolEncoder:
         self.options, self.layouts, self.layout = options, options.layouts, layout
         self.indices = layout.header_indices(first_index)
         self._output_of = layout.plan.output_of[layout.addresses.merged.leader]
+        self._index_or_none = np.append(self.indices, 0)
         self._moves = self._output_of >= 0
         for name, value in layout.script_values.items():
             self._output_of[symbols.script_sections[name]] = max(value.section, -1)
@@ -53,6 +54,14 @@ class SymbolEncoder:
 
     def records(self, symbols: OutputSymbols, name_offsets: Column) -> tuple[NDArray[Any], Column]:
         """Also gives the section indices, which may not fit in the records."""
+        count = len(name_offsets)
+        records, indices = np.empty(count, self.layouts.symbol.dtype), np.empty(count, np.int64)
+        for batch in (slice(first, first + _BATCH_SIZE) for first in range(0, count, _BATCH_SIZE)):
+            encoded, indices[batch] = self._encode(take(symbols, batch), name_offsets[batch])
+            records[batch].view(np.uint8)[:] = encoded.view(np.uint8)
+        return records, indices
+
+    def _encode(self, symbols: OutputSymbols, name_offsets: Column) -> tuple[NDArray[Any], Column]:
         addresses, is_placed = self.layout.addresses, symbols.section != COMMON
         sections = np.where(is_placed, symbols.section, ABS)
         start = addresses.of(sections, symbols.value)
@@ -91,10 +100,12 @@ class SymbolEncoder:
 
     def _section_indices(self, sections: Column, addresses: Column) -> Column:
         """A symbol whose own section is left out goes with the section before its address."""
-        indices: Column = np.append(self.indices, 0)[self._output_of[sections]]
+        indices: Column = self._index_or_none[self._output_of[sections]]
         unplaced = np.flatnonzero((indices == 0) & (sections != UNDEF))
         indices[unplaced] = _IN_NO_SECTION
         unplaced = unplaced[self._moves[sections[unplaced]]]
+        if not len(unplaced):
+            return indices
         candidates = np.flatnonzero(
             self.indices * (self.layout.plan.is_allocated & ~self.layout.plan.is_tbss)
         )

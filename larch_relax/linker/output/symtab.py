@@ -15,7 +15,6 @@ from larch_relax.columns import (
     distinct,
     find_sorted,
     join,
-    join_tables,
     spans,
     starts_of,
     take,
@@ -114,17 +113,16 @@ def build_symtab(
         listed = listed._replace(is_listed=listed.is_listed & (retained | ~symbols.defined))
     rows, chosen, global_names = _globals(options, symbols, sections.dead, listed)
     strings = bytearray(1)
-    name_offsets = join(_append(strings, names) for names in (extras.label_names, local_names, global_names))
-    records, numbers = encoder.records(
-        join_tables(OutputSymbols, [extras.labels, locals_, chosen]), name_offsets
-    )
-    leading, leading_numbers = encoder.section_symbols(extras.section_count)
+    name_offsets = [_append(strings, names) for names in (extras.label_names, local_names, global_names)]
+    encoded = [encoder.section_symbols(extras.section_count)]
+    encoded += map(encoder.records, (extras.labels, locals_, chosen), name_offsets)
+    leading = encoded[0][0]
 
     keys, first_keyed = join([local_keys, rows]), len(leading) + len(extras.label_names)
     by_key = np.argsort(keys, kind="stable")
     return Symtab(
-        records=np.concatenate([leading, records]),
-        section_indices=join([leading_numbers, numbers]),
+        records=np.concatenate([part.view(np.uint8) for part, _ in encoded]).view(leading.dtype),
+        section_indices=join(numbers for _, numbers in encoded),
         strings=strings,
         first_label=len(leading),
         first_global=first_keyed + len(local_keys) + int(listed.made_local[rows].sum()),

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, TLS_TARGETS, Target
-from larch_relax.columns import Column, Mask, distinct, is_any, mask_of, number_distinct, split_by, take
+from larch_relax.columns import Column, Mask, is_any, mask_of, number_distinct, split_by, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -95,7 +95,7 @@ def check_undefined(
         return []
     ids = relocs.symbol[rows]
     # The loader can find neither a hidden symbol, nor a version of an unknown library.
-    is_versioned = symbols.mask([row for row in distinct(ids).tolist() if b"@" in symbols.names[row]])[ids]
+    is_versioned = symbols.mask(symbols.versioned)[ids]
     is_hidden = symbols.visibility[ids] != elf.STV_DEFAULT
     is_allowed = options.shared if options.allow_undefined is None else options.allow_undefined
     missing = symbols.required[ids] & (is_hidden | is_versioned | (not is_allowed))

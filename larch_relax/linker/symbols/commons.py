@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import column, rows_of
+from larch_relax.columns import column
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, MAX_SECTION_SIZE, InputSections
@@ -27,17 +27,15 @@ def allocate_commons(
         return sections, symbols.updated(commons, section=UNDEF, value=0, size=0)
     direction = {"ascending": 1, "descending": -1, None: 0}[options.sort_common]
     commons = commons[np.argsort(direction * symbols.value[commons], kind="stable")]
-    is_tls, added = symbols.type[commons] == elf.STT_TLS, []
-    for symbol, file, size, align, tls in rows_of(
-        commons, symbols.file[commons], symbols.size[commons], symbols.value[commons], is_tls
-    ):
-        if not (0 <= align <= MAX_ALIGNMENT and align.bit_count() <= 1 and 0 <= size <= MAX_SECTION_SIZE):
-            message = f"common symbol {display_name(symbols.names[symbol])} has a bad size or alignment"
-            raise error(sections.objects[file].name, message)
-        model = _THREAD_LOCAL if tls else _VARIABLE
-        added.append(NewSection(model.name, model.type, model.flags, align or 1, size=size, file=file))
+    is_tls, size, align = symbols.type[commons] == elf.STT_TLS, symbols.size[commons], symbols.value[commons]
+    is_bad = (align < 0) | (align > MAX_ALIGNMENT) | (align & (align - 1) != 0)
+    for symbol in commons[is_bad | (size < 0) | (size > MAX_SECTION_SIZE)].tolist():
+        message = f"common symbol {display_name(symbols.names[symbol])} has a bad size or alignment"
+        raise error(sections.objects[symbols.file[symbol]].name, message)
+    members = {"size": size, "align": np.maximum(align, 1), "file": symbols.file[commons]}
+    added = sections.appended([_VARIABLE, _THREAD_LOCAL], column(is_tls), **members)
     ids, types = len(sections) + np.arange(len(commons)), np.where(is_tls, elf.STT_TLS, elf.STT_OBJECT)
-    return sections.appended(added), symbols.updated(commons, section=ids, value=0, type=types)
+    return added, symbols.updated(commons, section=ids, value=0, type=types)
 
 
 def resolve_commons_with_libraries(symbols: GlobalSymbols, libraries: list[Library]) -> GlobalSymbols:
@@ -45,10 +43,10 @@ def resolve_commons_with_libraries(symbols: GlobalSymbols, libraries: list[Libra
 
     Otherwise it stays, but must be large enough for each library that will use it in place of its own.
     """
+    if not libraries:
+        return symbols
     size, imported = symbols.size.copy(), []
-    commons = set(
-        symbols.names_at(np.flatnonzero((symbols.section == COMMON) & ~symbols.hidden)) if libraries else ()
-    )
+    commons = set(symbols.names_at(np.flatnonzero((symbols.section == COMMON) & ~symbols.hidden)))
     homes: dict[bytes, list[Library]] = {}
     for library in libraries:
         for name in library.file.exports.keys() & commons:

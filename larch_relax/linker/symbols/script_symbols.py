@@ -103,7 +103,7 @@ def define_script_symbols(
     for alias, original in _originals(active, symbols).items():
         if original in symbols.ids:
             types[symbols.ids[alias]] = types[symbols.ids[original]]
-    return sections.appended([_SECTION] * len(names)), defined._replace(
+    return sections.appended([_SECTION], np.zeros_like(ids)), defined._replace(
         type=types,
         visibility=visibility,
         script_sections=dict(zip(names, ids.tolist(), strict=True)),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, Runs, join, mask_of
+from larch_relax.columns import Column, Mask, Runs, join, mask_of, with_rows
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.name_table import NO_NAME, NameTable
 from larch_relax.linker.input.objects import named_locals
@@ -129,11 +129,11 @@ class GlobalSymbols(NamedTuple):
     def mask(self, rows: Column | list[int]) -> Mask:
         return mask_of(self.local + 1, rows)
 
-    def updated(self, rows: Column | Mask, **values: Column | int) -> "GlobalSymbols":
+    def updated(self, rows: Column, **values: Column | int) -> "GlobalSymbols":
         """A table in which those rows have other values."""
-        columns = {name: getattr(self, name).copy() for name in values}
-        for name, changed in columns.items():
-            changed[rows] = values[name]
+        columns: dict[str, Any] = {
+            name: with_rows(getattr(self, name), rows, values[name]) for name in values
+        }
         return self._replace(**columns)
 
     def rows(self, keys: Column) -> Column:

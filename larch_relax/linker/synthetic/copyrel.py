@@ -3,7 +3,7 @@
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column
+from larch_relax.columns import NO_ROWS, Column, Mask, first_rows, number_distinct, rows_of, split_by
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_SECTION_SIZE
 from larch_relax.linker.input.shared import SharedFile
@@ -16,6 +16,7 @@ from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSect
 from larch_relax.tuples import NamedTuple
 
 MAX_COPY_ALIGNMENT = 1 << 16
+_HOMES = (Synthetic.COPYREL, Synthetic.COPYREL_RELRO)
 
 
 class CopyRelocs(NamedTuple):
@@ -26,58 +27,92 @@ class CopyRelocs(NamedTuple):
     sections: SyntheticSections
 
 
-def plan_copy_relocs(symbols: GlobalSymbols, imports: Imports, wanted: Mask) -> CopyRelocs:
-    def original(symbol: int) -> tuple[SharedFile, int]:
-        file = imports.libraries[imports.library[symbol]].file
-        return file, int(file.dynamic_symbols.value[imports.library_symbol[symbol]])
+class _Originals(NamedTuple):
+    """What the libraries say of some imported symbols."""
 
-    sections: SyntheticSections = dict.fromkeys(
-        (Synthetic.COPYREL, Synthetic.COPYREL_RELRO), SyntheticSection(0)
-    )
+    address: Column
+    size: Column
+    binding: Column
+    align: Column
+    home: Column
+    """The section for a copy. 0 for what is no variable."""
+
+
+def plan_copy_relocs(symbols: GlobalSymbols, imports: Imports, wanted: Mask) -> CopyRelocs:
+    sections: SyntheticSections = dict.fromkeys(_HOMES, SyntheticSection(0))
+    if not wanted.any():
+        nowhere = np.zeros(len(wanted), np.int64)
+        return CopyRelocs(words_at(NO_ROWS, NO_ROWS), nowhere, nowhere, sections)
+    rows = np.flatnonzero(imports.imported & (wanted | (symbols.type != elf.STT_TLS)))
+    originals = _read_originals(imports, rows)
+    # A variable is a library and an address in it.
+    variable = number_distinct(
+        number_distinct(originals.address)[1] * len(imports.libraries) + imports.library[rows]
+    )[1]
+    asked = np.flatnonzero(wanted[rows] & (originals.home != 0))
+    asked = asked[first_rows(variable[asked], len(rows)) == np.arange(len(asked))]
+    copied, home = rows[asked], originals.home[asked]
+
     # Code that had the variable as a common symbol counts on that size and alignment too.
     entries, (common_size, common_align) = symbols.entries, np.zeros((2, len(wanted)), np.int64)
     commons = np.flatnonzero(entries.section == COMMON)
     np.maximum.at(common_size, symbols.of_entry[commons], entries.size[commons])
     np.maximum.at(common_align, symbols.of_entry[commons], entries.value[commons])
-    copied, places = [], {}
-    for symbol in np.flatnonzero(wanted).tolist():
-        space = _space_for(original(symbol)[0], imports.library_symbol[symbol])
-        if space and original(symbol) not in places:
-            home, size, align = space
-            size = max(size, min(int(common_size[symbol]), MAX_SECTION_SIZE))
-            limits = int(common_align[symbol] or 1) | MAX_COPY_ALIGNMENT
-            align = max(align, limits & -limits)
-            start = sections[home].size + -sections[home].size % align
-            places[original(symbol)] = home, start
-            sections[home] = SyntheticSection(start + size, align=max(sections[home].align, align))
-            copied.append(symbol)
-    section, offset = np.zeros((2, len(wanted)), np.int64)
-    for symbol in np.flatnonzero(imports.imported & (symbols.type != elf.STT_TLS) & bool(copied)).tolist():
-        section[symbol], offset[symbol] = places.get(original(symbol), (0, 0))
-    rows = column(copied)
-    relocs = words_at(section[rows], offset[rows]).having(type=r.COPY.number, symbol=rows)
+    size = np.maximum(originals.size[asked], np.minimum(common_size[copied], MAX_SECTION_SIZE))
+    align = np.maximum(originals.align[asked], _boundary(np.maximum(common_align[copied], 1)))
+    ends, starts = dict.fromkeys(_HOMES, 0), []
+    for own, length, boundary in rows_of(home, size, align):
+        starts.append(ends[own] + -ends[own] % boundary)
+        ends[own] = starts[-1] + length
+    for own, end in ends.items():
+        sections[own] = SyntheticSection(end, align=int(align[home == own].max(initial=1)))
+
+    places, (section, offset) = np.zeros((2, len(rows)), np.int64), np.zeros((2, len(wanted)), np.int64)
+    places[:, variable[asked]] = home, starts
+    section[rows], offset[rows] = places[:, variable]
+    relocs = words_at(section[copied], offset[copied]).having(type=r.COPY.number, symbol=copied)
     return CopyRelocs(relocs, section, offset, sections)
 
 
-def _space_for(file: SharedFile, index: int) -> tuple[Synthetic, int, int] | None:
-    """The section, size and alignment of a copy. None for what is no variable."""
+def _read_originals(imports: Imports, rows: Column) -> _Originals:
+    originals = _Originals._make(np.zeros((len(_Originals._fields), len(rows)), np.int64))
+    by_library = split_by(imports.library[rows], np.arange(len(rows)), len(imports.libraries))
+    for library, own in zip(imports.libraries, by_library, strict=True):
+        if len(own):
+            found = _describe(library.file, imports.library_symbol[rows[own]])
+            for member, values in zip(originals, found, strict=True):
+                member[own] = values
+    return originals
+
+
+def _describe(file: SharedFile, indices: Column) -> _Originals:
     symbols, sections = file.dynamic_symbols, file.sections
-    address, size, section = int(symbols.value[index]), int(symbols.size[index]), int(symbols.section[index])
-    if section <= 0 or not 0 < size <= MAX_SECTION_SIZE:
-        return None
-    is_writable = sections.flags[section] & elf.SHF_WRITE and file.section_names[section] != b".data.rel.ro"
-    limits = address | max(int(sections.align[section]), 1) | MAX_COPY_ALIGNMENT
-    return Synthetic.COPYREL if is_writable else Synthetic.COPYREL_RELRO, size, limits & -limits
+    address, size, section = (
+        symbols.value[indices],
+        symbols.size[indices],
+        np.maximum(symbols.section[indices], 0),
+    )
+    is_writable = sections.flagged(elf.SHF_WRITE) & [name != b".data.rel.ro" for name in file.section_names]
+    home = np.where(is_writable[section], *_HOMES) * ((section > 0) & (size > 0) & (size <= MAX_SECTION_SIZE))
+    align = _boundary(address | np.maximum(sections.align[section], 1))
+    return _Originals(address, size, symbols.binding[indices], align, home)
+
+
+def _boundary(multiples: Column) -> Column:
+    """The largest alignment that each is a multiple of."""
+    limits = multiples | MAX_COPY_ALIGNMENT
+    return limits & -limits
 
 
 def define_copied_symbols(symbols: GlobalSymbols, imports: Imports, copies: CopyRelocs) -> OutputSymbols:
     """The global symbols as the output lists them: a variable that it copies is defined in it."""
-    listed = global_symbols(symbols)
-    for row in np.flatnonzero(copies.section).tolist():
-        originals, index = (
-            imports.libraries[imports.library[row]].file.dynamic_symbols,
-            imports.library_symbol[row],
+    if len(rows := np.flatnonzero(copies.section)):
+        originals = _read_originals(imports, rows)
+        symbols = symbols.updated(
+            rows,
+            section=copies.section[rows],
+            value=copies.offset[rows],
+            size=originals.size,
+            binding=originals.binding,
         )
-        listed.section[row], listed.value[row] = copies.section[row], copies.offset[row]
-        listed.size[row], listed.binding[row] = originals.size[index], originals.binding[index]
-    return listed
+    return global_symbols(symbols)

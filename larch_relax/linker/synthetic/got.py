@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import GOT_TARGETS, Target
-from larch_relax.columns import Bytes, is_any, join_tables, number_distinct, running_total, take
+from larch_relax.columns import Bytes, is_any, join_tables, number_distinct, running_total, take, with_rows
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
@@ -59,8 +59,10 @@ def plan_got(
         got[words.offset // word] = words.values(layout)
         return pack_words(options.layouts, got)
 
-    target, value = relocs.target.copy(), relocs.value.copy()
-    target[users], value[users] = Synthetic.GOT, offsets[numbers]
+    target, value = (
+        with_rows(relocs.target, users, Synthetic.GOT),
+        with_rows(relocs.value, users, offsets[numbers]),
+    )
     final = FinalRelocs(relocs._replace(type=types, target=target, value=value))
     return Got(final, words, SyntheticSection(int(offsets[-1]), write))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, mask_of, take
+from larch_relax.columns import Column, join, mask_of, take, with_rows
 from larch_relax.linker.layout.addresses import AbsoluteSections
 from larch_relax.linker.passes.scan_relocs import Needs
 from larch_relax.linker.relocs import LiveRelocs, RedirectedRelocs, TargetStatus
@@ -23,16 +23,17 @@ class Redirection(NamedTuple):
 def redirect_relocs(
     relocs: LiveRelocs, needs: Needs, copies: CopyRelocs, plt: Plt, absolute_sections: AbsoluteSections
 ) -> Redirection:
-    uses, target, value = needs.uses, relocs.target.copy(), relocs.value.copy()
+    uses = needs.uses
     section = np.where(needs.canonical_plt, Synthetic.PLT, copies.section)
     offset, is_copied = np.where(plt.offset, plt.offset, copies.offset), copies.section[uses.symbol] != 0
     is_moved = uses.is_preemptible & (uses.is_call | is_copied | uses.is_direct & (section[uses.symbol] != 0))
     moved = take(uses, is_moved)
-    target[moved.rows] = np.where(is_copied[is_moved], section[moved.symbol], Synthetic.PLT)
-    value[moved.rows] = offset[moved.symbol]
-
+    homes = np.where(is_copied[is_moved], section[moved.symbol], Synthetic.PLT)
     ifuncs = take(uses, uses.is_ifunc)
-    target[ifuncs.rows], value[ifuncs.rows] = Synthetic.IPLT, plt.iplt_offset
+    rows = join([moved.rows, ifuncs.rows])
+    target = with_rows(relocs.target, rows, join([homes, np.full(len(ifuncs.rows), Synthetic.IPLT)]))
+    value = with_rows(relocs.value, rows, join([offset[moved.symbol], plt.iplt_offset]))
+
     canonical = needs.canonical_iplt[ifuncs.symbol]
     section[ifuncs.symbol[canonical]], offset[ifuncs.symbol[canonical]] = (
         Synthetic.IPLT,

@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, number_distinct, take
+from larch_relax.columns import Column, number_distinct, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
@@ -50,22 +50,31 @@ class Islands(NamedTuple):
 
     def names(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> list[bytes]:
         """The name of each island's final target, as `f` or `f+0x8`."""
-        calls = take(relocs, self.row)
-        firsts, numbers = number_distinct(calls.symbol)
-        names = [name or b"absolute" for name in symbols.names_of(self.sections, calls.symbol[firsts])]
-        addends = calls.addend + calls.value * (calls.symbol_type == elf.STT_SECTION)
-        names = [names[number] for number in numbers.tolist()]
-        for row in np.flatnonzero(addends).tolist():
-            names[row] += b"%+#x" % addends[row]
-        return names
+        names, numbers = self._distinct_names(symbols, relocs)
+        return list(map(names.__getitem__, numbers.data))
 
     def labels(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[OutputSymbols, list[bytes]]:
         """Demanglers take the suffix for that of a clone. Tools would hide a name that starts with `.L`."""
-        names = [name.lstrip(b".") + b".island" for name in self.names(symbols, relocs)]
+        names, numbers = self._distinct_names(symbols, relocs)
+        names = [name.lstrip(b".") + b".island" for name in names]
         labels = output_symbols(
-            len(names), section=self.section, value=self.offset, size=4, type=elf.STT_FUNC
+            len(numbers), section=self.section, value=self.offset, size=4, type=elf.STT_FUNC
         )
-        return labels, names
+        return labels, list(map(names.__getitem__, numbers.data))
+
+    def _distinct_names(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[list[bytes], Column]:
+        """And the number of each island's."""
+        rows, keys = self.row, relocs.symbol[self.row]
+        firsts, numbers = number_distinct(keys)
+        names = [name or b"absolute" for name in symbols.names_of(self.sections, keys[firsts])]
+        addends = relocs.addend[rows] + relocs.value[rows] * (relocs.symbol_type[rows] == elf.STT_SECTION)
+        shifted = np.flatnonzero(addends)
+        names += [
+            b"%s%+#x" % (names[number], addend)
+            for number, addend in rows_of(numbers[shifted], addends[shifted])
+        ]
+        numbers[shifted] = len(firsts) + np.arange(len(shifted))
+        return names, numbers
 
     def call_counts(self) -> Column:
         """How many calls pass through each island."""

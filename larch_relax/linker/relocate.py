@@ -15,8 +15,8 @@ from larch_relax.linker.passes.live_relocs import PcaddPairs
 from larch_relax.linker.relocs import Relocs, diagnose
 from larch_relax.linker.section_ids import NO_FILE, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
-from larch_relax.relax.patching import Patches
-from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, present, where
+from larch_relax.relax.patching import Patches, join_sums
+from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, rows_by_type, where
 from larch_relax.tuples import NamedTuple
 
 _IS_THIRD_OF_FOUR = where(lambda row: row.field is fields.LO20_OF_64)
@@ -39,14 +39,16 @@ class Fixups(NamedTuple):
     def overflows(self) -> Column:
         """The rows whose value does not fit."""
         rows = np.sort(
-            join(rows[~row.reach.holds(self.values[rows])] for row, rows in self.by_type if row.reach)
+            join(rows[~row.reach.holds(self.values.take(rows))] for row, rows in self.by_type if row.reach)
         )
         is_high = _IS_FIRST_OF_FOUR[self.relocs.type[rows]] & (find_sorted(self.rewritten, rows) < 0)
         return rows[~(is_high & _has_upper_half(self.relocs, rows))] if is_high.any() else rows
 
-    def patches(self) -> Iterator[Patches]:
-        for row, rows in self.by_type:
-            yield Patches(row, self.relocs.position.take(rows), self.values.take(rows))
+    def patches(self) -> list[Patches]:
+        return join_sums(
+            Patches(row, self.relocs.position.take(rows), self.values.take(rows))
+            for row, rows in self.by_type
+        )
 
 
 def target_values(layout: Layout, relocs: Relocs) -> Column:
@@ -62,17 +64,14 @@ def target_values(layout: Layout, relocs: Relocs) -> Column:
 def compute_fixups(
     layout: Layout, relocs: Relocs, bits: int, pairs: PcaddPairs | None = None, rewritten: Column = NO_ROWS
 ) -> Fixups:
-    by_type = [
-        (row, np.flatnonzero(relocs.type == row.number)) for row in present(relocs.type) if row.field.size
-    ]
+    by_type = [(row, rows) for row, rows in rows_by_type(relocs.type) if row.field.size]
     values = target_values(layout, relocs)
     for row, rows in by_type:
         if row.is_pc_relative:
-            values[rows] = row.value(
-                values[rows], layout.addresses.of(relocs.section[rows], relocs.offset[rows])
-            )
+            places = layout.addresses.of(relocs.section.take(rows), relocs.offset.take(rows))
+            values[rows] = row.value(values.take(rows), places)
         elif row.value not in (r.absolute, r.add):
-            values[rows] = row.value(values[rows], 0)
+            values[rows] = row.value(values.take(rows), 0)
         if row.reach and bits == 32:
             # Addresses wrap, so take the lowest value in the range that is equal modulo 2^32.
             values[rows] = (values[rows] - row.reach.low) % (1 << 32) + row.reach.low

@@ -1,5 +1,7 @@
 """Reading and writing relocation fields, for whole columns of positions in one buffer."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from larch_relax.arch import fields
@@ -93,6 +95,20 @@ def patch(data: Bytes, row: Reloc, positions: Column, values: Column) -> None:
         old = read_words(data, positions, field.size) if needs_old else 0
         new = field.insert(old, old + values if row.use is Use.ACCUMULATE else values)
         write_words(data, positions, new, field.size)
+
+
+def join_sums(patches: Iterable[Patches]) -> list[Patches]:
+    """The two halves of label differences become one patch, where all of them come in pairs."""
+    joined: list[Patches] = []
+    latest: dict[int, int] = {}
+    for each in patches:
+        if each.row.use is Use.ACCUMULATE:
+            at = latest.setdefault(id(each.row.field), len(joined))
+            if at < len(joined) and np.array_equal(joined[at].positions, each.positions):
+                joined[at] = each._replace(values=joined[at].values + each.values)
+                continue
+        joined.append(each)
+    return joined
 
 
 def sum_by_position(positions: Column, values: Column) -> tuple[Column, Column]:

@@ -59,10 +59,14 @@ def is_one_of(types: Bytes, *rows: Reloc) -> Mask:
     return is_any(types, *(row.number for row in rows))
 
 
-def present(types: Bytes) -> list[Reloc]:
+def rows_by_type(types: Bytes) -> list[tuple[Reloc, Column]]:
     """The types in a column, with those that add to a field behind those that set it."""
-    rows = [ROWS[number] for number in np.flatnonzero(np.bincount(types)).tolist()]
-    return sorted(rows, key=lambda row: row.use is Use.ACCUMULATE)
+    is_left, groups = np.ones(len(types), bool), []
+    while len(types) and is_left[first := is_left.argmax()]:
+        is_same = types == types[first]
+        groups.append((ROWS[int(types[first])], is_same.nonzero()[0]))
+        is_left ^= is_same
+    return sorted(groups, key=lambda group: (group[0].use is Use.ACCUMULATE, group[0].number))
 
 
 TARGET = tabulate(lambda row: row.target).astype(np.uint8)

@@ -29,6 +29,36 @@ def column(values: Sequence[int] | NDArray[Any]) -> Column:
     return np.array(values, np.int64)
 
 
+def flatnonzero(mask: NDArray[Any]) -> Column:
+    """As `np.flatnonzero`, which spends a microsecond in Python, some 400 times in a link."""
+    return mask.ravel().nonzero()[0]
+
+
+def select(tests: Sequence[Mask], choices: Sequence[Column | int], default: Column | int) -> Column:
+    """As `np.select`, which takes 20 microseconds to start."""
+    chosen = np.empty(len(tests[0]), np.int64)
+    chosen[:] = default
+    for test, choice in zip(reversed(tests), reversed(choices), strict=True):
+        np.copyto(chosen, int(choice) if isinstance(choice, int) else choice, where=test)
+    return chosen
+
+
+def steps_from(start: Column | int, values: Column) -> Column:
+    """Each value less the one before it. `start` comes before the first."""
+    steps = values.copy()
+    steps[1:] -= values[:-1]
+    steps[:1] -= start
+    return steps
+
+
+def steps_to(values: Column, end: Column | int) -> Column:
+    """From each value to the next one. `end` comes after the last."""
+    steps = -values
+    steps[:-1] += values[1:]
+    steps[-1:] += end
+    return steps
+
+
 def join(columns: Iterable[Column]) -> Column:
     return np.concatenate([NO_ROWS, *columns])
 
@@ -46,15 +76,15 @@ def row_count(table: tuple[Any, ...]) -> int:
 def join_tables(kind: type[Table], tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
-    return kind(*(join(table[member] for table in tables) for member in range(len(kind.__annotations__))))
+    return kind(*map(join, zip(*tables, strict=True) if tables else [()] * len(kind.__annotations__)))
 
 
 def take(table: Table, rows: Column | Mask | slice) -> Table:
     if isinstance(rows, slice):
         return type(table)(*(member[rows] for member in table))
     if rows.dtype == bool:
-        rows = np.flatnonzero(rows)
-    return type(table)(*(member.take(rows, axis=0) for member in table))
+        rows = flatnonzero(rows)
+    return type(table)(*[member.take(rows, 0) for member in table])
 
 
 def with_rows(values: Column, rows: Column, changed: Column | int) -> Column:
@@ -68,9 +98,10 @@ def with_rows(values: Column, rows: Column, changed: Column | int) -> Column:
 def rows_of(*columns: NDArray[Any], where: Mask | None = None) -> Iterator[tuple[Any, ...]]:
     """Walks columns side by side, as Python values."""
     if where is not None:
-        columns = tuple(member[where] for member in columns)
+        rows = flatnonzero(where)
+        columns = tuple([member[rows] for member in columns])
     if len(columns[0]) <= _ROWS_AT_ONCE:
-        return zip(*(member.tolist() for member in columns), strict=True)
+        return zip(*[member.tolist() for member in columns], strict=True)
     # Python's numbers take five times the memory, so they are made a few at a time.
     copies = [member.copy() for member in columns]
     parts = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(columns[0]), _ROWS_AT_ONCE))
@@ -79,7 +110,7 @@ def rows_of(*columns: NDArray[Any], where: Mask | None = None) -> Iterator[tuple
 
 def batch_bounds(sizes: Column, limit: int) -> Iterator[tuple[int, int]]:
     """The first row and the end of each batch. All of a batch but its last row start within `limit`."""
-    firsts = np.flatnonzero(np.diff(starts_of(sizes) // limit, prepend=-1))
+    firsts = flatnonzero(steps_from(-1, starts_of(sizes) // limit))
     return pairwise([*firsts.tolist(), len(sizes)])
 
 
@@ -95,7 +126,7 @@ def stretch_bounds(*columns: NDArray[Any]) -> list[int]:
 def running_total(sizes: NDArray[Any]) -> Column:
     """Where each item starts, and then where the last one ends."""
     totals = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=totals[1:])
+    sizes.cumsum(out=totals[1:])
     return totals
 
 
@@ -107,7 +138,8 @@ def starts_of(sizes: Column) -> Column:
 def spans(starts: Column, counts: Column) -> Column:
     """The ranges `start .. start + count`, one behind the other."""
     totals = running_total(counts)
-    return np.arange(totals[-1]) + np.repeat(starts - totals[:-1], counts)
+    rows: Column = np.arange(totals[-1]) + (starts - totals[:-1]).repeat(counts)
+    return rows
 
 
 class Runs(NamedTuple):
@@ -122,14 +154,14 @@ class Runs(NamedTuple):
 
     def joined(self) -> "Runs":
         """Neighbours of one value become one run."""
-        starts = np.flatnonzero(np.diff(self.value, prepend=self.value[:1] - 1))
+        starts = flatnonzero(steps_from(self.value[:1] - 1, self.value))
         return Runs(self.value[starts], np.add.reduceat(self.length, starts))
 
     def spread(self, of_each_run: Column) -> Column:
         """For reading only: a single run takes no memory."""
         if len(self.value) == 1:
             return np.broadcast_to(of_each_run, int(self.length[0]))
-        return np.repeat(of_each_run, self.length)
+        return of_each_run.repeat(self.length)
 
     def look_up(self, table: Column) -> Column:
         return self.spread(table[self.value])
@@ -214,18 +246,18 @@ def is_any(values: Column | Bytes, *wanted: int) -> Mask:
     """As `np.isin`, but quick for a few numbers."""
     found = np.zeros(len(values), bool)
     for number in wanted:
-        found |= values == number
+        found |= values == int(number)  # NumPy is slow to see that a member of an enum is a number.
     return found
 
 
 def number_distinct(keys: Column) -> tuple[Column, Column]:
     """Numbers the distinct keys in sorted order. Gives each one's first row, and each row's number."""
     # `np.unique` would take a stable sort, which is several times slower.
-    order, numbers = np.argsort(keys), np.empty(len(keys), np.int64)
+    order, numbers = keys.argsort(), np.empty(len(keys), np.int64)
     ordered, is_new = keys.take(order), np.ones(len(keys), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]
-    numbers[order] = np.cumsum(is_new) - 1
-    return np.minimum.reduceat(order, np.flatnonzero(is_new)), numbers
+    numbers[order] = is_new.cumsum() - 1
+    return np.minimum.reduceat(order, flatnonzero(is_new)), numbers
 
 
 def first_rows(keys: Column, count: int) -> Column:
@@ -246,7 +278,7 @@ def find_sorted(haystack: Column, needles: Column) -> Column:
     """The first row that holds each needle, or -1."""
     if not len(haystack):
         return np.full(len(needles), -1)
-    rows = np.minimum(np.searchsorted(haystack, needles), len(haystack) - 1)
+    rows = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
     return np.where(haystack[rows] == needles, rows, -1)
 
 
@@ -267,12 +299,12 @@ class SortedColumn:
         """As `np.searchsorted(numbers, limits, "right")`."""
         self._questions += len(limits)
         if self._questions * _BUCKETS_PER_SEARCH < self._bucket_count:
-            return np.searchsorted(self.numbers, limits, "right")
+            return self.numbers.searchsorted(limits, "right")
         before_bucket, following = self._index
         counts = before_bucket.take(limits >> self._shift, mode="clip").astype(np.int64)
         counts += following.take(counts) <= limits
-        crowded = np.nonzero(following.take(counts, mode="clip") <= limits)
-        counts[crowded] = np.searchsorted(self.numbers, limits[crowded], "right")
+        crowded = (following.take(counts, mode="clip") <= limits).nonzero()
+        counts[crowded] = self.numbers.searchsorted(limits[crowded], "right")
         return counts
 
     @cached_property

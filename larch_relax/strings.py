@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, Mask, NDArray, column, join, rows_of, running_total, starts_of
+from larch_relax.columns import (
+    Bytes,
+    Column,
+    Mask,
+    NDArray,
+    column,
+    flatnonzero,
+    join,
+    rows_of,
+    running_total,
+    starts_of,
+)
 
 Words = NDArray[np.uint64]
 
@@ -113,7 +124,7 @@ class Strings:
         for seed in count(1):
             proposed = _first_of_key(pending._hashes(seed))
             first[rows] = rows[proposed]
-            repeats = np.flatnonzero(proposed != np.arange(len(rows)))
+            repeats = flatnonzero(proposed != np.arange(len(rows)))
             rows = rows[repeats[~pending.take(repeats).equals(pending.take(proposed[repeats]))]]
             if not len(rows):
                 break
@@ -134,7 +145,7 @@ class Strings:
             keys, order[places] = keys.take(rows), order.take(places).take(rows)
             is_first = np.ones(len(keys) + 1, bool)
             is_first[1:-1] = (keys[1:] != keys[:-1]) | (keys[1:] & 7 < size)
-            tied = np.flatnonzero(~(is_first[:-1] & is_first[1:]))
+            tied = flatnonzero(~(is_first[:-1] & is_first[1:]))
             rows, places, groups = rows.take(tied), places.take(tied), np.cumsum(is_first.take(tied)) - 1
             rest = Strings(self.text, rest.start.take(rows), rest.length.take(rows) - size)
             if len(tied) == len(keys) and groups[-1] < group_count:
@@ -143,7 +154,7 @@ class Strings:
 
     def _without_common_ends(self, groups: Column) -> "Strings":
         """Skips at least half of what the neighbours in every group share, in ever longer steps."""
-        rest, pairs, size = self, np.flatnonzero(groups[1:] == groups[:-1]), 16
+        rest, pairs, size = self, flatnonzero(groups[1:] == groups[:-1]), 16
         while (
             rest.length.min() >= size
             and rest.last(size).take(pairs).equals(rest.last(size).take(pairs + 1)).all()
@@ -156,7 +167,7 @@ class Strings:
         is_equal: Mask = self.length == other.length
         for rows, width, tail in _by_width(self.length * is_equal):
             own, theirs = (each._ends(rows, width, tail) for each in (self, other))
-            is_equal[rows[np.flatnonzero(own != theirs) // own.shape[1]]] = False
+            is_equal[rows[flatnonzero(own != theirs) // own.shape[1]]] = False
         return is_equal
 
     def _hashes(self, seed: int) -> Words:
@@ -203,8 +214,8 @@ def _by_width(length: Column) -> Iterator[tuple[Column, int, Column]]:
     Two windows of that width cover such a string: one at its start, and one at its end.
     """
     powers = np.frexp(length)[1].astype(np.uint8)
-    for power in np.flatnonzero(np.bincount(powers)[1:]).tolist():
-        rows, step = np.flatnonzero(powers == power + 1), max(_BYTES_AT_ONCE >> max(power, 4), 1)
+    for power in flatnonzero(np.bincount(powers)[1:]).tolist():
+        rows, step = flatnonzero(powers == power + 1), max(_BYTES_AT_ONCE >> max(power, 4), 1)
         for first in range(0, len(rows), step):
             some = rows[first : first + step]
             yield some, 1 << power, length[some] - (1 << power)

@@ -1,8 +1,18 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from larch_relax.columns import Lists, SortedColumn, column, number_distinct
+from larch_relax.columns import (
+    Lists,
+    SortedColumn,
+    column,
+    flatnonzero,
+    number_distinct,
+    select,
+    steps_from,
+    steps_to,
+)
 
 CROWDED_OR_SPARSE = st.one_of(st.integers(0, 40), st.integers(0, 1 << 40))
 
@@ -36,3 +46,13 @@ def test_lists_end_to_end_behave_as_nested_ones(nested):
     assert plain(lists.take(np.arange(len(nested))[::-1])) == nested[::-1]
     assert lists.firsts.tolist() == [own[0] for own in nested if own]
     assert lists.reduce(np.maximum, lists.items, -1).tolist() == [max(own, default=-1) for own in nested]
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 50])
+def test_the_quick_helpers_give_what_numpy_gives(size):
+    values, others = np.random.default_rng(size).integers(-9, 9, (2, size))
+    tests, choices = [values > 4, values > 0, others < 0], [others, 7, True]
+    assert select(tests, choices, values).tolist() == np.select(tests, choices, values).tolist()
+    assert flatnonzero(values > 0).tolist() == np.flatnonzero(values > 0).tolist()
+    assert steps_from(3, values).tolist() == np.diff(values, prepend=3).tolist()
+    assert steps_to(values, 3).tolist() == np.diff(values, append=3).tolist()

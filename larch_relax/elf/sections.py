@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, column, columns_of, is_any, running_total
+from larch_relax.columns import Column, Mask, column, columns_of, flatnonzero, is_any, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import Header
 from larch_relax.elf.layouts import Layouts
@@ -85,9 +85,7 @@ class SectionReader:
         self._refuse((size < 0) | (size > MAX_SECTION_SIZE), "its size is over 2^48")
         self._refuse(align & (align - 1) != 0, "its alignment is not a power of two")
         self._refuse((align < 0) | (align > MAX_ALIGNMENT), "its alignment is over 2^40")
-        for file in np.flatnonzero(
-            np.bincount(self.file, size * stored, len(self.files)) > file_sizes
-        ).tolist():
+        for file in flatnonzero(np.bincount(self.file, size * stored, len(self.files)) > file_sizes).tolist():
             raise error(self.files[file].name, "the sections claim more bytes than the file has")
 
     def _refuse(self, damaged: Mask, cause: str) -> None:

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from larch_relax.columns import column
+from larch_relax.columns import column, flatnonzero
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import Buffer, decode_name
@@ -41,7 +41,7 @@ def _executable_stack(given: Options, sections: InputSections) -> Iterator[Diagn
     if given.executable_stack and given.warn_execstack:
         yield _warning("-z execstack", "the stack is executable", is_error=given.error_execstack)
     elif given.executable_stack is None and given.warn_execstack is not False:
-        notes = np.flatnonzero(sections.named(b".note.GNU-stack") & sections.flagged(elf.SHF_EXECINSTR))
+        notes = flatnonzero(sections.named(b".note.GNU-stack") & sections.flagged(elf.SHF_EXECINSTR))
         for note in notes[:1].tolist():
             yield _warning(
                 sections.file_name(note),
@@ -84,7 +84,7 @@ def check_text_relocations(
 ) -> list[Diagnostic]:
     if not options.warn_textrel:
         return []
-    rows = np.flatnonzero(~sections.flagged(elf.SHF_WRITE)[relocs.section] & (relocs.type != 0))
+    rows = flatnonzero(~sections.flagged(elf.SHF_WRITE)[relocs.section] & (relocs.type != 0))
     message = "creating DT_TEXTREL, since the loader must write to this read-only section"
     return [
         _warning(sections.place(relocs.section[row], int(relocs.offset[row])), message) for row in rows[:1]

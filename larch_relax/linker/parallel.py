@@ -42,6 +42,8 @@ def map_rows(work: Callable[..., Column], *columns: Column) -> Column:
 
 def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """As ThreadPoolExecutor.map, whose import alone takes longer than the work of a small link."""
+    if len(jobs) < 2:
+        return list(map(work, jobs))
     results: dict[int, Result] = {}
     failures: dict[int, BaseException] = {}
     queue = enumerate(jobs)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, join, mask_of, take
+from larch_relax.columns import Column, Mask, flatnonzero, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.linker.input.sections import InputSections
@@ -99,7 +99,7 @@ def describe_code(contents: Contents, references: References, redirection: Redir
         take(redirection.relocs, rows),
         read_words(contents.data, redirection.relocs.position[rows], 8),
     )
-    branches = np.flatnonzero(TARGET[code.type] == r.Target.CALL)
+    branches = flatnonzero(TARGET[code.type] == r.Target.CALL)
     landings = contents.positions(code.target[branches], code.value[branches] + code.addend[branches])
     return Code(
         position=code.position,

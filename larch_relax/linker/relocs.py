@@ -7,7 +7,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask, Runs, column, rows_of
+from larch_relax.columns import Bytes, Column, Mask, Runs, column, flatnonzero, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges, unpack_rela, whole_tables
 from larch_relax.errors import Diagnostic, raise_any
@@ -69,7 +69,7 @@ class TargetStatus(NamedTuple):
 
 def rela_tables(sections: InputSections, chosen: Mask) -> RelaRanges:
     """The relocation tables of the chosen sections."""
-    tables = np.flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
+    tables = flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
     tables = tables[chosen[sections.in_same_file(tables, sections.info[tables])]]
     return whole_tables(sections.layouts, tables, sections.size)
 
@@ -105,7 +105,7 @@ def read_relocs(
 
 def section_offset_rows(sections: InputSections, relocs: Relocs) -> Column:
     """The rows whose addend is an offset in a section, and so must move with the byte there."""
-    rows = np.flatnonzero(relocs.symbol_type == elf.STT_SECTION)
+    rows = flatnonzero(relocs.symbol_type == elf.STT_SECTION)
     if not len(rows):
         return rows
     in_eh_frame = sections.is_eh_frame[relocs.section[rows]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from larch_relax.arch.align import decode_align
-from larch_relax.columns import Column, Mask, rows_of
+from larch_relax.columns import Column, Mask, flatnonzero, number_distinct, rows_of, steps_from
 from larch_relax.tuples import NamedTuple
 
 
@@ -18,8 +18,9 @@ def decode_alignments(packed: Mask, addends: Column) -> Alignments:
     """`packed` says which rows have a symbol."""
     decoded = np.zeros((2, len(addends)), np.int64)
     for form in (False, True):
-        rows = np.flatnonzero(packed == form)
-        distinct, which = np.unique(addends[rows], return_inverse=True)
+        rows = flatnonzero(packed == form)
+        firsts, which = number_distinct(addends[rows])
+        distinct = addends[rows[firsts]]
         table = np.array([_decode_or_zero(form, addend) for addend in distinct.tolist()], np.int64)
         decoded[:, rows] = table.reshape(-1, 2)[which].T
     return Alignments(*decoded)
@@ -61,7 +62,7 @@ def _walk(address: int, gaps: Column, masks: Column, max_bytes: Column) -> Colum
     may_pad[1:] |= (masks[1:] > masks[:-1]) | (limits[:-1] < masks[:-1])
     may_pad[:1] = True
     rows = may_pad.nonzero()[0]
-    steps = np.diff(gaps.cumsum()[rows], prepend=0)
+    steps = steps_from(0, gaps.cumsum()[rows])
     # The walk follows the distance to the largest boundary, since Python need not allocate small integers.
     kept, largest = [], int(masks.max())
     distance = -address & largest

@@ -8,7 +8,7 @@ from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.opcodes import RA, TP, ZERO, Opcode, rd, rj, rk
 from larch_relax.arch.relocations import Reloc
-from larch_relax.columns import Column, Mask, any_in_group
+from larch_relax.columns import Column, Mask, any_in_group, flatnonzero, select
 from larch_relax.relax import rules
 from larch_relax.relax.code import Code
 from larch_relax.relax.reasons import Reason
@@ -55,11 +55,11 @@ def paired_with(code: Code, firsts: Column, low: Reloc, opcode: Opcode, first: O
 
 
 def _first_obstacle(*tests: tuple[Mask, Reason]) -> Column:
-    return np.select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Reason.NONE)
+    return select([failed for failed, _ in tests], [obstacle for _, obstacle in tests], Reason.NONE)
 
 
 def _pairs(code: Code, high: Reloc, addi: Opcode, low: Reloc, pair_rules: tuple[Rule, ...]) -> Sites:
-    rows = np.flatnonzero(code.type == high.number)
+    rows = flatnonzero(code.type == high.number)
     paired = paired_with(code, rows, low, addi)
     obstacle = _first_obstacle(
         (~code.marked[rows], Reason.UNMARKED),
@@ -71,7 +71,7 @@ def _pairs(code: Code, high: Reloc, addi: Opcode, low: Reloc, pair_rules: tuple[
 
 
 def _calls(code: Code, call: Reloc, first: Opcode, rule: Rule) -> Sites:
-    rows = np.flatnonzero(code.type == call.number)
+    rows = flatnonzero(code.type == call.number)
     high, jirl = code.word[rows], code.next_word[rows]
     jirl_is_relocated = np.append(code.position, -1)[rows + 1] == code.position[rows] + 4
     is_call = first.matches(high) & op.JIRL.matches(jirl) & (rj(jirl) == rd(high)) & ~jirl_is_relocated
@@ -86,7 +86,7 @@ def _calls(code: Code, call: Reloc, first: Opcode, rule: Rule) -> Sites:
 
 
 def _singles(chosen: Mask, marked: Mask, sound: Mask, flexible: Mask, *single_rules: Rule) -> Sites:
-    rows = np.flatnonzero(chosen)
+    rows = flatnonzero(chosen)
     obstacle = _first_obstacle((~marked[rows], Reason.UNMARKED), (~sound[rows], Reason.OTHER_INSTRUCTIONS))
     return Sites(single_rules, rows, obstacle, flexible[rows])
 
@@ -122,7 +122,7 @@ def _constants(code: Code, types: tuple[Reloc, ...]) -> Iterator[Sites]:
     # An unmarked constant is no missed chance: nothing marks them but a transition and GNU as.
     involved = any_in_group(group, any_part & code.marked)
     # An unmarked `ori` may use the result of any `lu12i.w` of its group, unless that is in a pair of its own.
-    firsts = np.flatnonzero(high & code.marked & ~code.entered)
+    firsts = flatnonzero(high & code.marked & ~code.entered)
     firsts = firsts[paired_with(code, firsts, types[1], op.ORI, op.LU12I_W)]
     firsts = firsts[code.marked[firsts + 1]]
     marked = ~any_in_group(group, any_part & ~code.marked)
@@ -138,8 +138,8 @@ def _constants(code: Code, types: tuple[Reloc, ...]) -> Iterator[Sites]:
 
 def _slot_loads(code: Code) -> Sites:
     """Those that took no transition."""
-    rows = np.flatnonzero(is_one_of(code.type, r.GOT_PC_HI20, r.TLS_IE_PC_HI20))
-    obstacle = np.select(
+    rows = flatnonzero(is_one_of(code.type, r.GOT_PC_HI20, r.TLS_IE_PC_HI20))
+    obstacle = select(
         [~code.fixed[rows], ~code.marked[rows]],
         [Reason.PREEMPTIBLE, Reason.UNMARKED],
         Reason.NEEDS_ITS_SLOT,

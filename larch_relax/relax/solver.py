@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Bytes, Column, Mask, column, join, running_total
+from larch_relax.columns import Bytes, Column, Mask, column, flatnonzero, join, running_total
 from larch_relax.relax.code import DELETE, Code
 from larch_relax.relax.patterns import Sites
 from larch_relax.relax.reasons import Reason
@@ -112,7 +112,7 @@ class _Search:
 
 
 def _without_obstacles(sites: Sites) -> Sites:
-    free = np.flatnonzero(sites.obstacle == Reason.NONE)
+    free = flatnonzero(sites.obstacle == Reason.NONE)
     return sites._replace(rows=sites.rows[free], obstacle=sites.obstacle[free], flexible=sites.flexible[free])
 
 

@@ -14,7 +14,7 @@ from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import Number
 from larch_relax.arch.opcodes import A0, ZERO, rd, rj
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Column, Mask, any_in_group, find_sorted, mask_of
+from larch_relax.columns import Column, Mask, any_in_group, find_sorted, flatnonzero, mask_of
 from larch_relax.relax.code import Code, Step
 from larch_relax.relax.patterns import paired_with
 from larch_relax.relax.types import (
@@ -69,7 +69,7 @@ def _slot_loads(code: Code, setting: Setting, forms: Forms) -> Mask:
     (page_high, page_low), (offset_high, offset_low) = forms
     load = op.FOR_BITS[setting.bits].ld
     chosen = _offset_pairs(code, setting, offset_high, offset_low, load)
-    highs = np.flatnonzero(code.type == page_high.number)
+    highs = flatnonzero(code.type == page_high.number)
     is_pair = paired_with(code, highs, page_low, load) & (code.addend[highs] == 0)
     firsts = highs[is_pair & ~code.entered[highs]]
     # A `pcalau12i` outside a pair can serve any slot of its page, and a branch that has no relocation can
@@ -105,7 +105,7 @@ def _scheduled_offset_loads(code: Code, setting: Setting) -> Mask:
     machine = op.FOR_BITS[setting.bits]
     is_high, is_low = code.type == r.TLS_IE_PC_HI20.number, code.type == r.TLS_IE_PC_LO12.number
     is_loose = is_one_of(code.type, *_SLOT_PAGES, r.GOT_PC_LO12, r.TLS_IE_PC_LO12)
-    highs = np.flatnonzero(is_one_of(code.type, *_SLOT_PAGES) & ~code.entered)
+    highs = flatnonzero(is_one_of(code.type, *_SLOT_PAGES) & ~code.entered)
     for low, opcode in (
         (r.GOT_PC_LO12, machine.ld),
         (r.GOT_PC_LO12, machine.addi),
@@ -113,7 +113,7 @@ def _scheduled_offset_loads(code: Code, setting: Setting) -> Mask:
     ):
         firsts = highs[paired_with(code, highs, low, opcode)]
         is_loose[firsts] = is_loose[firsts + 1] = False
-    rows = np.flatnonzero(is_loose)
+    rows = flatnonzero(is_loose)
     word, file, group = code.word[rows], setting.file[rows], code.group[rows]
     may_change = is_high[rows] & op.PCALAU12I.matches(word) | is_low[rows] & machine.ld.matches(word)
     may_change &= code.marked[rows] & code.fixed[rows] & setting.optional[rows] & (code.addend[rows] == 0)
@@ -203,7 +203,7 @@ def _to_null_call(machine: op.WordOpcodes) -> dict[Reloc, Step]:
 def _distances_to_constants(code: Code, setting: Setting) -> Mask:
     """Address 0 may be far from the code, and no distance to a constant survives loading elsewhere."""
     chosen: Mask = code.fixed & (code.constant if setting.position_independent else setting.undefined)
-    rows = np.flatnonzero(chosen)
+    rows = flatnonzero(chosen)
     for row, opcode in _FROM_THE_PC.items():
         chosen[rows[(code.type[rows] == row.number) & ~opcode.matches(code.word[rows])]] = False
     return chosen
@@ -303,7 +303,7 @@ def apply_transitions(code: Code, setting: Setting) -> tuple[Code, Column]:
         applies = transition.applies(code, setting) & (taken == NO_TRANSITION)
         for old, step in steps.items():
             assert step.type is not None
-            rows = np.flatnonzero(applies & (code.type == old.number))
+            rows = flatnonzero(applies & (code.type == old.number))
             types[rows], words[rows] = step.type.number, step.word(code.word[rows], code.next_word[rows])
             taken[rows] = index
     return code._replace(type=types, word=words), taken

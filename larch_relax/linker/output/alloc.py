@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column
+from larch_relax.columns import Column, flatnonzero
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.passes.contents import Contents
 from larch_relax.linker.passes.eh_frame import EhFrame
@@ -28,6 +26,6 @@ def relocate_alloc(
     contents: Contents, eh_frame: EhFrame, layout: Layout, code: Code, words: Column, fixups: Fixups
 ) -> Patched:
     """`words` are the relaxed instructions."""
-    changed = np.flatnonzero(words != code.word)
+    changed = flatnonzero(words != code.word)
     instructions = Patches(r.ABS_32, code.position[changed], words[changed])
     return with_cie_pointers(contents, eh_frame, layout, [instructions, *fixups.patches()])

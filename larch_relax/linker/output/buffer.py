@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from larch_relax.columns import NO_ROWS, Bytes, Column, batch_bounds, column, join, unsigned
+from larch_relax.columns import (
+    NO_ROWS,
+    Bytes,
+    Column,
+    batch_bounds,
+    column,
+    flatnonzero,
+    join,
+    steps_to,
+    unsigned,
+)
 from larch_relax.errors import error
 from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
@@ -66,11 +76,11 @@ def copy_sections(
         buffer.put(section, merged)
     is_copied = (buffer.position != NOWHERE) & (addresses.merged.base < 0) & ~sections.is_synthetic
     is_copied &= (sections.stored_size > 0) & (addresses.size > 0)
-    _copy_undeleted(buffer, layout, patched, np.flatnonzero(is_copied & (addresses.contents.size > 0)))
+    _copy_undeleted(buffer, layout, patched, flatnonzero(is_copied & (addresses.contents.size > 0)))
     for number in layout.script_bytes:
         if buffer.of_output(number):
             _write_script_bytes(buffer, layout, number)
-    uncopied = np.flatnonzero(is_copied & (addresses.contents.size == 0))
+    uncopied = flatnonzero(is_copied & (addresses.contents.size == 0))
     return buffer._replace(uncopied=uncopied[np.argsort(buffer.position[uncopied])])
 
 
@@ -104,7 +114,7 @@ def _copy_undeleted(buffer: OutputBuffer, layout: Layout, patched: Patched, memb
         source, starts = cuts.apply(patched.between(first, end), first), cuts.moved(starts)
         copy_stretches(buffer.data, buffer.position[ids], source, starts - starts[0], sizes[ids])
 
-    extents = np.diff(contents.start[members], append=len(contents.data))
+    extents = steps_to(contents.start[members], len(contents.data))
     map_on_all_cores(copy, [members[a:b] for a, b in batch_bounds(extents, _PATCHED_AT_ONCE)])
 
 
@@ -122,7 +132,7 @@ def _write_script_bytes(buffer: OutputBuffer, layout: Layout, number: int) -> No
     order = np.lexsort((sizes, offsets))
     starts = np.append(0, (offsets + sizes)[order[:-1]])
     lengths, in_force = offsets[order] - starts, np.searchsorted(changes, starts, "right") - 1
-    rows = np.flatnonzero((lengths > 0) & (in_force >= 0))
+    rows = flatnonzero((lengths > 0) & (in_force >= 0))
     longest = np.zeros(len(changes), np.int64)
     np.maximum.at(longest, in_force[rows], lengths[rows])
     patterns = Strings.of(

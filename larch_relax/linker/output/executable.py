@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from larch_relax.columns import Column, unsigned
+from larch_relax.columns import Column, flatnonzero, unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import FileHeader, file_end
 from larch_relax.errors import Diagnostic
@@ -68,7 +68,7 @@ def write_build_id(options: Options, buffer: OutputBuffer, file: list[Buffer]) -
 def _file_offsets(sections: InputSections, layout: Layout) -> Column:
     """The file offsets of the SHF_ALLOC sections. A NOBITS one stands near the end of the one before."""
     plan, placed = layout.plan, layout.placements
-    numbers = np.flatnonzero(plan.is_allocated & placed.is_kept)
+    numbers = flatnonzero(plan.is_allocated & placed.is_kept)
     offsets, sizes = unsigned(layout.segments.offsets[numbers]), unsigned(placed.size[numbers])
     has_bytes = plan.is_stored[numbers] & (sizes > 0)
     last_with_bytes = np.maximum.accumulate(np.where(has_bytes, np.arange(len(numbers)), -1))

@@ -1,8 +1,6 @@
 """Writing a program as a memory image."""
 
-import numpy as np
-
-from larch_relax.columns import unsigned
+from larch_relax.columns import flatnonzero, unsigned
 from larch_relax.files import Buffer
 from larch_relax.images.memory import Piece
 from larch_relax.images.options import ImageOptions
@@ -17,6 +15,6 @@ def write_flat(
     plan, starts = layout.plan, unsigned(layout.placements.load_address)
     sections = [
         Piece(int(starts[number]), buffer.of_output(number), plan.names[number])
-        for number in np.flatnonzero(layout.takes_room & plan.is_stored).tolist()
+        for number in flatnonzero(layout.takes_room & plan.is_stored).tolist()
     ]
     return write_image("", sections, entry, ImageOptions(output_format, max_gap=max_gap)).chunks

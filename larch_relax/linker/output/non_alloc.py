@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, Target, Use
-from larch_relax.columns import Column, Mask, column, take
+from larch_relax.columns import Column, Mask, column, flatnonzero, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.errors import Diagnostic
@@ -40,7 +40,7 @@ def read_non_alloc_relocs(
     if copies := sections.kept_copies:
         kept = np.zeros(len(sections), np.int64)
         kept[list(copies)] = list(copies.values())
-        rows = np.flatnonzero(kept[relocs.target] * (relocs.target > 0))
+        rows = flatnonzero(kept[relocs.target] * (relocs.target > 0))
         relocs.target[rows], relocs.symbol_type[rows] = kept[relocs.target[rows]], elf.STT_SECTION
     return relocs
 
@@ -63,7 +63,7 @@ def code_descriptions(sections: InputSections) -> Mask:
 
 def _distances_in_dead_code(relocs: Relocs, dead: Mask, tombstone: Column) -> Column:
     """The label differences within dead code. With its old length, it would seem to cover address 0 on."""
-    rows = np.flatnonzero(dead.take(relocs.target))
+    rows = flatnonzero(dead.take(relocs.target))
     rows = rows[IS_DIFFERENCE[relocs.type[rows]] & (tombstone[relocs.section[rows]] == 0)]
     neighbours = np.clip(rows + column([-1, 0, 1])[:, None], 0, len(relocs.type) - 1)
     is_half = (relocs.position[neighbours] == relocs.position[rows]) & IS_DIFFERENCE[relocs.type[neighbours]]
@@ -87,7 +87,7 @@ def relocate_non_alloc(
     def were_defined() -> Mask:
         """Debug data may name a symbol whose section is excluded, just as it may name dead code."""
         indices = column([index for file in sections.objects for _, _, index in file.globals])
-        return symbols.mask(symbols.of_entry[np.flatnonzero(indices != elf.SHN_UNDEF)])
+        return symbols.mask(symbols.of_entry[flatnonzero(indices != elf.SHN_UNDEF)])
 
     def relocate(job: tuple[Window, RelaRanges | None]) -> list[Diagnostic]:
         window, batch = job
@@ -97,7 +97,7 @@ def relocate_non_alloc(
         relocs = fold_section_offsets(sections, read_non_alloc_relocs(sections, symbols, batch, buffer))
         relocs = relocs if descriptions is None else follow_folding(sections, relocs, descriptions)
         fixups = compute_fixups(layout, relocs, sections.layouts.bits)
-        undefined = take(relocs, np.flatnonzero(relocs.target == UNDEF))
+        undefined = take(relocs, flatnonzero(relocs.target == UNDEF))
         if len(undefined.symbol):
             undefined = take(undefined, ~were_defined()[undefined.symbol])
         diagnostics = check_undefined(options, sections, symbols, imports, {}, undefined)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, column, starts_of, take
+from larch_relax.columns import Column, column, flatnonzero, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import pack_rela
 from larch_relax.linker.input.sections import InputSections
@@ -32,7 +32,7 @@ def to_output_relocs(
     symbol, addend = symtab.index_of(relocs.symbol), relocs.addend.copy()
     symbol[sections.folded_into[relocs.target] > 0] = 0
     is_dead = sections.dead[relocs.target] & (symbol == 0)
-    rows = np.flatnonzero((relocs.symbol_type == elf.STT_SECTION) & ~is_dead)
+    rows = flatnonzero((relocs.symbol_type == elf.STT_SECTION) & ~is_dead)
     outputs = output_of[addresses.merged.leader[relocs.target[rows]]]
     symbol[rows] = np.append(encoder.indices, 0)[outputs]
     starts = np.append(encoder.layout.placements.address, 0)[outputs] * (symbol[rows] > 0)
@@ -54,7 +54,7 @@ def rela_sections(
     order = np.lexsort((relocs.address, relocs.output))
     relocs = take(relocs, order[(indices > 0)[relocs.output[order]]])
     counts = np.bincount(relocs.output)
-    relocated = np.flatnonzero(counts)
+    relocated = flatnonzero(counts)
     sizes = counts[relocated] * layouts.rela.size
     return relocated, SectionTable(
         names=[b".rela" + plan.names[output] for output in relocated.data],

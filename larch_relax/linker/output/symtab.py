@@ -14,6 +14,7 @@ from larch_relax.columns import (
     NDArray,
     distinct,
     find_sorted,
+    flatnonzero,
     join,
     spans,
     starts_of,
@@ -150,9 +151,9 @@ def _locals(
     types = entries.record["st_info"] & 0xF
     is_lost = sections.dead[entries.section]
     # Such a symbol only names its group.
-    signatures = np.flatnonzero(sections.type[entries.section] == elf.SHT_GROUP)
+    signatures = flatnonzero(sections.type[entries.section] == elf.SHT_GROUP)
     is_lost[signatures] = find_sorted(distinct(needed), keys[signatures]) < 0 if len(signatures) else False
-    kept = np.flatnonzero(~is_lost & (types != elf.STT_SECTION) & (entries.index > 0))
+    kept = flatnonzero(~is_lost & (types != elf.STT_SECTION) & (entries.index > 0))
     entries = take(entries, kept)
     members = {name: entries.record[f"st_{name}"] for name in ("value", "size", "other")}
     values = output_symbols(len(kept), section=entries.section, type=types[kept], **members)
@@ -162,7 +163,7 @@ def _locals(
 def _numbered(names: Strings, types: Column) -> Strings:
     """Even the first of a name gets a number, so that it cannot clash with one that had it already."""
     counters: dict[bytes, Iterator[int]] = defaultdict(count)
-    rows = np.flatnonzero(types != elf.STT_FILE)
+    rows = flatnonzero(types != elf.STT_FILE)
     return names.replaced(rows, [b"%s.%x" % (name, next(counters[name])) for name in names.take(rows)])
 
 
@@ -170,7 +171,7 @@ def _globals(
     options: Options, symbols: GlobalSymbols, dead: Mask, listed: ListedGlobals
 ) -> tuple[Column, OutputSymbols, list[bytes]]:
     """The global symbols to write. Those that become local come first, as ELF requires."""
-    rows = np.flatnonzero(listed.is_listed[: symbols.local])
+    rows = flatnonzero(listed.is_listed[: symbols.local])
     rows = rows[np.argsort(~listed.made_local[rows], kind="stable")]
     values = take(listed.symbols, rows)
     values.binding[listed.made_local[rows]] = elf.STB_LOCAL

@@ -9,7 +9,7 @@ from threading import Lock
 
 import numpy as np
 
-from larch_relax.columns import NO_ROWS, Bytes, Column, batch_bounds, column, distinct, join, take
+from larch_relax.columns import NO_ROWS, Bytes, Column, batch_bounds, column, distinct, join, steps_to, take
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.output.buffer import OutputBuffer
@@ -73,7 +73,7 @@ def plan_windows(
     counts[relocated] = tables.length
     starts = position[members]
     ends = starts + sections.size[members]
-    weights = np.diff(starts, append=ends[-1:]) + _BYTES_PER_RELOCATION * counts[members]
+    weights = steps_to(starts, ends[-1:]) + _BYTES_PER_RELOCATION * counts[members]
     firsts, lasts = np.array([*batch_bounds(weights, _WINDOW_SIZE)], np.int64).reshape(-1, 2).T
     edges = distinct(join([column([0, buffer.loaded, len(buffer.data)]), starts[firsts], ends[lasts - 1]]))
 

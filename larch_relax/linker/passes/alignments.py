@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP, decode_align
-from larch_relax.columns import NO_ROWS, Column, Mask, distinct, rows_of, spans, take
+from larch_relax.columns import NO_ROWS, Column, Mask, distinct, flatnonzero, rows_of, spans, take
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents
@@ -43,7 +43,7 @@ class AlignRelocs(NamedTuple):
 def read_align_relocs(
     sections: InputSections, symbols: GlobalSymbols, contents: Contents, relocs: InputRelocs, live: Mask
 ) -> AlignRelocs:
-    rows = np.flatnonzero((relocs.type == r.ALIGN.number) & live)
+    rows = flatnonzero((relocs.type == r.ALIGN.number) & live)
     section, addend = relocs.section[rows], relocs.addend[rows]
     packed = relocs.symbol[rows] != symbols.first_local_key[sections.file[section]]
     boundary, max_bytes = decode_alignments(packed, addend)
@@ -63,7 +63,7 @@ def read_align_relocs(
 
 
 def _malformed(aligns: AlignRelocs, packed: Mask, addends: Column) -> dict[int, str]:
-    causes, rows = {}, np.flatnonzero(aligns.boundary == 0)
+    causes, rows = {}, flatnonzero(aligns.boundary == 0)
     for row, has_symbol, addend in rows_of(rows, packed[rows], addends[rows]):
         try:
             decode_align(has_symbol, addend)
@@ -73,7 +73,7 @@ def _malformed(aligns: AlignRelocs, packed: Mask, addends: Column) -> dict[int, 
 
 
 def _misplaced(contents: Contents, aligns: AlignRelocs) -> dict[int, str]:
-    ends, real = aligns.position + aligns.reserved, np.flatnonzero(aligns.reserved)
+    ends, real = aligns.position + aligns.reserved, flatnonzero(aligns.reserved)
     too_long = real[(ends > (contents.start + contents.size)[aligns.section])[real]]
     overlapping = real[1:][aligns.position[real[1:]] < ends[real[:-1]]]
     causes = dict.fromkeys(overlapping.tolist(), "its NOPs overlap those of the one before")
@@ -87,10 +87,10 @@ def _not_on_nops(contents: Contents, aligns: AlignRelocs, relocs: InputRelocs) -
     words = read_words(contents.data, np.repeat(starts & 3, counts) + 4 * spans(starts >> 2, counts))
     on_code = distinct(np.repeat(np.arange(len(counts)), counts)[words != NOP])
 
-    patches = np.flatnonzero(~IS_MARKER.take(relocs.type))
+    patches = flatnonzero(~IS_MARKER.take(relocs.type))
     positions = relocs.position.take(patches)
     reaches = np.append(positions + WIDTH.take(relocs.type.take(patches)), 0)
     last_before_end = np.searchsorted(positions, starts + 4 * counts) - 1
-    patched = np.flatnonzero((reaches[last_before_end] > starts) & (counts > 0))
+    patched = flatnonzero((reaches[last_before_end] > starts) & (counts > 0))
     causes = dict.fromkeys(on_code.tolist(), "it does not stand on NOPs")
     return causes | dict.fromkeys(patched.tolist(), "another relocation patches its NOPs")

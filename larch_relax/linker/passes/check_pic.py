@@ -5,7 +5,7 @@ import numpy as np
 from larch_relax.arch import fields
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Mask, number_distinct
+from larch_relax.columns import Mask, flatnonzero, number_distinct
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, raise_any
 from larch_relax.linker.input.sections import InputSections
@@ -67,6 +67,7 @@ def check_pic(
     raise_any(
         found
         for cause, rows in faults.items()
+        if rows.any()
         for found in _advise(sections, symbols, relocs, rows, cause, flag)
     )
 
@@ -79,5 +80,5 @@ def _advise(
     def explain(row: int) -> str:
         return f"{cause}; rebuild {sections.file_name(relocs.section[row])} with {flag}"
 
-    rows = np.flatnonzero(faulty)
+    rows = flatnonzero(faulty)
     return diagnose(sections, symbols, relocs, np.sort(rows[number_distinct(relocs.entry[rows])[0]]), explain)

@@ -5,7 +5,17 @@ import re
 import numpy as np
 
 from larch_relax.arch.relocations import GOT_TARGETS, TLS_TARGETS, Target
-from larch_relax.columns import Column, Mask, is_any, mask_of, number_distinct, split_by, take
+from larch_relax.columns import (
+    Column,
+    Mask,
+    flatnonzero,
+    is_any,
+    mask_of,
+    number_distinct,
+    split_by,
+    steps_from,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.linker.input.sections import InputSections
@@ -29,7 +39,7 @@ def check_symbol_kinds(
     sections: InputSections, symbols: GlobalSymbols, imported: Mask, references: References
 ) -> list[Diagnostic]:
     kinds = references.target_kinds(references.relocs.type)
-    rows = np.flatnonzero(~is_any(kinds, Target.SYMBOL, Target.CALL) | references.thread_local)
+    rows = flatnonzero(~is_any(kinds, Target.SYMBOL, Target.CALL) | references.thread_local)
     relocs, kinds, thread_local = take(references.relocs, rows), kinds[rows], references.thread_local[rows]
     wants_tls, is_known = (
         is_any(kinds, *TLS_TARGETS),
@@ -42,7 +52,7 @@ def check_symbol_kinds(
         "cannot have an addend, since a GOT slot holds a whole symbol": has_slot & (relocs.addend != 0),
     }
     found = (
-        diagnose(sections, symbols, relocs, np.flatnonzero(faulty), cause) for cause, faulty in faults.items()
+        diagnose(sections, symbols, relocs, flatnonzero(faulty), cause) for cause, faulty in faults.items()
     )
     return [diagnostic for diagnostics in found for diagnostic in diagnostics]
 
@@ -53,7 +63,7 @@ def check_discarded(sections: InputSections, symbols: GlobalSymbols, relocs: Rel
 
     # An exception table may outlive the copy of an inline function that it was made for.
     may_dangle = sections.named_like(b".gcc_except_table", b".eh_frame", b"__patchable_function_entries")
-    rows = np.flatnonzero(sections.dead.take(relocs.target) & (relocs.target >= 0))
+    rows = flatnonzero(sections.dead.take(relocs.target) & (relocs.target >= 0))
     return diagnose(sections, symbols, relocs, rows[~may_dangle[relocs.section[rows]]], explain)
 
 
@@ -90,7 +100,7 @@ def check_undefined(
     loaded: dict[bytes, SharedFile],
     relocs: Relocs,
 ) -> list[Diagnostic]:
-    rows = np.flatnonzero(relocs.target == UNDEF)
+    rows = flatnonzero(relocs.target == UNDEF)
     if not len(rows):
         return []
     ids = relocs.symbol[rows]
@@ -114,7 +124,7 @@ def check_undefined(
 def _places(sections: InputSections, relocs: Relocs, uses: Column) -> list[str]:
     """The first use, and then a line for each of the next few sections."""
     uses = uses[np.argsort(relocs.position[uses], kind="stable")]
-    uses = uses[np.diff(relocs.section[uses], prepend=-1) != 0]
+    uses = uses[steps_from(-1, relocs.section[uses]) != 0]
     first, *others = (
         sections.place(relocs.section[row], int(relocs.offset[row])) for row in uses[:MAX_USES_SHOWN]
     )

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, Mask, rows_of, starts_of, take
+from larch_relax.columns import Bytes, Column, Mask, flatnonzero, rows_of, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.linker.input.sections import InputSections
@@ -55,7 +55,7 @@ def read_contents(
         for first, length in rows_of(contents.start, contents.size, where=is_reversed):
             words = contents.data[first : first + length].reshape(-1, word)
             words[:] = words[::-1].copy()
-        rows = np.flatnonzero(is_reversed[relocs.section] & (relocs.offset % word == 0))
+        rows = flatnonzero(is_reversed[relocs.section] & (relocs.offset % word == 0))
         relocs.offset[rows] = np.maximum(contents.size[relocs.section[rows]] - word - relocs.offset[rows], 0)
         relocs.position[rows] = contents.start[relocs.section[rows]] + relocs.offset[rows]
     if (relocs.position[1:] < relocs.position[:-1]).any():
@@ -80,7 +80,7 @@ def _read_in_batches(
 
 
 def _concatenate(sections: InputSections, chosen: Mask) -> Contents:
-    ids = np.flatnonzero(chosen & (sections.type != elf.SHT_NOBITS))
+    ids = flatnonzero(chosen & (sections.type != elf.SHT_NOBITS))
     margins = _MARGIN + -sections.size[ids] % 4
     start, size = np.zeros((2, len(sections)), np.int64)
     start[ids], size[ids] = _MARGIN + starts_of(sections.size[ids] + margins), sections.size[ids]

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, find_sorted, join, mask_of, rows_of, spans
+from larch_relax.columns import Column, Mask, column, find_sorted, flatnonzero, join, mask_of, rows_of, spans
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.passes.contents import Contents, Deletions
@@ -50,12 +50,12 @@ class EhFrame(NamedTuple):
 
     @property
     def fdes(self) -> Column:
-        return np.flatnonzero(self.kept & (self.records.cie >= 0))
+        return flatnonzero(self.kept & (self.records.cie >= 0))
 
 
 def split_eh_frames(sections: InputSections, contents: Contents, relocs: InputRelocs) -> EhRecords:
     is_eh_frame = sections.is_eh_frame & (contents.size > 0)
-    section, position = _walk(sections, contents, np.flatnonzero(is_eh_frame))
+    section, position = _walk(sections, contents, flatnonzero(is_eh_frame))
     offset, size = position - contents.start[section], read_words(contents.data, position) + 4
     pointer = np.where(size > 4, read_words(contents.data, position + 4), 0)
     cie = np.where(pointer > 0, find_sorted(position, position + 4 - pointer), -1)
@@ -63,7 +63,7 @@ def split_eh_frames(sections: InputSections, contents: Contents, relocs: InputRe
     for owner, at in rows_of(section, offset, where=(pointer > 0) & ~has_cie):
         raise error(sections.place(owner, at), "this FDE has no CIE")
 
-    rows = np.flatnonzero(is_eh_frame.take(relocs.section))
+    rows = flatnonzero(is_eh_frame.take(relocs.section))
     rows = rows[WIDTH[relocs.type[rows]] > 0]
     first = np.where(cie >= 0, find_sorted(relocs.position[rows], position + 8), -1)
     function, value, addend = (
@@ -113,7 +113,7 @@ def prune_eh_frames(
     placed = run_of[records.section] >= 0
     # The FDE of an empty function would hide that of the function behind it from the unwinder's search.
     kept = placed & (records.cie >= 0) & sections.live[records.function] & (records.function_size != 0)
-    used = np.flatnonzero(mask_of(len(kept), records.cie[kept]))
+    used = flatnonzero(mask_of(len(kept), records.cie[kept]))
     used = used[np.argsort(rank[records.section[used]], kind="stable")]
 
     shared = np.arange(len(kept))
@@ -122,7 +122,7 @@ def prune_eh_frames(
         shared[row] = first_of.setdefault((run_of[records.section[row]], key), row)
     kept[list(first_of.values())] = True
     # A terminator anywhere but at the end would hide the records behind it.
-    ends = np.flatnonzero(placed & (records.size == 4))
+    ends = flatnonzero(placed & (records.size == 4))
     last_ranks = column([rank[run[contents.size[run] > 0]].max(initial=0) for run in runs])
     owner = records.section[ends]
     is_last = (records.offset[ends] + 4 == contents.size[owner]) & (rank[owner] == last_ranks[run_of[owner]])
@@ -152,6 +152,6 @@ def _cie_keys(
 def live_rows(sections: InputSections, relocs: InputRelocs, eh_frame: EhFrame) -> Mask:
     """Which relocations are in a live section and, in .eh_frame, in a record that is kept."""
     is_live: Mask = sections.live[relocs.section]
-    rows = np.flatnonzero((sections.is_eh_frame & (sections.stored_size > 0))[relocs.section])
+    rows = flatnonzero((sections.is_eh_frame & (sections.stored_size > 0))[relocs.section])
     is_live[rows] &= eh_frame.kept[eh_frame.records.containing(relocs.position[rows])]
     return is_live

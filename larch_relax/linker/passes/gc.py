@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, distinct, is_any, join, mask_of, running_total
+from larch_relax.columns import Column, Mask, distinct, flatnonzero, is_any, join, mask_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -34,12 +34,12 @@ def gc_roots(
     # Unless it is told the roots, -r must keep whatever a later link could use.
     exported = symbols.defined if options.relocatable and not (symbols.is_root | exported).any() else exported
     # What must be kept is of no use without the section that it describes.
-    retained = np.flatnonzero(follows & (kept | sections.flagged(elf.SHF_GNU_RETAIN)) & sections.live)
+    retained = flatnonzero(follows & (kept | sections.flagged(elf.SHF_GNU_RETAIN)) & sections.live)
     always[sections.in_same_file(retained, sections.link[retained])] = True
     named = symbols.find([options.entry_symbol, options.init, options.fini])
     roots = join(
         [
-            np.flatnonzero(always & sections.live),
+            flatnonzero(always & sections.live),
             symbols.section[named],
             symbols.section[exported | symbols.is_root],
         ]
@@ -91,9 +91,9 @@ def _references(sections: InputSections, relocs: InputRelocs, records: EhRecords
     in_eh_frame, first_record = sections.is_eh_frame[relocs.section], len(sections)
     yield relocs.section[real & ~in_eh_frame], relocs.target[real & ~in_eh_frame]
     # A function keeps its FDE, which keeps its LSDA and its CIE's personality routine.
-    rows = np.flatnonzero(real & in_eh_frame & (sections.stored_size[relocs.section] > 0))
+    rows = flatnonzero(real & in_eh_frame & (sections.stored_size[relocs.section] > 0))
     yield first_record + records.containing(relocs.position[rows]), relocs.target[rows]
-    fdes = np.flatnonzero(records.function > 0)
+    fdes = flatnonzero(records.function > 0)
     yield records.function[fdes], first_record + fdes
     yield first_record + fdes, first_record + records.cie[fdes]
 
@@ -109,7 +109,7 @@ def _non_alloc_references(sections: InputSections, symbols: GlobalSymbols, kept:
 
 def _dependents(sections: InputSections) -> Iterator[Edges]:
     """A group is kept whole, and a SHF_LINK_ORDER section with the section that it describes."""
-    members = np.flatnonzero(sections.group)
+    members = flatnonzero(sections.group)
     yield members, sections.group[members]
     yield sections.group[members], members
     followers = sections.followers[sections.live[sections.followers]]

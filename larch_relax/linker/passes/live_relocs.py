@@ -6,7 +6,17 @@ from larch_relax.arch import fields
 from larch_relax.arch import opcodes as op
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Bytes, Column, Mask, find_sorted, join, mask_of, running_total, take
+from larch_relax.columns import (
+    Bytes,
+    Column,
+    Mask,
+    find_sorted,
+    flatnonzero,
+    join,
+    mask_of,
+    running_total,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.errors import raise_any
 from larch_relax.linker.input.sections import InputSections
@@ -58,7 +68,7 @@ class References(NamedTuple):
 def gather_references(
     sections: InputSections, symbols: GlobalSymbols, contents: Contents, every: InputRelocs, is_live: Mask
 ) -> References:
-    rows = np.flatnonzero(is_live & ~IS_MARKER.take(every.type))
+    rows = flatnonzero(is_live & ~IS_MARKER.take(every.type))
     position, on_instruction = every.position.take(rows), IS_ON_INSTRUCTION.take(every.type.take(rows))
     # A mark counts only on an instruction that has no second relocation.
     place = running_total(every.position[1:] != every.position[:-1])
@@ -70,7 +80,7 @@ def gather_references(
     marked = is_mark.take(place.take(instructions)) & (code.position & 3 == 0)
     marked &= sections.flagged(elf.SHF_EXECINSTR).take(code.section)
 
-    page_offsets = np.flatnonzero(code.type == r.PCALA_LO12.number)
+    page_offsets = flatnonzero(code.type == r.PCALA_LO12.number)
     on_jirl = op.JIRL.matches(read_words(contents.data, code.position[page_offsets]))
     relocs.type[page_offsets[on_jirl]] = JIRL_LO12.number
     pairs = _find_pairs(sections, symbols, contents, code)
@@ -84,8 +94,8 @@ def gather_references(
 def _find_pairs(
     sections: InputSections, symbols: GlobalSymbols, contents: Contents, code: Relocs
 ) -> PcaddPairs:
-    lows = np.flatnonzero(TARGET.take(code.type) == Target.PARTNER)
-    highs = np.flatnonzero(PCADD_LOW_HALF.take(code.type)) if len(lows) else lows
+    lows = flatnonzero(TARGET.take(code.type) == Target.PARTNER)
+    highs = flatnonzero(PCADD_LOW_HALF.take(code.type)) if len(lows) else lows
     found = find_sorted(code.position[highs], contents.positions(code.target[lows], code.value[lows]))
     raise_any(
         diagnose(sections, symbols, code, lows[found < 0], "must name the label of a PCADD_HI20 instruction")

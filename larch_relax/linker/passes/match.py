@@ -6,7 +6,18 @@ from operator import attrgetter
 
 import numpy as np
 
-from larch_relax.columns import NO_ROWS, Column, Lists, Mask, column, join, mask_of, rows_of, unsigned
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Lists,
+    Mask,
+    column,
+    flatnonzero,
+    join,
+    mask_of,
+    rows_of,
+    unsigned,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.files import encode_name, with_slashes
 from larch_relax.linker.globs import NameIndex, matches
@@ -68,7 +79,7 @@ def match_sections(
         elif matcher.meets(description.constraint, runs):
             statements[number] = MatchedSection(description, runs)
             kept += [run for rule, run in zip(rules, runs, strict=True) if rule.keep]
-    orphans = np.flatnonzero(matcher.free)
+    orphans = flatnonzero(matcher.free)
     if options.orphan_handling == "discard":
         discarded.append(orphans[~sections.is_synthetic[orphans]])
     remaining = [item for item in statements if item is not None]
@@ -118,7 +129,7 @@ def _rule_for_dynamic_relocs(
     ]
     if exact := [rule for glob, rule in globs if matches(b".rela.dyn", glob)]:
         return exact[0]
-    tables = np.flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
+    tables = flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
     relocated = sections.in_same_file(tables, sections.info[tables])
     relocated = relocated[(sections.flagged(elf.SHF_ALLOC) & sections.live)[relocated]]
     writable = relocated[sections.flagged(elf.SHF_WRITE)[relocated]]
@@ -190,7 +201,7 @@ class _Matcher:
     @cached_property
     def _sections_of_file(self) -> list[list[int]]:
         owned: list[list[int]] = [[] for _ in range(len(self.sections.objects) + 1)]
-        ids = np.flatnonzero(self.sections.has_contents)
+        ids = flatnonzero(self.sections.has_contents)
         for index, file in rows_of(ids, self.sections.file[ids]):
             owned[file].append(index)
         return owned

@@ -12,6 +12,7 @@ from larch_relax.columns import (
     NDArray,
     SortedColumn,
     column,
+    flatnonzero,
     join,
     mask_of,
     number_distinct,
@@ -19,6 +20,8 @@ from larch_relax.columns import (
     running_total,
     split_by,
     starts_of,
+    steps_from,
+    steps_to,
     take,
 )
 from larch_relax.elf import constants as elf
@@ -47,7 +50,7 @@ class Merged(NamedTuple):
     def locate(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
         """The leader, and the offset in it, of each byte of the input."""
         bases = self.base.take(sections)
-        rows = np.flatnonzero(bases >= 0)
+        rows = flatnonzero(bases >= 0)
         if not len(rows):
             return sections, offsets
         owners, sections, offsets = sections[rows], sections.copy(), offsets.copy()
@@ -59,14 +62,14 @@ class Merged(NamedTuple):
 
     def offsets_in_pieces(self, sections: Column, offsets: Column) -> Column:
         """How far each byte is from the start of its string or constant; 0 outside merged sections."""
-        rows, within = np.flatnonzero(self.base.take(sections) >= 0), np.zeros_like(offsets)
+        rows, within = flatnonzero(self.base.take(sections) >= 0), np.zeros_like(offsets)
         within[rows] = self.base[sections[rows]] + offsets[rows]
         within[rows] -= self.piece_starts.numbers[self._pieces_at(sections[rows], offsets[rows])]
         return within
 
     def _pieces_at(self, sections: Column, offsets: Column) -> Column:
         """An offset outside its section goes with the nearer end."""
-        inside = self.base[sections] + np.clip(offsets, 0, self.size[sections] - 1)
+        inside = self.base[sections] + np.minimum(np.maximum(offsets, 0), self.size[sections] - 1)
         return self.piece_starts.count_up_to(inside) - 1
 
 
@@ -85,7 +88,7 @@ def alignment_hints(
 ) -> AlignmentHints:
     """Padding a string pays only if a pcaddi can then reach it, going by the sizes before relaxation."""
     code = take(references.relocs, slice(len(references.marked)))
-    rows = np.flatnonzero((code.type == r.PCALA_HI20.number) & references.marked & options.relax)
+    rows = flatnonzero((code.type == r.PCALA_HI20.number) & references.marked & options.relax)
     pairs = take(code, rows[sections.flagged(elf.SHF_MERGE)[code.target[rows]]])
     order, starts = runs.items, np.zeros(len(sections), np.int64)
     starts[order] = starts_of(sections.size[order])
@@ -116,7 +119,7 @@ def merge_sections(sections: InputSections, runs: Lists, hints: AlignmentHints) 
     np.maximum.at(align, owner, align.copy())
     # Tails are not worth the time in debug data.
     is_loaded_text = sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)[leaders]
-    texts = np.flatnonzero((owner == np.arange(len(owner))) & is_loaded_text.take(kind))
+    texts = flatnonzero((owner == np.arange(len(owner))) & is_loaded_text.take(kind))
     owner = _tail_owners(pieces, texts, kind, align).take(owner)
     data, starts, sizes, offsets = _pack(pieces, owner, align, bounds)
 
@@ -130,7 +133,7 @@ def merge_sections(sections: InputSections, runs: Lists, hints: AlignmentHints) 
 
 def _kinds(sections: InputSections, runs: Lists) -> list[Column]:
     members, run_of = runs.items, runs.owners
-    rows = np.flatnonzero(_mergeable(sections)[members])
+    rows = flatnonzero(_mergeable(sections)[members])
     members, flags = members[rows], sections.flags[members[rows]]
     kind = (flags & elf.SHF_STRINGS != 0) * 2 + (flags & elf.SHF_ALLOC != 0)
     base = MAX_MERGED_ALIGNMENT + 1
@@ -140,7 +143,7 @@ def _kinds(sections: InputSections, runs: Lists) -> list[Column]:
 
 
 def _mergeable(sections: InputSections) -> Mask:
-    tables = np.flatnonzero((sections.type == elf.SHT_RELA) & (sections.size > 0))
+    tables = flatnonzero((sections.type == elf.SHT_RELA) & (sections.size > 0))
     relocated = mask_of(len(sections), sections.in_same_file(tables, sections.info[tables]))
     entry_size = sections.entry_size
     plain = (sections.flags & (elf.SHF_WRITE | elf.SHF_TLS | elf.SHF_EXECINSTR) == 0) & (
@@ -185,12 +188,12 @@ def _split(data: Bytes, entry_size: int, strings: bool) -> Column:
         return np.arange(0, len(data) + 1, entry_size)
     zero = data == 0
     terminators = zero if entry_size == 1 else zero.reshape(-1, entry_size).all(axis=1)
-    return join([column([0]), (np.flatnonzero(terminators) + 1) * entry_size])
+    return join([column([0]), (flatnonzero(terminators) + 1) * entry_size])
 
 
 def _alignments(starts: Column, section_starts: Column, section_aligns: Column) -> Column:
     """Each piece keeps as much of its section's alignment as it had."""
-    counts = np.diff(starts.searchsorted(section_starts), append=len(starts))
+    counts = steps_to(starts.searchsorted(section_starts), len(starts))
     aligns = starts - section_starts.repeat(counts)
     aligns |= section_aligns.repeat(counts)
     aligns &= -aligns
@@ -207,7 +210,7 @@ def _apply_hints(align: Column, starts: Column, places: Column, firsts: Column, 
 def _first_equal(pieces: Strings, kind: NDArray[np.int32]) -> Column:
     """For each piece, the first of its kind that has the same bytes."""
     first = pieces.first_equal()
-    strays = np.flatnonzero(kind.take(first) != kind)
+    strays = flatnonzero(kind.take(first) != kind)
     firsts, numbers = number_distinct(first[strays] << 32 | kind[strays])
     first[strays] = strays[firsts[numbers]]
     return first
@@ -220,9 +223,9 @@ def _tail_owners(pieces: Strings, distinct: Column, kind: NDArray[np.int32], ali
     """
     order = distinct.take(pieces.take(distinct).order_by_ends(column(kind[distinct]))[::-1])
     lengths, kinds = pieces.length.take(order), kind.take(order)
-    rows = np.flatnonzero((lengths[1:] < lengths[:-1]) & (kinds[1:] == kinds[:-1]))
+    rows = flatnonzero((lengths[1:] < lengths[:-1]) & (kinds[1:] == kinds[:-1]))
     tails, earlier = order[rows + 1], order[rows]
-    rows = np.flatnonzero(pieces.take(earlier).last(pieces.length[tails]).equals(pieces.take(tails)))
+    rows = flatnonzero(pieces.take(earlier).last(pieces.length[tails]).equals(pieces.take(tails)))
     owners, aligns, sizes = np.arange(len(pieces)), align.data, pieces.length.data
     owner_of = owners.data
     for piece, before in rows_of(tails[rows], earlier[rows]):
@@ -236,11 +239,11 @@ def _pack(
     pieces: Strings, owner: Column, align: Column, bounds: Column
 ) -> tuple[memoryview, Column, Column, Column]:
     """The bytes of all kinds, the start and the size of each, and every piece's offset in its own."""
-    rows = np.flatnonzero(owner == np.arange(len(owner)))
+    rows = flatnonzero(owner == np.arange(len(owner)))
     kept, boundary, firsts = pieces.take(rows), align[rows], rows.searchsorted(bounds)
     boundary[firsts[:-1]] = MAX_MERGED_ALIGNMENT
-    stops, padded = np.flatnonzero(boundary > 1), kept.length.copy()
-    gaps = np.diff(running_total(kept.length)[stops], prepend=0)
+    stops, padded = flatnonzero(boundary > 1), kept.length.copy()
+    gaps = steps_from(0, running_total(kept.length)[stops])
     padded[stops] += plan_padding(0, gaps, Alignments(boundary[stops], 0 * stops))
     ends = np.cumsum(padded)
     data, places = np.zeros(ends[-1] + MAX_MERGED_ALIGNMENT, np.uint8), ends - kept.length

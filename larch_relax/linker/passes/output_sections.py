@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from larch_relax.columns import Column, Lists, Mask, rows_of
+from larch_relax.columns import Column, Lists, Mask, flatnonzero, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -167,7 +167,7 @@ def create_output_sections(
 
     align = members.reduce(np.maximum, aligns[ids], 1)
     # Offsets from $tp hold only if the thread-local block starts as aligned as its strictest part.
-    if len(block := np.flatnonzero(flags & elf.SHF_TLS)):
+    if len(block := flatnonzero(flags & elf.SHF_TLS)):
         has_bytes = members.reduce(np.maximum, sections.size[ids])[block] > 0
         align[block[has_bytes][:1]] = align[block].max()
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Target
-from larch_relax.columns import Column, Mask, is_any, take
+from larch_relax.columns import Column, Mask, flatnonzero, is_any, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
@@ -54,7 +54,7 @@ def scan_relocations(
     preemptible: Mask,
 ) -> Needs:
     every, ids = references.relocs, symbols.rows(references.relocs.symbol)
-    rows = np.flatnonzero(preemptible.take(ids) | (every.symbol_type == elf.STT_GNU_IFUNC))
+    rows = flatnonzero(preemptible.take(ids) | (every.symbol_type == elf.STT_GNU_IFUNC))
     relocs, ids = take(every, rows), ids[rows]
     kinds = references.target_kinds(relocs.type, rows)
     is_call = np.where(_IS_PAGE_PAIR[relocs.type], _is_pcala_call(relocs), kinds == Target.CALL)

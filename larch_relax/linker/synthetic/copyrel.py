@@ -3,7 +3,16 @@
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import NO_ROWS, Column, Mask, first_rows, number_distinct, rows_of, split_by
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Mask,
+    first_rows,
+    flatnonzero,
+    number_distinct,
+    rows_of,
+    split_by,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import MAX_SECTION_SIZE
 from larch_relax.linker.input.shared import SharedFile
@@ -43,19 +52,19 @@ def plan_copy_relocs(symbols: GlobalSymbols, imports: Imports, wanted: Mask) -> 
     if not wanted.any():
         nowhere = np.zeros(len(wanted), np.int64)
         return CopyRelocs(words_at(NO_ROWS, NO_ROWS), nowhere, nowhere, sections)
-    rows = np.flatnonzero(imports.imported & (wanted | (symbols.type != elf.STT_TLS)))
+    rows = flatnonzero(imports.imported & (wanted | (symbols.type != elf.STT_TLS)))
     originals = _read_originals(imports, rows)
     # A variable is a library and an address in it.
     variable = number_distinct(
         number_distinct(originals.address)[1] * len(imports.libraries) + imports.library[rows]
     )[1]
-    asked = np.flatnonzero(wanted[rows] & (originals.home != 0))
+    asked = flatnonzero(wanted[rows] & (originals.home != 0))
     asked = asked[first_rows(variable[asked], len(rows)) == np.arange(len(asked))]
     copied, home = rows[asked], originals.home[asked]
 
     # Code that had the variable as a common symbol counts on that size and alignment too.
     entries, (common_size, common_align) = symbols.entries, np.zeros((2, len(wanted)), np.int64)
-    commons = np.flatnonzero(entries.section == COMMON)
+    commons = flatnonzero(entries.section == COMMON)
     np.maximum.at(common_size, symbols.of_entry[commons], entries.size[commons])
     np.maximum.at(common_align, symbols.of_entry[commons], entries.value[commons])
     size = np.maximum(originals.size[asked], np.minimum(common_size[copied], MAX_SECTION_SIZE))
@@ -106,7 +115,7 @@ def _boundary(multiples: Column) -> Column:
 
 def define_copied_symbols(symbols: GlobalSymbols, imports: Imports, copies: CopyRelocs) -> OutputSymbols:
     """The global symbols as the output lists them: a variable that it copies is defined in it."""
-    if len(rows := np.flatnonzero(copies.section)):
+    if len(rows := flatnonzero(copies.section)):
         originals = _read_originals(imports, rows)
         symbols = symbols.updated(
             rows,

@@ -6,7 +6,7 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, column, distinct, join, take
+from larch_relax.columns import Column, Mask, column, distinct, flatnonzero, join, select, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.rela import pack_rela
@@ -36,8 +36,10 @@ class DynamicRelocs(NamedTuple):
     is_tls_offset: Column
 
     def having(self, **members: Column | Mask | int) -> "DynamicRelocs":
-        zeros = np.zeros_like(self.offset)
-        return self._replace(**{name: zeros + values for name, values in members.items()})
+        filled = {name: np.empty(len(self.offset), np.int64) for name in members}
+        for name, values in members.items():
+            filled[name][:] = values
+        return self._replace(**filled)
 
     def leading_to(self, relocs: Relocs, preemptible: Mask) -> "DynamicRelocs":
         symbols = np.where(preemptible, relocs.symbol, NO_SYMBOL)
@@ -50,7 +52,7 @@ class DynamicRelocs(NamedTuple):
 
 
 def words_at(section: Column | int, offsets: Column) -> DynamicRelocs:
-    blank = DynamicRelocs._make([np.zeros_like(offsets)] * len(DynamicRelocs._fields))
+    blank = DynamicRelocs._make([np.zeros(len(offsets), np.int64)] * len(DynamicRelocs._fields))
     return blank.having(section=section, offset=offsets, symbol=NO_SYMBOL, target=ABS)
 
 
@@ -61,11 +63,11 @@ def address_types(options: Options, status: TargetStatus) -> Column:
         [status.preemptible, status.irelative, moves],
         (r.POINTER[options.layouts.bits], r.IRELATIVE, r.RELATIVE),
     )
-    return np.select(tests, [row.number for row in rows])
+    return select(tests, [row.number for row in rows], 0)
 
 
 def relocs_for_data(options: Options, relocs: Relocs, status: TargetStatus) -> DynamicRelocs:
-    rows = np.flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
+    rows = flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
     data, status = take(relocs, rows), take(status, rows)
     types = address_types(options, status)
     return take(
@@ -89,7 +91,7 @@ def sort_dynamic_relocs(options: Options, sections: InputSections, relocs: Dynam
     is_static = options.only_exports or not options.is_dynamic
     in_order = (relative & ~packed, symbolic, irelative & (not is_static))
     return {
-        Synthetic.RELA_DYN: take(relocs, join(map(np.flatnonzero, in_order))),
+        Synthetic.RELA_DYN: take(relocs, join(map(flatnonzero, in_order))),
         Synthetic.RELA_IPLT: take(relocs, irelative & is_static),
         Synthetic.RELA_PLT: take(relocs, lazy),
         Synthetic.RELR: take(relocs, packed),

@@ -4,7 +4,7 @@ from itertools import compress
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, join, running_total, take
+from larch_relax.columns import Column, Mask, flatnonzero, join, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.layout.addresses import Layout
@@ -44,8 +44,8 @@ def choose_dynamic_symbols(
 ) -> Dynsym:
     """.gnu.hash wants the symbols that have an address last, and sorted by bucket."""
     has_address = exported | imported & (redirection.canonical_section != 0)
-    unhashed = np.flatnonzero(symbols.mask(relocs.symbol[relocs.symbol != NO_SYMBOL]) & ~has_address)
-    hashed = np.flatnonzero(has_address)
+    unhashed = flatnonzero(symbols.mask(relocs.symbol[relocs.symbol != NO_SYMBOL]) & ~has_address)
+    hashed = flatnonzero(has_address)
     hashes = gnu_hashes(symbols.plain_names_at(hashed))
     by_bucket = np.argsort(hashes % gnu_bucket_count(len(hashes)), kind="stable")
     rows = join([unhashed, hashed[by_bucket]])
@@ -68,7 +68,7 @@ def dynsym_sections(
     name_offsets = _add_names(symbols, ascending, names, dynstr)[place[rows]]
 
     def write(layout: Layout) -> bytes:
-        listed, moved = take(output_symbols, rows), np.flatnonzero(redirection.canonical_section[rows])
+        listed, moved = take(output_symbols, rows), flatnonzero(redirection.canonical_section[rows])
         listed.section[moved] = redirection.canonical_section[rows[moved]]
         listed.value[moved] = redirection.canonical_offset[rows[moved]]
         listed.type[listed.section == Synthetic.IPLT] = elf.STT_FUNC
@@ -98,5 +98,5 @@ def _add_names(symbols: GlobalSymbols, rows: Column, names: list[bytes], dynstr:
     offsets = np.empty(len(rows), np.int64)
     offsets[~is_shared] = dynstr.size + bounds[:-1]
     dynstr.add_unshared(own, int(bounds[-1]))
-    offsets[is_shared] = [dynstr.add(names[position]) for position in np.flatnonzero(is_shared).tolist()]
+    offsets[is_shared] = [dynstr.add(names[position]) for position in flatnonzero(is_shared).tolist()]
     return offsets

@@ -4,7 +4,16 @@ import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import GOT_TARGETS, Target
-from larch_relax.columns import Bytes, is_any, join_tables, number_distinct, running_total, take, with_rows
+from larch_relax.columns import (
+    Bytes,
+    flatnonzero,
+    is_any,
+    join_tables,
+    number_distinct,
+    running_total,
+    take,
+    with_rows,
+)
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.live_relocs import References
@@ -42,7 +51,7 @@ def plan_got(
     relocs, word = redirection.relocs, options.layouts.word_size
     types = np.concatenate([code_types, relocs.type[len(code_types) :]])
     kinds = references.target_kinds(types)
-    users = np.flatnonzero(is_any(kinds, *GOT_TARGETS))
+    users = flatnonzero(is_any(kinds, *GOT_TARGETS))
     users = users[WIDTH_OF_FIELD[types[users]] > 0]
     firsts, numbers = number_distinct(relocs.symbol[users] * len(Target) + kinds[users])
     owners, status = users[firsts], take(redirection.status, users[firsts])

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, NDArray, batch_bounds, column, running_total
+from larch_relax.columns import (
+    Column,
+    NDArray,
+    batch_bounds,
+    column,
+    flatnonzero,
+    running_total,
+    steps_from,
+    steps_to,
+)
 
 _BLOOM_SHIFT = 26
 _GNU_BATCH = 1 << 17
@@ -71,10 +80,10 @@ def gnu_table(hashes: Column, first_symbol: int, bits: int) -> bytes:
         bloom, hashes // bits % len(bloom), 1 << hashes % bits | 1 << (hashes >> _BLOOM_SHIFT) % bits
     )
     bucket_of = hashes % bucket_count
-    firsts = np.flatnonzero(np.diff(bucket_of, prepend=-1))
+    firsts = flatnonzero(steps_from(-1, bucket_of))
     buckets = np.zeros(bucket_count, np.int64)
     buckets[bucket_of[firsts]] = first_symbol + firsts
-    chains = hashes & ~1 | (np.diff(bucket_of, append=-1) != 0)
+    chains = hashes & ~1 | (steps_to(bucket_of, -1) != 0)
     header = column([bucket_count, first_symbol, len(bloom), _BLOOM_SHIFT])
     return b"".join(
         part.astype(f"<u{size}").tobytes()
@@ -88,7 +97,7 @@ def sysv_table(hashes: Column) -> bytes:
     bucket_of, symbols = np.divmod(
         np.sort(hashes % len(buckets) * len(chains) + np.arange(1, len(chains))), len(chains)
     )
-    is_last = np.diff(bucket_of, append=-1) != 0
+    is_last = steps_to(bucket_of, -1) != 0
     buckets[bucket_of[is_last]] = symbols[is_last]
     chains[symbols[1:]] = np.where(is_last, 0, symbols)[:-1]
     return np.concatenate([[len(buckets), len(chains)], buckets, chains]).astype("<u4").tobytes()

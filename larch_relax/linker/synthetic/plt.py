@@ -7,7 +7,17 @@ from larch_relax.arch import relocations as r
 from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import HI20_ROUNDED, LO12
 from larch_relax.arch.opcodes import T0, T1, T2, T3, ZERO
-from larch_relax.columns import Column, Mask, column, distinct, join, join_tables, number_distinct, take
+from larch_relax.columns import (
+    Column,
+    Mask,
+    column,
+    distinct,
+    flatnonzero,
+    join,
+    join_tables,
+    number_distinct,
+    take,
+)
 from larch_relax.elf.layouts import Layouts
 from larch_relax.errors import error
 from larch_relax.linker.layout.addresses import Layout
@@ -35,7 +45,7 @@ def plan_plt(layouts: Layouts, relocs: LiveRelocs, needs: Needs, is_copied: Mask
     uses, word, bits = needs.uses, layouts.word_size, layouts.bits
     called = uses.symbol[uses.is_call & uses.is_preemptible & ~is_copied[uses.symbol]]
     symbols, offset = (
-        distinct(join([called, np.flatnonzero(needs.canonical_plt)])),
+        distinct(join([called, flatnonzero(needs.canonical_plt)])),
         np.zeros(len(is_copied), np.int64),
     )
     offset[symbols] = HEADER_SIZE + ENTRY_SIZE * np.arange(len(symbols))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from larch_relax.columns import Column, column, number_distinct, starts_of
+from larch_relax.columns import Column, column, flatnonzero, number_distinct, starts_of
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.input.shared import VERSION_HIDDEN
@@ -38,7 +38,7 @@ def version_sections(
     versym = np.where(symbols.defined[rows], versions.index_of[rows], GLOBAL_VERSION)
     hidden = symbols.find(filter(is_hidden_version, symbols.names_at(symbols.versioned)))
     versym[(symbols.mask(hidden) & symbols.defined)[rows]] |= VERSION_HIDDEN
-    taken = np.flatnonzero((imports.imported & ~symbols.defined)[rows])
+    taken = flatnonzero((imports.imported & ~symbols.defined)[rows])
     homes, indices = imports.library[rows[taken]], imports.library_symbol[rows[taken]]
     tables = [library.file.versions for library in libraries]
     theirs = np.concatenate([np.zeros(0, np.uint16), *tables])[

@@ -148,7 +148,9 @@ class Strings:
             tied = flatnonzero(~(is_first[:-1] & is_first[1:]))
             rows, places, groups = rows.take(tied), places.take(tied), np.cumsum(is_first.take(tied)) - 1
             rest = Strings(self.text, rest.start.take(rows), rest.length.take(rows) - size)
-            if len(tied) == len(keys) and groups[-1] < group_count:
+            is_unchanged = len(tied) == len(keys) and groups[-1] < group_count
+            del keys, rows, tied
+            if is_unchanged:
                 rest = rest._without_common_ends(groups)
         return order
 
@@ -243,13 +245,17 @@ def _mixed(words: Words) -> Words:
 
 
 def _first_of_key(hashes: Words) -> Column:
-    """For each row, the first whose hash has the same high bits. The row's number replaces the low ones."""
+    """For each row, the first whose hash has the same high bits. The row's number replaces the low ones.
+
+    It works in place.
+    """
     low_bits, rows = len(hashes).bit_length(), np.arange(len(hashes))
-    keys = hashes.view(np.int64) >> low_bits << low_bits | rows
+    keys = hashes.view(np.int64)
+    keys &= -1 << low_bits
+    keys |= rows
     keys.sort()
     order = keys & (1 << low_bits) - 1
     keys >>= low_bits
     rows[1:] *= keys[1:] != keys[:-1]
-    first = np.empty_like(order)
-    first[order] = order[np.maximum.accumulate(rows)]
-    return first
+    keys[order] = order.take(np.maximum.accumulate(rows, out=rows))
+    return keys

@@ -56,7 +56,9 @@ def solve(
     searches = [_Search(sites) for sites in free if len(sites.rows)]
     measure_sites = measure(join(search.sites.rows for search in searches))
     bounds = running_total(column([len(search.choice) for search in searches])).tolist()
-    for round_number in count():
+
+    def confirmed(round_number: int) -> Solution[Layout] | None:
+        """One round. Its layout is freed before the next is made."""
         decisions = [Decisions(search.sites, search.choice) for search in searches]
         layout = lay_out(deleted_positions(code, decisions))
         targets, places = measure_sites(layout)
@@ -67,9 +69,9 @@ def solve(
             search: Facts(targets[start:end], distances[start:end], search.sites.flexible, margin=0)
             for search, (start, end) in zip(searches, pairwise(bounds), strict=True)
         }
-        if not _revise(facts, round_number):
-            break
-    return Solution(layout, decisions)
+        return None if _revise(facts, round_number) else Solution(layout, decisions)
+
+    return next(filter(None, map(confirmed, count())))
 
 
 def _revise(facts: dict["_Search", Facts], round_number: int) -> bool:

@@ -34,6 +34,9 @@ from larch_relax.tuples import NamedTuple
 
 MAX_MERGED_ALIGNMENT = 256
 _PCADDI_REACH = 2 << 20
+_Aligns = NDArray[np.int16]
+_Kinds = NDArray[np.int32]
+"""Narrow, since there is a row for each piece."""
 
 
 class Merged(NamedTuple):
@@ -121,14 +124,22 @@ def merge_sections(sections: InputSections, runs: Lists, hints: AlignmentHints) 
     is_loaded_text = sections.flagged(elf.SHF_ALLOC | elf.SHF_STRINGS)[leaders]
     texts = flatnonzero((owner == np.arange(len(owner))) & is_loaded_text.take(kind))
     owner = _tail_owners(pieces, texts, kind, align).take(owner)
-    data, starts, sizes, offsets = _pack(pieces, owner, align, bounds)
+    kept = flatnonzero(owner == np.arange(len(owner)))
+    firsts = kept.searchsorted(bounds)
+    data, starts, ends = _pack(pieces.take(kept), column(align[kept]), firsts)
+    # A piece ends where its owner does.
+    shifts = np.empty_like(owner)
+    shifts[kept] = ends
+    shifts = shifts.take(owner)
+    shifts -= pieces.length
+    shifts -= pieces.start
 
     was_padded = ~np.logical_or.reduceat(sections.size[members] % sections.align[members], starts_of(counts))
+    sizes = ends[firsts[1:] - 1]
     sizes += -sizes % sections.align[leaders] * was_padded
     contents = {first: data[at : at + size] for first, at, size in rows_of(leaders, starts, sizes)}
     aligns = dict(rows_of(leaders, np.maximum.reduceat(align, bounds[:-1])))
-    offsets -= pieces.start
-    return Merged(leader, contents, aligns, base, sections.size, SortedColumn(pieces.start), offsets)
+    return Merged(leader, contents, aligns, base, sections.size, SortedColumn(pieces.start), shifts)
 
 
 def _kinds(sections: InputSections, runs: Lists) -> list[Column]:
@@ -191,23 +202,23 @@ def _split(data: Bytes, entry_size: int, strings: bool) -> Column:
     return join([column([0]), (flatnonzero(terminators) + 1) * entry_size])
 
 
-def _alignments(starts: Column, section_starts: Column, section_aligns: Column) -> Column:
+def _alignments(starts: Column, section_starts: Column, section_aligns: Column) -> _Aligns:
     """Each piece keeps as much of its section's alignment as it had."""
     counts = steps_to(starts.searchsorted(section_starts), len(starts))
     aligns = starts - section_starts.repeat(counts)
     aligns |= section_aligns.repeat(counts)
     aligns &= -aligns
-    return aligns
+    return aligns.astype(np.int16)
 
 
-def _apply_hints(align: Column, starts: Column, places: Column, firsts: Column, ends: Column) -> None:
+def _apply_hints(align: _Aligns, starts: Column, places: Column, firsts: Column, ends: Column) -> None:
     """At most 3 bytes of padding here save 4 bytes of code. Each place stays within the rows of its kind."""
     pieces = np.clip(starts.searchsorted(places, "right") - 1, firsts, ends - 1)
     pieces = pieces[(places - starts[pieces]) % 4 == 0]
     align[pieces] = np.maximum(align[pieces], 4)
 
 
-def _first_equal(pieces: Strings, kind: NDArray[np.int32]) -> Column:
+def _first_equal(pieces: Strings, kind: _Kinds) -> Column:
     """For each piece, the first of its kind that has the same bytes."""
     first = pieces.first_equal()
     strays = flatnonzero(kind.take(first) != kind)
@@ -216,7 +227,7 @@ def _first_equal(pieces: Strings, kind: NDArray[np.int32]) -> Column:
     return first
 
 
-def _tail_owners(pieces: Strings, distinct: Column, kind: NDArray[np.int32], align: Column) -> Column:
+def _tail_owners(pieces: Strings, distinct: Column, kind: _Kinds, align: _Aligns) -> Column:
     """For each piece, the one that ends with it at a fitting offset; else itself.
 
     Spelled backwards and in falling order, a tail comes right behind a longer string.
@@ -235,22 +246,14 @@ def _tail_owners(pieces: Strings, distinct: Column, kind: NDArray[np.int32], ali
     return owners
 
 
-def _pack(
-    pieces: Strings, owner: Column, align: Column, bounds: Column
-) -> tuple[memoryview, Column, Column, Column]:
-    """The bytes of all kinds, the start and the size of each, and every piece's offset in its own."""
-    rows = flatnonzero(owner == np.arange(len(owner)))
-    kept, boundary, firsts = pieces.take(rows), align[rows], rows.searchsorted(bounds)
+def _pack(kept: Strings, boundary: Column, firsts: Column) -> tuple[memoryview, Column, Column]:
+    """`firsts` bounds the rows of each kind. Gives the bytes, each kind's start, and each end from there."""
     boundary[firsts[:-1]] = MAX_MERGED_ALIGNMENT
     stops, padded = flatnonzero(boundary > 1), kept.length.copy()
     gaps = steps_from(0, running_total(kept.length)[stops])
     padded[stops] += plan_padding(0, gaps, Alignments(boundary[stops], 0 * stops))
     ends = np.cumsum(padded)
-    data, places = np.zeros(ends[-1] + MAX_MERGED_ALIGNMENT, np.uint8), ends - kept.length
-    kept.copy_to(data, places)
-
-    starts, end_of = places[firsts[:-1]], np.empty(len(owner), np.int64)
-    end_of[rows] = ends = ends - starts.repeat(np.diff(firsts))
-    offsets = end_of.take(owner)
-    offsets -= pieces.length
-    return data.data, starts, ends[firsts[1:] - 1], offsets
+    data = np.zeros(ends[-1] + MAX_MERGED_ALIGNMENT, np.uint8)
+    kept.copy_to(data, ends - kept.length)
+    starts = ends[firsts[:-1]] - kept.length[firsts[:-1]]
+    return data.data, starts, ends - starts.repeat(np.diff(firsts))

@@ -43,6 +43,8 @@ class Relocs(NamedTuple):
     """The symbol's section, and its offset there before any bytes are deleted."""
 
 
+BYTE_COLUMNS = ("type", "symbol_type")
+
 # Each version has a type of its own, so that mypy refuses one in place of another.
 InputRelocs = NewType("InputRelocs", Relocs)
 """As in the files, by position, with markers and those of dead sections. Its rows are not those below."""

@@ -7,10 +7,10 @@ from operator import contains, gt
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile, with_version_aliases
-from larch_relax.linker.input.name_table import NameTable
+from larch_relax.linker.input.name_table import NO_NAME, NameTable
 from larch_relax.linker.input.objects import ObjectFile
 from larch_relax.linker.input.shared import SharedFile
-from larch_relax.linker.names import AT_SIGN, versioned_names
+from larch_relax.linker.names import AT_SIGN
 
 _FULL_SWEEPS = 3
 """Most groups need no more, and are spared an index of all their names."""
@@ -35,13 +35,10 @@ class NameStates:
         self._exports: list[dict[bytes, int]] = []
         self._imported: set[bytes] = set()
         """The undefined names that were looked for in the libraries, and found."""
-        self._versioned: set[bytes] = set()
-        """The names with an `@` among the first `_log_seen` of the log."""
-        self._log_seen = 0
         self._commons_extract = True
 
     def is_defined(self, name: bytes) -> bool:
-        number = self.table.numbers.get(name, len(self._is_defined))
+        number = self.table.number_of(name, len(self._is_defined))
         return number < len(self._is_defined) and bool(self._is_defined[number])
 
     def is_missing(self, name: bytes) -> bool:
@@ -104,14 +101,14 @@ class NameStates:
         self._commons_extract = False
 
     def _numbers_of(self, names: list[bytes]) -> list[int]:
-        numbers = list(map(self.table.numbers.__getitem__, names))
+        numbers = self.table.add_list(names)
         self._make_room()
         return numbers
 
     def _make_room(self) -> None:
-        added = bytes(len(self.table.numbers) - len(self._is_defined))
-        self._is_defined += added
-        self._is_restricted += added
+        if len(self.table) > len(self._is_defined):
+            self._is_defined += bytes(len(self.table))
+            self._is_restricted += bytes(len(self.table))
 
     def _define(self, names: Iterable[bytes], numbers: Iterable[int]) -> None:
         is_defined = self._is_defined
@@ -145,7 +142,7 @@ class NameStates:
             self.log += fresh
 
     def _is_importable(self, name: bytes) -> bool:
-        return not self._is_restricted[self.table.numbers[name]]
+        return not self._is_restricted[self.table.number_of(name, NO_NAME)]
 
     def _is_in_a_library(self, name: bytes) -> bool:
         is_exported = any(map(contains, self._exports, repeat(name)))
@@ -154,12 +151,11 @@ class NameStates:
         )
 
     def _supplies_a_missing_name(self, file: SharedFile) -> bool:
-        self._versioned.update(versioned_names(self.log[self._log_seen :]))
-        self._log_seen = len(self.log)
+        versioned = self.table.versioned.keys() & self.undefined
         fewer, more = sorted([file.exports.keys(), self.undefined], key=len)
         offered = chain(
             filter(more.__contains__, fewer),
-            (name for name in self._versioned if file.find(name) is not None),
+            (name for name in versioned if file.find(name) is not None),
         )
         return any(self._is_importable(name) and self.is_missing(name) for name in offered)
 

@@ -4,20 +4,20 @@ A *position* is an offset in that buffer. Relaxation decides and patches at posi
 remain are copied out once.
 """
 
-from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, Mask, flatnonzero, rows_of, starts_of, take
+from larch_relax.columns import Bytes, Column, Mask, flatnonzero, rows_of, running_total, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.parallel import batch_size, map_on_all_cores, row_batches
 from larch_relax.linker.passes.match import Matching
-from larch_relax.linker.relocs import InputRelocs, Relocs, read_relocs, rela_tables
+from larch_relax.linker.relocs import BYTE_COLUMNS, InputRelocs, Relocs, read_relocs, rela_tables
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.tuples import NamedTuple
 
-_BATCH_SIZE = 1 << 16
 _MARGIN = 8
 """Keeps a section's end apart from the next one's start, and any read inside the buffer."""
 
@@ -67,25 +67,29 @@ def _read_in_batches(
     sections: InputSections, symbols: GlobalSymbols, tables: RelaRanges, starts: Column
 ) -> Relocs:
     """Reading takes twice the memory of its result."""
-    total, batches = int(tables.length.sum()), tables.batches(_BATCH_SIZE)
-    first = read_relocs(sections, symbols, next(batches, tables), starts)
-    if total <= _BATCH_SIZE:
-        return first
-    relocs = Relocs._make(np.empty(total, member.dtype) for member in first)
-    rest = (read_relocs(sections, symbols, batch, starts) for batch in batches)
-    for number, part in enumerate(chain([first], rest)):
-        for name in Relocs._fields:
-            getattr(relocs, name)[number * _BATCH_SIZE :][: len(part.type)] = getattr(part, name)
-    return relocs
+    total = int(tables.length.sum())
+    columns = [np.empty(total, np.uint8 if name in BYTE_COLUMNS else np.int64) for name in Relocs._fields]
+
+    def read(job: tuple[RelaRanges, slice]) -> None:
+        batch, rows = job
+        parts: tuple[Any, ...] = read_relocs(sections, symbols, batch, starts)
+        for member, part in zip(columns, parts, strict=True):
+            member[rows] = part
+
+    map_on_all_cores(read, list(zip(tables.batches(batch_size(total)), row_batches(total), strict=True)))
+    return Relocs._make(columns)
 
 
 def _concatenate(sections: InputSections, chosen: Mask) -> Contents:
+    """Loaded sections are never compressed, so their bytes are those of the files."""
     ids = flatnonzero(chosen & (sections.type != elf.SHT_NOBITS))
-    margins = _MARGIN + -sections.size[ids] % 4
+    sizes, offsets = sections.size[ids], sections.offset[ids]
+    bounds = _MARGIN + running_total(sizes + _MARGIN + -sizes % 4)
     start, size = np.zeros((2, len(sections)), np.int64)
-    start[ids], size[ids] = _MARGIN + starts_of(sections.size[ids] + margins), sections.size[ids]
-    data = np.zeros(_MARGIN + int((sections.size[ids] + margins).sum()), np.uint8)
-    view = data.data
-    for first, piece in zip(start[ids].tolist(), sections.each_content(ids), strict=True):
-        view[first : first + len(piece)] = piece
+    start[ids], size[ids] = bounds[:-1], sizes
+    data = np.zeros(bounds[-1], np.uint8)
+    target, views = data.data, [file.view for file in sections.objects]
+    stretches = sections.file[ids], bounds[:-1], bounds[:-1] + sizes, offsets, offsets + sizes
+    for file, first, end, source, source_end in rows_of(*stretches, where=sizes > 0):
+        target[first:end] = views[file][source:source_end]
     return Contents(data, start, size)

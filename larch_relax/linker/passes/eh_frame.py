@@ -9,9 +9,21 @@ from itertools import islice
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, find_sorted, flatnonzero, join, mask_of, rows_of, spans
+from larch_relax.columns import (
+    Column,
+    Mask,
+    column,
+    find_sorted,
+    flatnonzero,
+    join,
+    mask_of,
+    rows_of,
+    spans,
+    take,
+)
 from larch_relax.errors import error
 from larch_relax.linker.input.sections import InputSections
+from larch_relax.linker.parallel import row_batches
 from larch_relax.linker.passes.contents import Contents, Deletions
 from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import InputRelocs
@@ -63,25 +75,35 @@ def split_eh_frames(sections: InputSections, contents: Contents, relocs: InputRe
     for owner, at in rows_of(section, offset, where=(pointer > 0) & ~has_cie):
         raise error(sections.place(owner, at), "this FDE has no CIE")
 
-    rows = flatnonzero(is_eh_frame.take(relocs.section))
-    rows = rows[WIDTH[relocs.type[rows]] > 0]
-    first = np.where(cie >= 0, find_sorted(relocs.position[rows], position + 8), -1)
-    function, value, addend = (
-        np.append(values[rows], 0)[first] for values in (relocs.target, relocs.value, relocs.addend)
-    )
-    # The size of the code follows its start, in a field as wide.
-    size_field = position + 8 + np.append(WIDTH[relocs.type[rows]], 0)[first]
-    function_size = _values_at(contents, relocs, rows, np.where(first >= 0, size_field, position))
-    return EhRecords(section, offset, position, size, cie, function, value, addend, function_size)
+    fields = (np.zeros(len(position), np.int64) for _ in range(4))
+    records = EhRecords(section, offset, position, size, cie, *fields)
+    for batch in row_batches(len(position)):
+        _read_functions(take(records, batch), contents, relocs)
+    return records
 
 
-def _values_at(contents: Contents, relocs: InputRelocs, rows: Column, positions: Column) -> Column:
-    """Words that may be label differences, as the size of code that can shrink is."""
-    values = read_words(contents.data, positions)
-    found = find_sorted(positions, relocs.position[rows])
-    signs = np.where(is_one_of(relocs.type[rows], r.SUB32, r.SUB64), -1, 1)
-    np.add.at(values, found[found >= 0], (signs * (relocs.value[rows] + relocs.addend[rows]))[found >= 0])
-    return values
+def _read_functions(records: EhRecords, contents: Contents, relocs: InputRelocs) -> None:
+    """Fills in where each FDE's code starts, and its size."""
+    position = records.position
+    rows = np.arange(*relocs.position.searchsorted([position[0], position[-1] + records.size[-1] + 16]))
+    rows = rows.compress(WIDTH.take(relocs.type.take(rows)) > 0)
+    patched = relocs.position.take(rows)
+    first = find_sorted(patched, position + 8)
+    fdes = flatnonzero((records.cie >= 0) & (first >= 0))
+    starts = rows[first[fdes]]
+    records.function[fdes], records.function_value[fdes] = relocs.target[starts], relocs.value[starts]
+    records.function_addend[fdes] = relocs.addend[starts]
+
+    # The size follows the start, in a field as wide. That of code that can shrink is a label difference.
+    size_field = position.copy()
+    size_field[fdes] += 8 + WIDTH[relocs.type[starts]]
+    records.function_size[:] = read_words(contents.data, size_field)
+    firsts = patched.searchsorted(size_field)
+    counts = patched.searchsorted(size_field, "right") - firsts
+    terms = rows[spans(firsts, counts)]
+    signs = np.where(is_one_of(relocs.type[terms], r.SUB32, r.SUB64), -1, 1)
+    owners = np.repeat(np.arange(len(position)), counts)
+    np.add.at(records.function_size, owners, signs * (relocs.value[terms] + relocs.addend[terms]))
 
 
 def _walk(sections: InputSections, contents: Contents, ids: Column) -> tuple[Column, Column]:
@@ -118,8 +140,10 @@ def prune_eh_frames(
 
     shared = np.arange(len(kept))
     first_of: dict[object, int] = {}
-    for row, key in zip(used.tolist(), _cie_keys(records, contents, relocs, used), strict=True):
-        shared[row] = first_of.setdefault((run_of[records.section[row]], key), row)
+    keys = zip(
+        run_of[records.section[used]].tolist(), _cie_keys(records, contents, relocs, used), strict=True
+    )
+    shared[used] = list(map(first_of.setdefault, keys, used.tolist()))
     kept[list(first_of.values())] = True
     # A terminator anywhere but at the end would hide the records behind it.
     ends = flatnonzero(placed & (records.size == 4))
@@ -138,7 +162,7 @@ def _cie_keys(
     records: EhRecords, contents: Contents, relocs: InputRelocs, cies: Column
 ) -> list[tuple[object, ...]]:
     """A CIE's bytes, and what its relocations name."""
-    starts, ends = records.position[cies], (records.position + records.size)[cies]
+    starts, ends = records.position[cies], records.position[cies] + records.size[cies]
     firsts, lasts = np.searchsorted(relocs.position, starts), np.searchsorted(relocs.position, ends)
     rows, data = spans(firsts, lasts - firsts), contents.data.data
     offsets = relocs.position[rows] - np.repeat(starts, lasts - firsts)
@@ -151,7 +175,10 @@ def _cie_keys(
 
 def live_rows(sections: InputSections, relocs: InputRelocs, eh_frame: EhFrame) -> Mask:
     """Which relocations are in a live section and, in .eh_frame, in a record that is kept."""
-    is_live: Mask = sections.live[relocs.section]
-    rows = flatnonzero((sections.is_eh_frame & (sections.stored_size > 0))[relocs.section])
-    is_live[rows] &= eh_frame.kept[eh_frame.records.containing(relocs.position[rows])]
+    is_live: Mask = sections.live.take(relocs.section)
+    lost = take(eh_frame.records, ~eh_frame.kept)
+    firsts = relocs.position.searchsorted(lost.position)
+    # A relocation at the very end of a section goes with its last record.
+    ends = lost.position + lost.size + (lost.offset + lost.size == sections.size[lost.section])
+    is_live[spans(firsts, relocs.position.searchsorted(ends) - firsts)] = False
     return is_live

@@ -27,7 +27,7 @@ from larch_relax.columns import Column, column, first_rows, join, mask_of, runni
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.symbols import GlobalEntries
 from larch_relax.linker.section_ids import ABS, COMMON, NO_FILE, UNDEF
-from larch_relax.linker.symbols.table import GlobalSymbols, SymbolIds
+from larch_relax.linker.symbols.table import GlobalSymbols, SymbolIds, SymbolNames
 
 REFERENCE, WEAK, TENTATIVE, STRONG = range(4)
 _VISIBILITY_BY_STRICTNESS = column([elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_HIDDEN, elf.STV_INTERNAL])
@@ -43,7 +43,11 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     table, total, rank = entries.table, len(entries.name), ranks(entries)
     mentions = join([entries.name, root_numbers := table.add(roots), table.add(extra_names)])
     ids = SymbolIds(table, mentions[first_rows(mentions, len(table)) == np.arange(len(mentions))])
-    of_entry, rows, versioned = ids.rows_of(entries.name), len(ids) + 1, ids.rows_of(table.versioned())
+    of_entry, rows, versioned = (
+        ids.rows_of(entries.name),
+        len(ids) + 1,
+        ids.rows_of(table.find(table.versioned)),
+    )
     best = np.full(rows, -1)
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)
@@ -66,7 +70,7 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     kinds[mask_of(rows, of_entry[rank == TENTATIVE]) & (kinds == elf.STT_NOTYPE)] = elf.STT_OBJECT
     counts = np.bincount(entries.file, minlength=len(entries.local_counts))
     return GlobalSymbols(
-        names=table.names_at(ids.numbers),
+        names=SymbolNames(table, ids.numbers),
         ids=ids,
         versioned=np.sort(versioned[versioned >= 0]),
         file=winning(entries.file, NO_FILE),

@@ -39,8 +39,11 @@ def provide_linker_symbols(
     # Between sections, `.` may lie before padding or orphans. So these bounds win over a PROVIDE there.
     outer = {item.name: item for item in script.statements if isinstance(item, Assignment) and item.provide}
     replaced = set()
-    for symbol in np.flatnonzero(~symbols.defined).tolist():
-        match = START_STOP_SYMBOL.fullmatch(symbols.names[symbol])
+    undefined = np.flatnonzero(~symbols.defined[:-1])
+    for symbol, name in zip(undefined.tolist(), symbols.names_at(undefined), strict=True):
+        if not name.startswith((b"__st", b".")):
+            continue
+        match = START_STOP_SYMBOL.fullmatch(name)
         if match and match[2] in output_names():
             edge = Operation("START" if match[1] == b"start" else "END", subject=match[2])
             visibility = int(symbols.visibility[symbol]) or options.start_stop_visibility
@@ -48,9 +51,7 @@ def provide_linker_symbols(
                 replaced.add(match[0])
                 visibility = outer[match[0]].visibility or visibility
             added.append(Assignment(_PLACE, match[0], edge, provide=True, visibility=visibility))
-        elif (match := _EXTENT_SYMBOL.fullmatch(symbols.names[symbol])) and match[2] in output_names(
-            dotted=True
-        ):
+        elif (match := _EXTENT_SYMBOL.fullmatch(name)) and match[2] in output_names(dotted=True):
             extent = Operation("START" if match[1] == b"start" else "SIZEOF", subject=match[2])
             added.append(Assignment(_PLACE, match[0], extent, provide=True, visibility=elf.STV_HIDDEN))
     return script.without_provides(replaced).followed_by(added)

@@ -15,14 +15,14 @@ from larch_relax.linker.symbols.versions import match_version_script
 def unify_versioned_names(options: Options, script: Script, entries: GlobalEntries) -> GlobalEntries:
     """Renames entries so that those of one symbol have one name, and notes the versions that they define."""
     table = entries.table
-    if not len(with_version := table.versioned()):
+    if not table.versioned:
         return entries
 
     def definitions(numbers: Column) -> dict[int, bytes]:
         rows = np.flatnonzero(mask_of(len(table) + 1, numbers)[entries.name] & (entries.section != UNDEF))
         return dict(zip(rows.tolist(), table.names_at(entries.name[rows]), strict=True))
 
-    names = definitions(with_version)
+    names = definitions(table.find(table.versioned))
     versioned = {row: _split(name) for row, name in names.items()}
     assigned = {assignment.name for assignment in assignments_in(script.statements) if not assignment.provide}
     plain: dict[bytes, list[int]] = {}

@@ -15,6 +15,19 @@ from larch_relax.linker.section_ids import UNDEF
 from larch_relax.tuples import NamedTuple
 
 
+class SymbolNames:
+    """The name in each row of the table of global symbols. Most links read few of them."""
+
+    def __init__(self, table: NameTable, numbers: Column) -> None:
+        self.table, self.numbers = table, numbers
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.table.names[self.numbers.item(row)]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.table.names_at(self.numbers))
+
+
 class SymbolIds(Mapping[bytes, int]):
     """Each name's row in the table of global symbols."""
 
@@ -29,7 +42,7 @@ class SymbolIds(Mapping[bytes, int]):
         return self._rows.take(np.minimum(numbers, len(self._rows) - 1))
 
     def _row(self, name: Any) -> int:
-        number = self.table.numbers.get(name, NO_NAME)
+        number = self.table.number_of(name, NO_NAME)
         return self._rows.item(number) if number < len(self._rows) else -1
 
     def __getitem__(self, name: bytes) -> int:
@@ -54,7 +67,7 @@ class GlobalSymbols(NamedTuple):
     symbol, or a number from `local` on, which `local_entries` turns back into a file's entry.
     """
 
-    names: list[bytes]
+    names: SymbolNames
     ids: SymbolIds
     versioned: Column
     """The rows whose name has an `@`."""
@@ -90,7 +103,7 @@ class GlobalSymbols(NamedTuple):
 
     @property
     def local(self) -> int:
-        return len(self.names)
+        return len(self.ids.numbers)
 
     @property
     def defined(self) -> Mask:
@@ -117,7 +130,7 @@ class GlobalSymbols(NamedTuple):
         return rows[rows >= 0]
 
     def names_at(self, rows: Column) -> list[bytes]:
-        return list(map(self.names.__getitem__, rows.data))
+        return self.ids.table.names_at(self.ids.numbers[rows])
 
     def plain_names_at(self, rows: Column) -> list[bytes]:
         """Without their versions."""

@@ -15,9 +15,8 @@ _ENCODINGS = bytes([1, 0x1B, 0x03, 0x3B])  # version; pcrel sdata4; udata4; data
 
 
 def eh_frame_hdr_section(options: Options, eh_frame: EhFrame) -> SyntheticSections:
-    fdes = take(eh_frame.records, eh_frame.fdes)
-
     def write(layout: Layout) -> bytes:
+        fdes = take(eh_frame.records, eh_frame.fdes)
         addresses, start = layout.addresses, layout.start_of(Synthetic.EH_FRAME_HDR)
         functions = addresses.of(fdes.function, fdes.function_value) + fdes.function_addend - start
         # Relaxation empties a function of nothing but padding. Of equal entries, a search finds the last.
@@ -30,5 +29,5 @@ def eh_frame_hdr_section(options: Options, eh_frame: EhFrame) -> SyntheticSectio
             raise error(".eh_frame_hdr", "a function is more than 2 GiB from the unwinder's search table")
         return _ENCODINGS + words.astype("<i4").tobytes()
 
-    size = 12 + 8 * len(fdes.size) if options.eh_frame_hdr and eh_frame.kept.any() else 0
+    size = 12 + 8 * len(eh_frame.fdes) if options.eh_frame_hdr and eh_frame.kept.any() else 0
     return {Synthetic.EH_FRAME_HDR: SyntheticSection(size, write)}

@@ -52,12 +52,14 @@ def find_leaves(script: Script, symbols: GlobalSymbols) -> Leaves:
                 inputs += read
             else:
                 others.append(item)
-    if not candidates:
+    inputs = list(dict.fromkeys(inputs))
+    # A pass reports an undefined symbol, unless a condition skips it.
+    if not candidates or symbols.defined[symbols.find(inputs)].sum() < len(inputs):
         return Leaves({}, [], symbols.provided)
     mentions = Counter(item.name for item in (*candidates, *others) if isinstance(item, Assignment))
     mentions.update(name for value in _expressions(script, others) for name in names_in(value, tested=True))
     leaves = {item.name: item for item in candidates if mentions[item.name] == 1}
-    return Leaves(leaves, list(dict.fromkeys(inputs)), symbols.provided)
+    return Leaves(leaves, inputs, symbols.provided)
 
 
 def _needs_only_objects(value: Expression, symbols: GlobalSymbols, read: list[bytes]) -> bool:
@@ -66,7 +68,7 @@ def _needs_only_objects(value: Expression, symbols: GlobalSymbols, read: list[by
         return True
     if isinstance(value, bytes):
         read.append(value)
-        return value != DOT and value not in symbols.script_sections and symbols.is_defined(value)
+        return value != DOT and value not in symbols.script_sections
     # With one operand, ALIGN means the location counter.
     if value.name not in _OPERATORS or (value.name == "ALIGN" and len(value.operands) == 1):
         return False

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 
@@ -147,10 +148,10 @@ def _active_assignments(
     taken = {assignment.name for assignment in active}
     offers: dict[bytes, Assignment] = {}
     for assignment in assignments:
-        if assignment.name not in taken and not symbols.is_defined(assignment.name):
+        if assignment.name not in taken:
             offers.setdefault(assignment.name, assignment)
-    is_used = symbols.referenced | symbols.is_root
-    used = [name for name in offers if is_used[symbols.ids[name]]]
+    offers = dict(compress(offers.items(), (~symbols.defined[symbols.find(offers)]).data))
+    used = list(compress(offers, (symbols.referenced | symbols.is_root)[symbols.find(offers)].data))
     used += [
         *used_elsewhere,
         *names_used_by(script.statements, script.regions.values()),

@@ -189,7 +189,9 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
         run(copy_non_alloc, sections, buffer)
-        chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, kept,
+        relocs = run(writer.add_non_alloc_relocs, sections, symbols, buffer, kept)
+        del kept
+        chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, relocs,
                      realignment)
         return Link(chunks, warnings, options, inputs, sections, symbols, collected, layout)
 

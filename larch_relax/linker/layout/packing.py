@@ -95,7 +95,7 @@ class Packer:
         self.run_bounds = firsts[runs.bounds]
         self.stop_of_section = np.zeros(section_count, np.int64)
         self.stop_of_section[self.order] = self.section_stops
-        rank_in_section = np.arange(len(aligns.section)) - running_total(counts)[aligns.section]
+        rank_in_section = np.arange(len(aligns.section)) - aligns.section.searchsorted(aligns.section)
         self.padding_stops = self.stop_of_section[aligns.section] + 1 + rank_in_section
 
         self.boundary = self._by_stop(sizes.align[self.order], aligns.boundary)

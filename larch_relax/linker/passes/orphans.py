@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum, auto
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options
-from larch_relax.linker.passes.match import MatchedSection, Matching, stands_apart
+from larch_relax.linker.passes.families import Families, find_families
+from larch_relax.linker.passes.match import MatchedSection, Matching
 from larch_relax.linker.script.syntax import (
     DOT,
     Assignment,
@@ -35,11 +36,8 @@ from larch_relax.linker.script.syntax import (
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.tuples import NamedTuple
 
-_OUTPUT_NAMES = {b"COMMON": b".bss", b".dynbss": b".bss", b".tcommon": b".tbss", b".rela.iplt": b".rela.dyn"}
-_STANDARD_NAMES = (b".text", b".rodata", b".data", b".bss", b".tdata", b".tbss", b".eh_frame", b".comment")
 _ORPHAN_BODY = (InputRule(SectionPattern(b"*"), ()),)
 _IN_NO_REGION = SectionDescription("", b"")
-_KEPT_APART_BY_PARTIAL_LINKS = elf.SHF_MERGE | elf.SHF_EXCLUDE
 _AT_THE_START = -1
 
 
@@ -91,17 +89,6 @@ class Arrangement(NamedTuple):
     """Output section n has the runs from `run_bounds[n]` up to `run_bounds[n + 1]`, one for each rule."""
 
 
-class _Families(NamedTuple):
-    """The orphans that share an output section, in the order of their first members."""
-
-    members: Lists
-    names: list[bytes]
-    by_name: dict[bytes, int]
-    """The first member of each family that nothing sets apart from its namesakes."""
-    number_of: Column
-    """By the section id of a first member."""
-
-
 class _Source(NamedTuple):
     """An output statement, before its sections have numbers."""
 
@@ -114,7 +101,7 @@ class _Source(NamedTuple):
 def place_orphans(options: Options, sections: InputSections, matching: Matching, live: Mask) -> Arrangement:
     matched = matching.outputs
     runs, run_bounds = matching.runs, running_total(column([len(item.runs) for item in matched.values()]))
-    families = _find_families(options, sections, matching.orphans[live[matching.orphans]])
+    families = find_families(options, sections, matching.orphans[live[matching.orphans]])
     # The sections of a dynamic link show what kind an output is, even when they turn out empty.
     telling = runs.only(live | sections.is_synthetic & options.is_dynamic).joined(run_bounds)
     kinds = _kinds_of(sections, telling.followed_by(families.members))
@@ -170,46 +157,6 @@ def check_orphans(
     ]
 
 
-def _is_unique_orphan(options: Options, sections: InputSections) -> Mask:
-    """For a bare --unique. What GNU ld's default script names does not count as an orphan."""
-    is_unique: Mask = ~sections.is_synthetic & options.unique_orphans
-    if options.unique_orphans and not options.has_layout_script:
-        is_unique &= ~sections.named(*_STANDARD_NAMES, *_OUTPUT_NAMES) & ~sections.named_like(b".debug_")
-    return is_unique
-
-
-def _find_families(options: Options, sections: InputSections, orphans: Column) -> _Families:
-    """Under -r, whatever the final link must treat apart stays apart."""
-    flags = sections.flags[orphans]
-    is_alone = (stands_apart(options, sections) | _is_unique_orphan(options, sections))[orphans]
-    is_bound, is_marked = flags & elf.SHF_GNU_MBIND != 0, np.zeros(len(orphans), bool)
-    if options.relocatable:
-        is_alone |= (flags & elf.SHF_LINK_ORDER != 0) & ~is_bound
-        is_marked = (flags & _KEPT_APART_BY_PARTIAL_LINKS != 0) & ~is_bound
-    is_plain = ~(is_alone | is_bound | is_marked)
-
-    # Each family is known by its first member.
-    leaders, by_name, names = orphans.copy(), dict[bytes, int](), list(sections.names.take(orphans))
-    plain = list(compress(names, is_plain.data))
-    output_names = map(_OUTPUT_NAMES.get, plain, plain)
-    leaders[is_plain] = list(map(by_name.setdefault, output_names, orphans[is_plain].data))
-    for is_apart, facts in (
-        (is_bound & ~is_alone, [sections.info]),
-        (is_marked & ~is_alone, [sections.flags, sections.entry_size, sections.align]),
-    ):
-        if len(ids := orphans[is_apart]):
-            keys = zip(compress(names, is_apart.data), *(fact[ids].data for fact in facts), strict=True)
-            leaders[is_apart] = list(map(dict[object, int]().setdefault, keys, ids.data))
-
-    is_first, number_of = leaders == orphans, np.empty(len(sections), np.int64)
-    number_of[orphans[is_first]] = np.arange(is_first.sum())
-    numbers, names = number_of[leaders], list(compress(names, is_first.data))
-    for name in by_name.keys() & _OUTPUT_NAMES.values():
-        names[number_of[by_name[name]]] = name
-    members = Lists(orphans[numbers.argsort(kind="stable")], np.bincount(numbers))
-    return _Families(members, names, by_name, number_of)
-
-
 def _kinds_of(sections: InputSections, groups: Lists) -> Column:
     """What kind of output section each group of input sections makes."""
     flags, types = groups.reduce(np.bitwise_or, sections.flags[groups.items]), sections.type[groups.items]
@@ -251,7 +198,7 @@ class _OrphanPlacer:
         self.last_of_kind = {kind: index for index, kind in self.kinds.items()}
 
     def place(
-        self, sections: InputSections, families: _Families, kinds: Column, wanted: Mask
+        self, sections: InputSections, families: Families, kinds: Column, wanted: Mask
     ) -> Iterator[tuple[int, SectionDescription, Column]]:
         """Gives the index of a statement, and a description for the families that go in front of it."""
         options, members = self.options, families.members
@@ -284,7 +231,7 @@ class _OrphanPlacer:
             )
             yield self._slot_behind(anchor), description, order[start:end]
 
-    def _goes_last(self, sections: InputSections, families: _Families, kinds: Column) -> Mask:
+    def _goes_last(self, sections: InputSections, families: Families, kinds: Column) -> Mask:
         is_last: Mask = kinds == Kind.NON_ALLOC
         if starts := self.options.section_starts:
             # So that it does not move `.` for other sections.

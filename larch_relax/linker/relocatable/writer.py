@@ -35,6 +35,13 @@ from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols
 
 
+def add_non_alloc_relocs(
+    sections: InputSections, symbols: GlobalSymbols, buffer: OutputBuffer, alloc: Relocs
+) -> Relocs:
+    non_alloc = read_non_alloc_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer)
+    return join_tables(Relocs, [alloc, non_alloc])
+
+
 def write_object(
     options: Options,
     header: FileHeader,
@@ -42,21 +49,20 @@ def write_object(
     symbols: GlobalSymbols,
     layout: Layout,
     buffer: OutputBuffer,
-    alloc_relocs: Relocs,
+    relocs: Relocs,
     realignment: Realignment,
 ) -> list[Buffer]:
     lead = realignment.lead
     for position, length in rows_of(buffer.position, lead, where=(lead > 0) & (buffer.position > 0)):
         buffer.view[position - length : position] = NOP_BYTES * (length // 4)
-    non_alloc = read_non_alloc_relocs(sections, symbols, non_alloc_tables(sections, buffer), buffer)
-    relocs, groups = join_tables(Relocs, [alloc_relocs, non_alloc]), _Groups(sections, symbols, layout)
+    groups = _Groups(sections, symbols, layout)
     encoder = SymbolEncoder(options, symbols, layout, first_index=1 + len(groups))
     first_rela, labels = (
         1 + len(groups) + len(layout.header_order),
         make_labels(sections, relocs, realignment),
     )
 
-    is_listed = _listed_globals(options, sections, symbols, alloc_relocs, relocs, groups.signatures)
+    is_listed = _listed_globals(options, sections, symbols, relocs, groups.signatures)
     listed = ListedGlobals(global_symbols(symbols), is_listed, made_local=symbols.mask([]))
     label_names = [b".Lplace%d" % number for number in range(len(labels.symbols.section))]
     extras = ExtraSymbols(
@@ -88,7 +94,6 @@ def _listed_globals(
     options: Options,
     sections: InputSections,
     symbols: GlobalSymbols,
-    alloc_relocs: Relocs,
     relocs: Relocs,
     signatures: Column,
 ) -> Mask:
@@ -98,7 +103,8 @@ def _listed_globals(
     is_listed: Mask = (symbols.referenced | symbols.defined) & ~is_dropped
     if options.gc_sections and symbols.is_root.any():
         is_listed &= symbols.defined & ~is_common | symbols.mask(symbols.rows(relocs.symbol))
-    return is_listed | symbols.is_root | symbols.mask(symbols.rows(join([alloc_relocs.symbol, signatures])))
+    used = relocs.symbol[sections.flagged(elf.SHF_ALLOC)[relocs.section]]
+    return is_listed | symbols.is_root | symbols.mask(symbols.rows(join([used, signatures])))
 
 
 def _new_aligns(layout: Layout, lead: Column) -> OutputRelocs:

@@ -22,6 +22,8 @@ from larch_relax.assembler.unit import Unit
 from larch_relax.gnu_options import suggestion
 
 MODIFIERS: Final = r.BY_MODIFIER | {"plt": r.B26}
+_PERCENT: Final = ord("%")
+_OPENING: Final = ord("(")
 _MARKED: Final = (r.CALL36, r.CALL30, r.TLS_LE_HI20_R, r.TLS_LE_ADD_R, r.TLS_LE_LO12_R)
 """A linker can relax these wherever they stand. Other modifiers may be part of any sequence."""
 _ONLY_ON: Final = {
@@ -38,7 +40,7 @@ class Word(Statement):
     """An instruction that needs no fixup."""
 
     def __init__(self, word: int) -> None:
-        super().__init__(is_instruction=True)
+        self.is_instruction = True
         self.word = word
 
     def run(self, unit: Unit) -> None:
@@ -101,7 +103,7 @@ class InstructionParser:
         self.unit = unit
         self.machine = machine
         self._general = isa.operand("rd")
-        self._recent_registers: TextCache[_Register] = TextCache(1, 1 << 12)
+        self._recent_registers: TextCache[_Register] = TextCache(1)
 
     def row(self, name: str, written: str) -> Instruction:
         row = isa.instruction(name)
@@ -120,9 +122,9 @@ class InstructionParser:
                 scanner.expect(COMMA)
             if operand.registers is not None:
                 word |= operand.encode(self._register(operand, operand.registers))
-            elif scanner.char == ord("%"):
+            elif scanner.char == _PERCENT:
                 word |= self._modified(form, operand)
-            elif scanner.char == ord("(") and scanner.following() == ord("%"):
+            elif scanner.char == _OPENING and scanner.following() == _PERCENT:
                 # Macros put their arguments in parentheses.
                 scanner.expect(ord("("))
                 word |= self._modified(form, operand)

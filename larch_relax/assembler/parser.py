@@ -32,8 +32,6 @@ from larch_relax.gnu_options import suggestion
 
 _COLON: Final = ord(":")
 _EQUALS: Final = ord("=")
-_REMEMBERED_LINES: Final = 1 << 14
-"""Enough for the lines that come back often, and few enough to stay in the processor's cache."""
 
 
 class Keyword:
@@ -77,8 +75,8 @@ class Parser:
         }
         self.trace = None if options.listing is None else Trace(unit)
         self._keywords: dict[str, Keyword] = {}
-        self._recent_keywords: TextCache[Keyword] = TextCache(4, 1 << 12)
-        self._remembered: TextCache[Statement] = TextCache(8, _REMEMBERED_LINES)
+        self._recent_keywords: TextCache[Keyword] = TextCache(4)
+        self._remembered: TextCache[Statement] = TextCache(8)
 
     def parse(self, file: SourceFile) -> None:
         reader = self.reader

@@ -23,7 +23,7 @@ NOTHING: Final = Statement()
 @mypyc_attr(acyclic=True)
 class Emit(Statement):
     def __init__(self, data: bytes) -> None:
-        super().__init__()
+        self.is_instruction = False
         self.data = data
 
     def run(self, unit: Unit) -> None:

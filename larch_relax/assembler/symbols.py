@@ -61,7 +61,7 @@ class SymbolTable:
         self.source_names: list[str] = []
         self._by_name: dict[str, Symbol] = {}
         self._pages: dict[str, _Page] = {}
-        self._recent_pages: TextCache[_Page] = TextCache(4, 1 << 12)
+        self._recent_pages: TextCache[_Page] = TextCache(4)
         self.dollar_labels: set[str] = set()
         """The labels such as `1$` since the last ordinary one, which ended the scope of those before."""
         self._numeric_counts: dict[str, int] = {}

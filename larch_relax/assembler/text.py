@@ -7,9 +7,9 @@ read eight at a time.
 import re
 from typing import Final, Generic, TypeVar
 
-from librt.strings import read_i64_le
+from librt.strings import read_u64_le
 from librt.vecs import vec
-from mypy_extensions import i64
+from mypy_extensions import i64, u64
 
 DOT: Final = ord(".")
 NOT_ASCII: Final = 0x80
@@ -17,10 +17,11 @@ NOT_ASCII: Final = 0x80
 _ENDING: Final = b"\n" * 8
 """Stops every scan, and lets eight bytes be read from any character."""
 
-_ASCII_BITS: Final = 0x7F7F7F7F7F7F7F7F
-_MIXER: Final = 0x2545F4914F6CDD1D
-_LOW_BYTES: Final = vec[i64]([(1 << 8 * count) - 1 for count in range(8)])
-_FEWEST_SLOTS: Final = 64
+_FILLERS: Final = vec[u64]([(1 << 64) - (1 << 8 * count) for count in range(8)])
+"""By a count of characters: the rest of eight bytes, set to 0xFF, which is no character's code."""
+_NOT_ASCII_BITS: Final[u64] = 0x8080808080808080
+_SLOT_COUNTS: Final = [61, 1021, 16381]
+"""Primes. The last is enough for the lines that come back often, and stays in the processor's cache."""
 
 T = TypeVar("T")
 
@@ -54,62 +55,60 @@ class TextCache(Generic[T]):
     `8 * width` characters or more, are never kept.
     """
 
-    def __init__(self, width: i64, most_slots: i64) -> None:
-        """`most_slots` is a power of two, up to 65,536."""
+    def __init__(self, width: i64) -> None:
         self._width = width
         self._too_long = 8 * width
-        self._most_slots = most_slots
-        self._values: list[T | None] = [None] * _FEWEST_SLOTS
-        self._keys = vec[i64]([0] * (_FEWEST_SLOTS * width))
-        """For each slot, `width` numbers: the key's tail, and then its characters by eights."""
-        self._last_slot: i64 = _FEWEST_SLOTS - 1
+        self._slots: u64 = _SLOT_COUNTS[0]
+        self._values: list[T | None] = [None] * _SLOT_COUNTS[0]
+        self._keys = vec[u64]([0] * (_SLOT_COUNTS[0] * width))
+        """For each slot, `width` numbers: the key's characters by eights, the last of them with a filler."""
         self._added: i64 = 0
         self._slot: i64 = 0
-        self._tail: i64 = 0
-        """Of the key that was looked for last: its length, and the characters behind its last eight."""
+        """Of the key that was looked for last."""
 
     def get(self, codes: bytes, start: i64, end: i64) -> T | None:
         length = end - start
         if length >= self._too_long:
             return None
-        odd = length & 7
-        end -= odd
-        mixed = tail = self._tail = read_i64_le(codes, end) & _LOW_BYTES[odd] | length << 56
+        rest = length & 7
+        end -= rest
+        mixed = last = read_u64_le(codes, end) | _FILLERS[rest]
         position = start
         while position < end:
-            mixed = mixed * _MIXER + read_i64_le(codes, position)
+            mixed = 31 * mixed + read_u64_le(codes, position)
             position += 8
-        slot = self._slot = mixed * _MIXER >> 48 & self._last_slot
-        index = slot * self._width
-        if self._keys[index] != tail:
-            return None
+        slot: int = mixed % self._slots
+        self._slot = slot
+        index = self._width * slot
         while start < end:
-            index += 1
-            if self._keys[index] != read_i64_le(codes, start):
+            if self._keys[index] != read_u64_le(codes, start):
                 return None
+            index += 1
             start += 8
-        return self._values[slot]
+        return self._values[slot] if self._keys[index] == last else None
 
     def put(self, codes: bytes, start: i64, end: i64, value: T) -> None:
         """For the key that `get` was asked for last."""
         if end - start >= self._too_long:
             return
-        index = self._slot * self._width
-        self._keys[index] = bits = self._tail
-        while start + 8 <= end:
-            index += 1
-            self._keys[index] = eight = read_i64_le(codes, start)
+        index = self._width * self._slot
+        bits: u64 = 0
+        while end - start >= 8:
+            self._keys[index] = eight = read_u64_le(codes, start)
             bits |= eight
+            index += 1
             start += 8
-        self._values[self._slot] = None if bits & ~_ASCII_BITS else value
+        filler = _FILLERS[end - start]
+        self._keys[index] = last = read_u64_le(codes, start) | filler
+        self._values[self._slot] = None if (bits | last ^ filler) & _NOT_ASCII_BITS else value
         self._added += 1
-        if 2 * self._added > self._last_slot and self._last_slot + 1 < self._most_slots:
-            self._start_over(min(16 * (self._last_slot + 1), self._most_slots))
+        if self._added == len(self._values) // 2 and len(self._values) < _SLOT_COUNTS[-1]:
+            self._start_over(_SLOT_COUNTS[_SLOT_COUNTS.index(len(self._values)) + 1])
 
     def clear(self) -> None:
-        self._start_over(_FEWEST_SLOTS)
+        self._start_over(_SLOT_COUNTS[0])
 
-    def _start_over(self, slots: i64) -> None:
+    def _start_over(self, slots: int) -> None:
         self._values = [None] * slots
-        self._keys = vec[i64]([0] * (slots * self._width))
-        self._last_slot, self._added, self._slot = slots - 1, 0, 0
+        self._keys = vec[u64]([0] * (slots * self._width))
+        self._slots, self._added, self._slot = slots, 0, 0

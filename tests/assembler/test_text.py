@@ -14,7 +14,7 @@ from tests.assembler.objects import ours
 
 
 def test_the_cache_may_forget_a_key_but_never_takes_it_for_another():
-    rng, cache, hits = random.Random(1), TextCache(3, 256), 0
+    rng, cache, hits = random.Random(1), TextCache(3), 0
     stems = ["".join(rng.choices("ab\0", k=length)) for length in range(26)]
     keys = [
         stem[:at] + odd + stem[at:] for stem in stems for at in (0, 7, 25) for odd in ("", "\0", "é", "ü")

@@ -9,9 +9,9 @@ from elftools.elf.hash import ELFHashTable, GNUHashTable
 
 from larch_relax.columns import rows_of
 from larch_relax.elf.archive_writer import NewMember, write_archive
+from larch_relax.linker import parallel
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input import extraction
-from larch_relax.linker.passes import contents
 from larch_relax.linker.synthetic import hashes
 from larch_relax.strings import Strings
 from tests.linker.linking import link, obj
@@ -52,7 +52,7 @@ def test_relocations_are_read_alike_in_batches(monkeypatch):
     piece = '.section .text.{0}, "ax"\nf{0}: call36 f{1}\nla.pcrel $a0, f{1}\n.data\n.dword f{0}\n'
     source = ".globl _start\n_start: ret\n" + "".join(piece.format(n, n // 2) for n in range(20))
     whole = link(source).image
-    monkeypatch.setattr(contents, "_BATCH_SIZE", 9)
+    monkeypatch.setattr(parallel, "ROWS_AT_ONCE", 9)
     assert link(source).image == whole
 
 

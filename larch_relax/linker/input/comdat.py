@@ -79,7 +79,7 @@ def group_signatures(sections: InputSections, names: NameTable, groups: Column) 
     entries = read_entries(sections, Runs.of(sections.file[groups]), sections.info[groups])
     positions = entries.index - column([file.first_global for file in objects])[entries.file]
     is_known = (positions >= 0) & (entries.record["st_shndx"] != elf.SHN_UNDEF)
-    positions += starts_of(column([len(file.global_records) for file in objects]))[entries.file]
+    positions += starts_of(column([file.global_count for file in objects]))[entries.file]
     numbers = np.empty(len(groups), np.int64)
     numbers[is_known] = names.of_files(objects)[positions[is_known]]
     numbers[~is_known] = names.add(entry_names(sections, take(entries, ~is_known)))

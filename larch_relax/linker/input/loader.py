@@ -80,8 +80,16 @@ class Inputs(NamedTuple):
 
 def load_inputs(options: Options, files: InputFiles) -> Inputs | None:
     """Gives None at the first sign of bytecode, if there is a plugin for it: `lto/` then starts over."""
+
+    def load() -> Inputs:
+        inputs = (loader := Loader(options, files)).load()
+        # They lead back to the loader, and a command collects no cycles.
+        loader.archives.clear()
+        loader.searched.clear()
+        return inputs
+
     try:
-        return LIBRARIES.speculate(lambda: Loader(options, files).load())
+        return LIBRARIES.speculate(load)
     except OnlyBytecode:
         if options.plugins:
             return None

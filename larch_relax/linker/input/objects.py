@@ -12,6 +12,7 @@ from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, LTO_SECTIONS, Heade
 from larch_relax.elf.reader import ElfFile
 from larch_relax.errors import Diagnostic, LarchError, error
 from larch_relax.files import Buffer, FileData
+from larch_relax.linker.input.pages import release_pages
 from larch_relax.linker.names import AT_SIGN
 
 SLIM_MARKER = b"__gnu_lto_slim"
@@ -38,6 +39,7 @@ class ObjectFile(ElfFile):
     may_be_slim = False
     keeps_names = False
     """Set for a file that later links will use too."""
+    _has_bytecode: bool | None = None
     _named_locals: Column | None = None
 
     def __init__(
@@ -60,15 +62,17 @@ class ObjectFile(ElfFile):
         table, self.first_global, self.strtab = self._find_symtab(record.size)
         # Unlike `frombuffer`, this makes no further view, which counts with many thousand objects.
         self.symtab: NDArray[Any] = np.ndarray(len(table) // record.size, record.opaque_dtype, table)
-        self.global_records: NDArray[Any] = np.ndarray(
-            len(self.symtab) - self.first_global, record.dtype, table, self.first_global * record.size
-        )
-        self.symtab_bytes = table
+        self.symtab_bytes, self.global_count = table, len(self.symtab) - self.first_global
         self.may_have_versions = False
         """Whether a global name could hold an `@`."""
         self._names: list[bytes] | None = None
         if SLIM_MARKER in self.global_names and not self.may_be_slim:
             raise OnlyBytecode(name)
+
+    @property
+    def global_records(self) -> NDArray[Any]:
+        record = self.layouts.symbol
+        return np.ndarray(self.global_count, record.dtype, self.symtab_bytes, self.first_global * record.size)
 
     @property
     def global_names(self) -> list[bytes]:
@@ -80,6 +84,7 @@ class ObjectFile(ElfFile):
         """Most are repeats of other files'."""
         if not self.keeps_names:
             self._names = None
+            release_pages(self.strtab)
 
     @cached_property
     def globals(self) -> list[tuple[int, int, int]]:
@@ -92,12 +97,18 @@ class ObjectFile(ElfFile):
 
     def has_section_name(self, text: bytes) -> bool:
         """Whether the table of section names holds `text` anywhere, which is quicker than reading them."""
-        return text in bytes(self.string_table(self.header.names_index))
+        return text in bytes(self.section_name_table)
 
-    @cached_property
+    @property
     def has_bytecode(self) -> bool:
         """A rare wrong yes costs only a question to the plugin."""
-        return any(map(self.has_section_name, LTO_SECTIONS))
+        if self._has_bytecode is None:
+            self._has_bytecode = any(map(bytes(self.section_name_table).__contains__, LTO_SECTIONS))
+        return self._has_bytecode
+
+    @property
+    def section_name_table(self) -> memoryview:
+        return self.string_table(self.header.names_index)
 
     def wrapped_names(self, wraps: dict[bytes, bytes]) -> list[bytes]:
         """The global names, with the undefined ones renamed as --wrap asks."""

@@ -25,6 +25,7 @@ from larch_relax.elf.sections import SectionReader, damaged_section
 from larch_relax.files import Buffer, decode_name
 from larch_relax.linker.globs import NameIndex
 from larch_relax.linker.input.objects import ObjectFile
+from larch_relax.linker.input.pages import release_pages
 from larch_relax.linker.section_ids import NO_FILE, NewSection, standard_sections
 from larch_relax.strings import Strings
 
@@ -210,13 +211,16 @@ class InputSections:
     def _read_names(self, offsets: Column, standard: list[NewSection]) -> Strings:
         """The standard sections' names are a table of their own, which goes first."""
         own, offsets[: len(standard)] = Strings.of([section.name for section in standard]).terminated()
-        tables = [own.data, *(file.string_table(file.header.names_index) for file in self.objects)]
+        tables = [own.data, *(file.section_name_table for file in self.objects)]
         is_named = self.has_contents | self.is_synthetic
         rows = np.flatnonzero(is_named)
         table, starts = self.file[rows] + 1, offsets[rows]
         is_outside = starts >= column(list(map(len, tables)))[table]
         self.refuse(rows[is_outside], "its name lies outside the string table")
-        return Strings.in_tables(tables, table, starts).spread(is_named)
+        names = Strings.in_tables(tables, table, starts).spread(is_named)
+        for copied in tables[1:]:
+            release_pages(copied)
+        return names
 
 
 def _read_headers(

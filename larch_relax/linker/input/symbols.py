@@ -5,7 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, NDArray, Runs, column, distinct, rows_of, running_total, spans, take
+from larch_relax.columns import (
+    Bytes,
+    Column,
+    NDArray,
+    Runs,
+    batch_bounds,
+    column,
+    distinct,
+    join,
+    rows_of,
+    running_total,
+    spans,
+    starts_of,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.errors import error
 from larch_relax.linker.input.name_table import NameTable
@@ -13,6 +27,8 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.section_ids import ABS, COMMON, UNDEF
 from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
+
+_TABLE_BYTES_AT_ONCE = 1 << 21
 
 
 class SymbolEntries(NamedTuple):
@@ -34,9 +50,9 @@ class GlobalEntries(NamedTuple):
     """UNDEF, ABS, COMMON, or another number for a definition in a section."""
     value: Column
     size: Column
-    type: Column
-    binding: Column
-    visibility: Column
+    type: Bytes
+    binding: Bytes
+    visibility: Bytes
     local_counts: Column
     """For each file."""
     versions: Mapping[int, bytes] = {}
@@ -47,7 +63,7 @@ def read_global_entries(sections: InputSections, table: NameTable) -> GlobalEntr
     """A definition in a section that is not linked, such as a duplicate COMDAT, counts as a reference."""
     objects = sections.objects
     counts, local_counts = (
-        column([len(file.global_records) for file in objects]),
+        column([file.global_count for file in objects]),
         column([f.first_global for f in objects]),
     )
     record = sections.layouts.symbol
@@ -64,9 +80,9 @@ def read_global_entries(sections: InputSections, table: NameTable) -> GlobalEntr
         section=np.where(is_dropped | (records["st_shndx"] == elf.SHN_UNDEF), UNDEF, entries.section),
         value=column(records["st_value"]),
         size=column(records["st_size"]),
-        type=column(records["st_info"] & 0xF),
-        binding=column(records["st_info"] >> 4),
-        visibility=column(records["st_other"] & 3),
+        type=records["st_info"] & 0xF,
+        binding=records["st_info"] >> 4,
+        visibility=records["st_other"] & 3,
         local_counts=local_counts,
     )
 
@@ -109,12 +125,21 @@ def _special_ids(sections: InputSections, files: Column, indices: Column, shndx:
 
 def entry_names(sections: InputSections, entries: SymbolEntries) -> Strings:
     """A section symbol goes by its section's name, and a name outside the string table is empty."""
-    files = distinct(entries.file)
-    tables, table = (
-        [sections.objects[file].strtab for file in files.tolist()],
-        files.searchsorted(entries.file),
-    )
-    offsets = np.minimum(entries.record["st_name"], column(list(map(len, tables)))[table] - 1)
-    names = Strings.in_tables(tables, table, offsets)
+    order = entries.file.argsort(kind="stable")
+    files, offsets = Runs.of(entries.file[order]), entries.record["st_name"][order]
+    tables = [sections.objects[file].strtab for file in files.value.tolist()]
+    sizes, bounds = column(list(map(len, tables))), running_total(files.length)
+    # The tables hold mostly labels and global names, so only a few at a time are copied.
+    pieces, lengths = [], []
+    for first, end in batch_bounds(sizes, _TABLE_BYTES_AT_ONCE):
+        table = np.arange(end - first).repeat(files.length[first:end])
+        inside = np.minimum(offsets[bounds[first] : bounds[end]], sizes[first:end][table] - 1)
+        some = Strings.in_tables(tables[first:end], table, inside)
+        pieces.append(some.terminated()[0])
+        lengths.append(some.length)
+    start, length = np.empty((2, len(order)), np.int64)
+    length[order] = join(lengths)
+    start[order] = starts_of(length[order] + 1)
+    names = Strings.within(pieces, start, length)
     rows = np.flatnonzero(entries.record["st_info"] & 0xF == elf.STT_SECTION)
     return names.replaced(rows, list(sections.names.take(entries.section[rows])))

@@ -23,7 +23,7 @@ The first row that applies wins. Within a row, the first on the command line doe
 
 import numpy as np
 
-from larch_relax.columns import Column, column, first_rows, join, mask_of, running_total
+from larch_relax.columns import Bytes, Column, column, first_rows, join, mask_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.symbols import GlobalEntries
 from larch_relax.linker.section_ids import ABS, COMMON, NO_FILE, UNDEF
@@ -52,8 +52,8 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)
 
-    def winning(values: Column, otherwise: int = 0) -> Column:
-        return np.append(values, otherwise)[winner]
+    def winning(values: Column | Bytes, otherwise: int = 0) -> Column:
+        return np.concatenate([values, [otherwise]], dtype=np.int64)[winner]
 
     is_root = mask_of(rows, ids.rows_of(root_numbers))
     section = winning(entries.section, UNDEF)

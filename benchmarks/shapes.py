@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
+from benchmarks import more_shape_inputs as more
 from benchmarks import shape_inputs as inputs
 from benchmarks.bench import OURS
 from benchmarks.build_corpus import MARKER
@@ -23,7 +24,8 @@ class Shape(NamedTuple):
     def folder(self):
         """With the inputs and `link.args`. They are written once, until their generator changes."""
         folder = MARKER.parent / "shapes" / f"{self.write.__name__}-{self.count}"
-        stamp, version = folder / "written", hashlib.sha256(inspect.getsource(inputs).encode()).hexdigest()
+        sources = dict.fromkeys(map(inspect.getsource, (inputs, inspect.getmodule(self.write))))
+        stamp, version = folder / "written", hashlib.sha256("".join(sources).encode()).hexdigest()
         if not stamp.exists() or stamp.read_text() != version:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
@@ -54,6 +56,26 @@ MORE_SHAPES = [
     Shape("{:,} copy relocations", inputs.copy_relocations, 20_000),
     Shape("{:,} versions", inputs.many_versions, 2_000),
     Shape("{:,} GOT and PLT entries", inputs.got_entries, 200_000),
+    Shape("{:,} local functions", more.local_functions, 1_000_000),
+    Shape("{:,} groups of debug data", more.macro_groups, 500_000),
+    Shape("{:,} sections of strings", more.merged_sections, 200_000),
+    Shape("{:,} `SHF_LINK_ORDER` sections", more.link_order, 200_000),
+    Shape("{:,} constructors with priorities", more.constructors, 100_000),
+    Shape("{:,} members of a thin archive", more.thin_archive, 20_000),
+    Shape("{:,} thread-local variables", more.thread_locals, 100_000),
+    Shape("{:,} IFUNCs", more.ifuncs, 100_000),
+    Shape("{:,} functions with two versions", more.symver, 50_000),
+    Shape("{:,} `--wrap` options", more.wraps, 10_000),
+    Shape("{:,} sections with `__start_` and `__stop_`", more.section_bounds, 10_000),
+    Shape("{:,} MB of compressed debug data", more.compressed_debug_data, 300),
+    Shape("{:,} sections in one object", more.one_object, 100_000),
+    Shape("{:,} pointers in a PIE", more.pointers, 3_000_000),
+    Shape("{:,} pointers, packed", more.pointers, 3_000_000, ("-z", "pack-relative-relocs")),
+    Shape("{:,} MB of constants", more.blobs, 500),
+    Shape("{:,} exports, by C++ patterns", more.cxx_patterns, 200_000),
+    Shape("{:,} functions and an ordering file", more.ordered_functions, 200_000),
+    Shape("{:,} functions, `--icf=all`", more.merged_sections, 200_000, ("--icf=all",)),
+    Shape("{:,} functions, `--emit-relocs`", more.merged_sections, 200_000, ("--emit-relocs",)),
 ]
 
 

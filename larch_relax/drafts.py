@@ -19,6 +19,8 @@ Buffer = bytes | bytearray | memoryview
 Identity = tuple[int, int]
 
 _MAX_LINKS = 40
+_WRITTEN_AT_ONCE = 1 << 18
+"""For more, Linux caches the file in large blocks of memory, which a virtual machine is slow to supply."""
 _OWN_DESCRIPTORS = "/proc/self/fd"
 _DESCRIPTOR = r"(?:/dev|(?P<process>/proc/\d+)(?:/task/\d+)?)/fd/(?P<number>\d{1,9})"
 _ENDING_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "ALRM", "USR1", "USR2", "XCPU", "VTALRM", "PROF", "PIPE")
@@ -135,7 +137,7 @@ class Draft:
     def write_ahead(self, offset: int, data: memoryview) -> None:
         assert self._unnamed is not None
         while data:
-            count = os.pwrite(self._unnamed, data, offset)
+            count = os.pwrite(self._unnamed, data[:_WRITTEN_AT_ONCE], offset)
             offset, data = offset + count, data[count:]
 
     def read_back(self, size: int) -> memoryview:
@@ -153,10 +155,12 @@ class Draft:
             if isinstance(chunks, list):
                 self._reserve(sum(memoryview(chunk).nbytes for chunk in chunks))
             for chunk in chunks:
-                if isinstance(chunk, memoryview) and chunk.obj is self._written_ahead:
-                    file.seek(len(chunk), os.SEEK_CUR)
+                view = memoryview(chunk)
+                if view.obj is self._written_ahead:
+                    file.seek(len(view), os.SEEK_CUR)
                 else:
-                    file.write(chunk)
+                    for start in range(0, len(view), _WRITTEN_AT_ONCE):
+                        file.write(view[start : start + _WRITTEN_AT_ONCE])
 
     def _reserve(self, size: int) -> None:
         """Without this, ext4 starts writing to the disk before it lets a rename replace a file."""

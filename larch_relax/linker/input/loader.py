@@ -362,10 +362,9 @@ class Loader:
         return [InputFile(path, mode) for path in paths]
 
     def _note_assignments(self, statements: list[Statement]) -> None:
-        for assignment in assignments_in(statements):
-            if not assignment.provide:
-                self._add_roots([name for name in names_in(assignment.value) if name != DOT])
-                self.names.define([assignment.name])
+        if active := [assignment for assignment in assignments_in(statements) if not assignment.provide]:
+            self.names.define([assignment.name for assignment in active])
+            self._add_roots([name for each in active for name in names_in(each.value) if name != DOT])
 
     def _add_roots(self, names: list[bytes]) -> None:
         self.roots += names

@@ -1,6 +1,7 @@
 """Spreading work over threads. It pays where NumPy or a hash releases the interpreter's lock."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from threading import Thread
@@ -40,6 +41,11 @@ def map_rows(work: Callable[..., Column], *columns: Column) -> Column:
     return result
 
 
+def _core_count() -> int:
+    """A container or `taskset` may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """As ThreadPoolExecutor.map, whose import alone takes longer than the work of a small link."""
     if len(jobs) < 2:
@@ -59,7 +65,7 @@ def map_on_all_cores(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list
 
     helpers = [
         Thread(target=copy_context().run, args=(serve,), daemon=True)
-        for _ in range(min(os.cpu_count() or 1, MAX_WORKERS, len(jobs)) - 1)
+        for _ in range(min(_core_count(), MAX_WORKERS, len(jobs)) - 1)
     ]
     for helper in helpers:
         helper.start()

@@ -7,6 +7,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_LTO_SECTION, LTO_SECTIONS
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.linker.section_ids import Synthetic
 
 _DEBUG_PREFIXES = (b".debug", b".zdebug", b".stab", b".line", b".gnu.debuglto_")
@@ -69,8 +70,13 @@ def inflate_sections(sections: InputSections) -> InputSections:
     is_misused = (sections.flagged(elf.SHF_ALLOC) | (sections.type == elf.SHT_NOBITS))[compressed]
     sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
     size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}
-    for section in compressed.tolist():
-        data, boundary = sections.objects[sections.file[section]].inflated(sections.index_in_file(section))
+
+    def inflate(section: int) -> tuple[bytes, int]:
+        return sections.objects[int(sections.file[section])].inflated(sections.index_in_file(section))
+
+    for section, (data, boundary) in zip(
+        ids := compressed.tolist(), map_on_all_cores(inflate, ids), strict=True
+    ):
         inflated[section], size[section], align[section] = data, len(data), min(boundary, MAX_ALIGNMENT)
     flags[compressed] &= ~elf.SHF_COMPRESSED
     return sections.updated(size=size, align=align, flags=flags, inflated=inflated)

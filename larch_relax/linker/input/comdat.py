@@ -5,12 +5,13 @@ from collections.abc import Collection
 import numpy as np
 
 from larch_relax.columns import (
+    NO_ROWS,
     Column,
     Runs,
     column,
     first_rows,
     mask_of,
-    rows_of,
+    number_distinct,
     running_total,
     starts_of,
     take,
@@ -55,19 +56,20 @@ def eliminate_comdats(
     )
 
 
-def _kept_copies(sections: InputSections, group: Column, winner: Column) -> dict[int, int]:
+def _kept_copies(sections: InputSections, group: Column, winner: Column) -> Column:
     """Debug data may lead into a group, as DW_MACRO_import does, and any copy of that will serve."""
     members = np.flatnonzero((group > 0) & sections.has_contents & ~sections.flagged(elf.SHF_ALLOC))
-    first_of: dict[tuple[int, bytes, int], int] = {}
-    copies = {}
-    for member, own, won, size in rows_of(
-        members, group[members], winner[group[members]], sections.size[members]
-    ):
-        key = won, sections.names[member], size
-        if own == won:
-            first_of.setdefault(key, member)
-        elif key in first_of:
-            copies[member] = first_of[key]
+    won = winner[group[members]]
+    is_lost = won != group[members]
+    if not is_lost.any():
+        return NO_ROWS
+    # With the winners' members in front, the first of each kind is one of them if there is any.
+    order = is_lost.argsort(kind="stable")
+    members, kind, is_lost = members[order], won[order], is_lost[order]
+    for trait in (sections.names.take(members).first_equal(), number_distinct(sections.size[members])[1]):
+        firsts, kind = number_distinct(kind * len(members) + trait)
+    twins, copies = firsts[kind], np.zeros(len(sections) + 1, np.int64)
+    copies[members] = members[twins] * (is_lost & ~is_lost[twins])
     return copies
 
 

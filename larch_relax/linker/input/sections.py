@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from larch_relax.columns import (
+    NO_ROWS,
     Column,
     Mask,
     batch_bounds,
@@ -73,8 +74,11 @@ class InputSections:
         """Whether it goes into the output. Each pass that drops sections narrows this."""
         self.inflated: dict[int, bytes] = {}
         """The contents of the sections that were compressed."""
-        self.kept_copies: dict[int, int] = {}
-        """For a section without SHF_ALLOC in a COMDAT group that lost, its twin in the group that won."""
+        self.kept_copies = NO_ROWS
+        """For a section without SHF_ALLOC in a COMDAT group that lost, its twin in the one that won; else 0.
+
+        It is empty if no such group lost. Its last row stands for the sections that are added later.
+        """
         self.refuse(np.flatnonzero(self.size > MAX_SECTION_SIZE), "its size is over 2^40")
         self.refuse(np.flatnonzero(self.align > MAX_ALIGNMENT), "its alignment is over 2^32")
         self.names = self._read_names(headers["name"], standard)

@@ -37,11 +37,10 @@ def read_non_alloc_relocs(
 ) -> Relocs:
     """What leads into a dropped copy of debug data leads to the same offset in the copy that was kept."""
     relocs = read_relocs(sections, symbols, tables, buffer.position)
-    if copies := sections.kept_copies:
-        kept = np.zeros(len(sections), np.int64)
-        kept[list(copies)] = list(copies.values())
-        rows = flatnonzero(kept[relocs.target] * (relocs.target > 0))
-        relocs.target[rows], relocs.symbol_type[rows] = kept[relocs.target[rows]], elf.STT_SECTION
+    if len(sections.kept_copies):
+        kept = sections.kept_copies.take(relocs.target, mode="clip")
+        rows = np.flatnonzero(kept)
+        relocs.target[rows], relocs.symbol_type[rows] = kept[rows], elf.STT_SECTION
     return relocs
 
 

@@ -108,7 +108,7 @@ def command(
         source_text=source,
         source_folders=source_folders,
     )
-    pool_array_memory(is_large_job=False)
+    pool_array_memory()
     failures: list[Diagnostic] = []
     listings = open_listings(files, options, failures)
     if as_json:

@@ -32,7 +32,7 @@ def link(arguments: tuple[str, ...]) -> None:
     except UsageError as failure:
         print(f"{failure}\nTry `larch-relax link --help`.", file=sys.stderr)
         raise SystemExit(2) from None
-    pool_array_memory(is_large_job=_is_large(options))
+    pool_array_memory(is_large_job=lambda: _is_large(options))
     from larch_relax.linker.api import LinkResult
 
     options.default_output = "a.out"

@@ -3,9 +3,12 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 
-_M_ARENA_MAX = -8
-_LARGEST_POOLED_BLOCK = 31 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGEST_POOLED_BLOCK = 32 << 20
+_BLOCK_SIZE = 30 << 20
+_BLOCKS_TOUCHED_EARLY = 2
 _PAGE_SIZE = 4096
 _is_pooling = False
 
@@ -16,15 +19,14 @@ def tune() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
-def pool_array_memory(*, is_large_job: bool) -> None:
-    """Makes glibc reuse the memory of temporary columns, and back it with huge pages.
+def pool_array_memory(size: int = 128 << 20, *, is_large_job: Callable[[], bool] = lambda: False) -> None:
+    """Makes glibc reuse up to `size` bytes of temporary columns, and back them with huge pages.
 
-    Freeing one large block raises the size up to which malloc uses its heap. NumPy asks for huge pages
-    for the next two, and the heap keeps them. For a job that will need those pages, another core
-    takes the page faults while this one imports.
+    NumPy asks for huge pages for large blocks, and the heap keeps that setting when they are freed. For a
+    large job, another core takes the first page faults while this one imports.
     """
     global _is_pooling
-    if _is_pooling:
+    if _is_pooling or sys.platform != "linux":
         return
     _is_pooling = True
     import ctypes
@@ -32,15 +34,17 @@ def pool_array_memory(*, is_large_job: bool) -> None:
 
     import numpy as np
 
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if not mallopt or not mallopt(_M_MMAP_THRESHOLD, _LARGEST_POOLED_BLOCK):
+        return
+    mallopt(_M_TRIM_THRESHOLD, size)
     # Each further thread would get a heap of its own, and fresh pages for it.
-    if is_large_job and sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(_M_ARENA_MAX, 1)
-    np.empty(_LARGEST_POOLED_BLOCK, np.uint8)
-    blocks = [np.empty(_LARGEST_POOLED_BLOCK - (1 << 20), np.uint8) for _ in range(2)]
+    mallopt(_M_ARENA_MAX, 1)
+    blocks = [np.empty(_BLOCK_SIZE, np.uint8) for _ in range(size // _BLOCK_SIZE)][:_BLOCKS_TOUCHED_EARLY]
 
     def touch_and_free() -> None:
         while blocks:
             blocks.pop()[::_PAGE_SIZE].fill(0)
 
-    if is_large_job:
+    if is_large_job():
         Thread(target=touch_and_free, daemon=True).start()

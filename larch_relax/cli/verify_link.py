@@ -118,7 +118,7 @@ class _Link:
     def _prepare(self) -> "Verifier | Exception":
         """Imports and reads while the linker runs. A failure matters only if the link succeeds."""
         try:
-            pool_array_memory(is_large_job=False)
+            pool_array_memory()
             from larch_relax.cli.link_inputs import InputFinder
             from larch_relax.inspect.linked.inputs import LinkInputs
             from larch_relax.inspect.linked.verifier import LinkOptions, Verifier

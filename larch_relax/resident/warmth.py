@@ -1,6 +1,5 @@
 """The work that is done once, ahead of all requests."""
 
-import ctypes
 import pkgutil
 from importlib import import_module
 
@@ -8,6 +7,8 @@ import larch_relax
 from larch_relax.cli.tuning import pool_array_memory, tune
 
 MAX_LIBRARY_BYTES = 256 << 20
+_POOLED_BYTES = 256 << 20
+"""The next request finds that many mapped already."""
 _SAMPLE = b"""\
 .globl _start
 .section .text._start, "ax"
@@ -22,7 +23,6 @@ text: .asciz "warm"
 .data
 .dword _start
 """
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def load_everything() -> None:
@@ -35,17 +35,8 @@ def load_everything() -> None:
     for name in ("larch_relax.assembler", "larch_relax.linker"):
         for module in pkgutil.walk_packages(import_module(name).__path__, f"{name}."):
             import_module(module.name)
-    pool_array_memory(is_large_job=False)
-    _keep_freed_memory()
+    pool_array_memory(_POOLED_BYTES)
     rehearse()
-
-
-def _keep_freed_memory() -> None:
-    """The next request then finds its pages mapped already. Only glibc has these settings."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_ARENA_MAX, 1)
 
 
 def rehearse() -> None:

@@ -74,7 +74,6 @@ MORE_SHAPES = [
     Shape("{:,} MB of constants", more.blobs, 500),
     Shape("{:,} exports, by C++ patterns", more.cxx_patterns, 200_000),
     Shape("{:,} functions and an ordering file", more.ordered_functions, 200_000),
-    Shape("{:,} functions, `--icf=all`", more.merged_sections, 200_000, ("--icf=all",)),
     Shape("{:,} functions, `--emit-relocs`", more.merged_sections, 200_000, ("--emit-relocs",)),
 ]
 

@@ -229,7 +229,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         got = run(plan_got, options, symbols, references, redirection, code.type)
         run(check_pic, options, sections, symbols, got.relocs, redirection.status)
         words = join_tables(DynamicRelocs, [got.words, data_relocs, plt.slots, copies.relocs])
-        tables = run(sort_dynamic_relocs, options, sections, words)
+        tables = run(sort_dynamic_relocs, options, sections, matching, words)
         dynsym = run(choose_dynamic_symbols, symbols, exported, imports.imported, redirection, words)
         synthetic = fixed_sections | {Synthetic.GOT: got.section}
         synthetic |= reloc_sections(layouts, tables, dynsym.index_of(symbols), relr_size)

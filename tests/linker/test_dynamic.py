@@ -1,10 +1,15 @@
 """The tables of dynamic outputs, read back. tests/drivers runs such programs."""
 
+import random
+from itertools import accumulate
+
 import pytest
 from elftools.elf.hash import ELFHashTable, GNUHashTable
 
+from larch_relax.columns import column
+from larch_relax.linker.synthetic.dynrel import pack_places
 from larch_relax.linker.synthetic.hashes import gnu_hashes, sysv_hashes
-from tests.linker.linking import START, failure, link, obj
+from tests.linker.linking import START, failure, link, obj, script
 from tests.tools import TRIPLE, run
 
 LIBRARY = """
@@ -141,6 +146,33 @@ def test_packed_relative_relocations_name_the_same_words():
     places += [row[0] for row in packed.relocations(".rela.dyn")]
     start = packed.section(".data")["sh_addr"]
     assert [place - start for place in places] == [sum(gaps[: n + 1]) + 8 * n for n in range(len(gaps))]
+
+
+@pytest.mark.parametrize("word", [4, 8])
+@pytest.mark.parametrize("widest_gap", [1, 3, 40, 70, 140, 400])
+def test_packed_places_are_those_given_and_no_bitmap_is_empty(word, widest_gap):
+    gaps = random.Random(widest_gap).choices(range(1, widest_gap + 1), k=500)
+    addresses, found, base = [word * slot for slot in accumulate(gaps)], [], None
+    for entry in pack_places(column(addresses), word).tolist():
+        assert entry != 1
+        if entry & 1:
+            found += [base + word * bit for bit in range(8 * word - 1) if entry >> bit + 1 & 1]
+            base += word * (8 * word - 1)
+        else:
+            assert base is None or entry >= base + word * (8 * word - 1)
+            found.append(entry)
+            base = entry + word
+    assert found == addresses
+
+
+def test_a_word_that_subalign_may_put_off_its_boundary_is_not_packed(tmp_path):
+    source = START + '\n.data\n.byte 1\n.section .data.late, "aw"\n.p2align 3\n.dword _start'
+    text = "SECTIONS { . = SIZEOF_HEADERS; .text : { *(.text) } .data 0x10000 : SUBALIGN(1) { *(.data*) } }"
+    program = link(
+        source, options=["-pie", "-z", "pack-relative-relocs", *script(tmp_path, text)], verify=False
+    )
+    assert [row["r_offset"] for row in program.section(".rela.dyn").iter_relocations()] == [0x10001]
+    assert program.elf.get_section_by_name(".relr.dyn") is None
 
 
 def test_version_script_precedence_and_cxx_names(tmp_path):

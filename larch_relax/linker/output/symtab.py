@@ -28,6 +28,7 @@ from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.elf_file import SectionTable
+from larch_relax.linker.parallel import row_batches
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
@@ -106,27 +107,46 @@ def build_symtab(
     keys = distinct(
         join([_wanted_local_keys(options, sections, symbols), extras.keys[extras.keys >= symbols.local]])
     )
-    local_keys, locals_, local_names = _locals(sections, symbols, keys, extras.keys)
-    if options.unique_locals:
-        local_names = _numbered(local_names, locals_.type)
     if options.retained_symbols is not None:
         retained = symbols.mask(join([symbols.find(options.retained_symbols), symbols.rows(extras.keys)]))
         listed = listed._replace(is_listed=listed.is_listed & (retained | ~symbols.defined))
-    rows, chosen, global_names = _globals(options, symbols, sections.dead, listed)
-    strings = bytearray(1)
-    name_offsets = [_append(strings, names) for names in (extras.label_names, local_names, global_names)]
-    encoded = [encoder.section_symbols(extras.section_count)]
-    encoded += map(encoder.records, (extras.labels, locals_, chosen), name_offsets)
-    leading = encoded[0][0]
+    rows = flatnonzero(listed.is_listed[: symbols.local])
+    # Those that become local come first, as ELF requires.
+    rows = rows[np.argsort(~listed.made_local[rows], kind="stable")]
 
-    keys, first_keyed = join([local_keys, rows]), len(leading) + len(extras.label_names)
+    # Some local symbols turn out to be lost. Pages that are never written cost nothing.
+    leading, leading_indices = encoder.section_symbols(extras.section_count)
+    room = len(leading) + len(extras.label_names) + len(keys) + len(rows)
+    records, section_indices = np.empty(room, leading.dtype), np.empty(room, np.int64)
+    strings, end = bytearray(1), len(leading)
+    records[:end], section_indices[:end] = leading, leading_indices
+
+    def add(values: OutputSymbols, names: Strings | Sequence[bytes]) -> None:
+        nonlocal end
+        encoded, section_indices[end : end + len(names)] = encoder.records(values, _append(strings, names))
+        records[end : end + len(names)].view(np.uint8)[:] = encoded.view(np.uint8)
+        end += len(names)
+
+    add(extras.labels, extras.label_names)
+    first_keyed, dead, needed, kept = end, sections.dead, distinct(extras.keys), []
+    counters: dict[bytes, Iterator[int]] = defaultdict(count)
+    for batch in row_batches(len(keys)):
+        local_keys, values, names = _locals(sections, symbols, dead, keys[batch], needed)
+        add(values, _numbered(names, values.type, counters) if options.unique_locals else names)
+        kept.append(local_keys)
+    first_global = end + int(listed.made_local[rows].sum())
+    versions = symbols.versions() if options.relocatable else {}
+    for batch in row_batches(len(rows)):
+        add(*_globals(options, symbols, dead, listed, versions, rows[batch]))
+
+    keys = join([*kept, rows])
     by_key = np.argsort(keys, kind="stable")
     return Symtab(
-        records=np.concatenate([part.view(np.uint8) for part, _ in encoded]).view(leading.dtype),
-        section_indices=join(numbers for _, numbers in encoded),
+        records=records[:end],
+        section_indices=section_indices[:end],
         strings=strings,
         first_label=len(leading),
-        first_global=first_keyed + len(local_keys) + int(listed.made_local[rows].sum()),
+        first_global=first_global,
         keys=keys[by_key],
         indices=first_keyed + by_key,
     )
@@ -144,15 +164,15 @@ def _append(strings: bytearray, names: Strings | Sequence[bytes]) -> Column:
 
 
 def _locals(
-    sections: InputSections, symbols: GlobalSymbols, keys: Column, needed: Column
+    sections: InputSections, symbols: GlobalSymbols, dead: Mask, keys: Column, needed: Column
 ) -> tuple[Column, OutputSymbols, Strings]:
     entries = symbols.local_entries(sections, keys)
     entries = entries._replace(section=sections.after_folding(entries.section))
     types = entries.record["st_info"] & 0xF
-    is_lost = sections.dead[entries.section]
+    is_lost = dead[entries.section]
     # Such a symbol only names its group.
     signatures = flatnonzero(sections.type[entries.section] == elf.SHT_GROUP)
-    is_lost[signatures] = find_sorted(distinct(needed), keys[signatures]) < 0 if len(signatures) else False
+    is_lost[signatures] = find_sorted(needed, keys[signatures]) < 0
     kept = flatnonzero(~is_lost & (types != elf.STT_SECTION) & (entries.index > 0))
     entries = take(entries, kept)
     members = {name: entries.record[f"st_{name}"] for name in ("value", "size", "other")}
@@ -160,31 +180,31 @@ def _locals(
     return keys[kept], values, entry_names(sections, entries)
 
 
-def _numbered(names: Strings, types: Column) -> Strings:
+def _numbered(names: Strings, types: Column, counters: dict[bytes, Iterator[int]]) -> Strings:
     """Even the first of a name gets a number, so that it cannot clash with one that had it already."""
-    counters: dict[bytes, Iterator[int]] = defaultdict(count)
     rows = flatnonzero(types != elf.STT_FILE)
     return names.replaced(rows, [b"%s.%x" % (name, next(counters[name])) for name in names.take(rows)])
 
 
 def _globals(
-    options: Options, symbols: GlobalSymbols, dead: Mask, listed: ListedGlobals
-) -> tuple[Column, OutputSymbols, list[bytes]]:
-    """The global symbols to write. Those that become local come first, as ELF requires."""
-    rows = flatnonzero(listed.is_listed[: symbols.local])
-    rows = rows[np.argsort(~listed.made_local[rows], kind="stable")]
+    options: Options,
+    symbols: GlobalSymbols,
+    dead: Mask,
+    listed: ListedGlobals,
+    versions: dict[int, bytes],
+    rows: Column,
+) -> tuple[OutputSymbols, list[bytes]]:
     values = take(listed.symbols, rows)
     values.binding[listed.made_local[rows]] = elf.STB_LOCAL
     lost = dead[values.section] & (values.section != COMMON)
     values.section[lost] = values.value[lost] = values.size[lost] = 0
     if options.common_type is not None:
         values.type[(values.section == COMMON) & (values.type != elf.STT_TLS)] = options.common_type
-    versions = symbols.versions() if options.relocatable else {}
     names = symbols.names_at(rows)
     for position, row in enumerate(rows.tolist()) if versions else ():
         if row in versions and b"@" not in names[position]:
             names[position] += b"@@" + versions[row]
-    return rows, values, names
+    return values, names
 
 
 def _wanted_local_keys(options: Options, sections: InputSections, symbols: GlobalSymbols) -> Column:

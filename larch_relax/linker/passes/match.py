@@ -1,5 +1,6 @@
 """Which rule of the script takes each input section."""
 
+from collections.abc import Callable
 from functools import cache, cached_property
 from itertools import chain, groupby
 from operator import attrgetter
@@ -54,7 +55,10 @@ class Matching:
         self.runs = Lists.of([run for item in self.outputs.values() for run in item.runs])
 
     def placed_in(self, *names: bytes) -> Mask:
-        chosen = (item for item in self.outputs.values() if item.description.name in names)
+        return self.placed_where(lambda description: description.name in names)
+
+    def placed_where(self, test: Callable[[SectionDescription], bool]) -> Mask:
+        chosen = (item for item in self.outputs.values() if test(item.description))
         return mask_of(len(self.kept), join(run for item in chosen for run in item.runs))
 
 

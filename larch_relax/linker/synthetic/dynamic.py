@@ -9,7 +9,7 @@ from elftools.elf.enums import ENUM_D_TAG_COMMON, ENUM_DT_FLAGS, ENUM_DT_FLAGS_1
 from larch_relax.arch import relocations as r
 from larch_relax.arch.abi import abi_name
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import is_any, join_tables
+from larch_relax.columns import is_any
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import StringTable
 from larch_relax.linker.input.sections import InputSections
@@ -53,7 +53,7 @@ def dynamic_sections(
         *_name_entries(options, imports, dynstr),
         *_initialiser_entries(options, symbols, has_output),
         *_table_entries(options, tables, relocs[Synthetic.RELA_DYN]),
-        *_flag_entries(options, sections, join_tables(DynamicRelocs, list(relocs.values()))),
+        *_flag_entries(options, sections, list(relocs.values())),
         # The loader writes to this one.
         *([] if options.shared or options.read_only_dynamic else [("DEBUG", 0)]),
         *[("NULL", 0)] * (1 + options.spare_dynamic_tags),
@@ -131,8 +131,9 @@ def _table_entries(options: Options, tables: SyntheticSections, relocs: DynamicR
         yield "RELRENT", layouts.word_size
 
 
-def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelocs) -> Iterator[Entry]:
-    has_textrel = not sections.flagged(elf.SHF_WRITE)[relocs.section].all()
+def _flag_entries(options: Options, sections: InputSections, tables: list[DynamicRelocs]) -> Iterator[Entry]:
+    is_writable = sections.flagged(elf.SHF_WRITE)
+    has_textrel = not all(is_writable.take(relocs.section).all() for relocs in tables)
     conditions = {
         "DF_ORIGIN": "ORIGIN" in options.dynamic_flags,
         # The loader would bind the listed symbols too.
@@ -140,7 +141,7 @@ def _flag_entries(options: Options, sections: InputSections, relocs: DynamicRelo
         "DF_TEXTREL": has_textrel,
         "DF_BIND_NOW": options.bind_now,
         "DF_STATIC_TLS": options.shared
-        and is_any(relocs.type, r.TLS_TPREL32.number, r.TLS_TPREL64.number).any(),
+        and any(is_any(relocs.type, r.TLS_TPREL32.number, r.TLS_TPREL64.number).any() for relocs in tables),
     }
     flags = sum(ENUM_DT_FLAGS[name] for name, holds in conditions.items() if holds)
     # All but these two have tags of their own.

@@ -5,8 +5,19 @@ from functools import partial
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Mask, column, distinct, flatnonzero, join, select, take
+from larch_relax.columns import (
+    NO_ROWS,
+    Column,
+    Mask,
+    column,
+    distinct,
+    flatnonzero,
+    join,
+    rows_of,
+    running_total,
+    select,
+    take,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
 from larch_relax.elf.rela import pack_rela
@@ -14,6 +25,8 @@ from larch_relax.files import Buffer
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
+from larch_relax.linker.parallel import map_rows
+from larch_relax.linker.passes.match import Matching
 from larch_relax.linker.relocs import Relocs, TargetStatus
 from larch_relax.linker.section_ids import ABS, UNDEF, Synthetic
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections, pack_words
@@ -68,24 +81,34 @@ def address_types(options: Options, status: TargetStatus) -> Column:
 
 def relocs_for_data(options: Options, relocs: Relocs, status: TargetStatus) -> DynamicRelocs:
     rows = flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
-    data, status = take(relocs, rows), take(status, rows)
-    types = address_types(options, status)
-    return take(
-        words_at(data.section, data.offset).leading_to(data, status.preemptible).having(type=types),
-        types != 0,
+    types = address_types(options, take(status, rows))
+    rows, types = rows.compress(types), types.compress(types)
+    section, offset, symbol, target, value, addend = (
+        member.take(rows)
+        for member in (
+            relocs.section,
+            relocs.offset,
+            relocs.symbol,
+            relocs.target,
+            relocs.value,
+            relocs.addend,
+        )
     )
+    symbol[~status.preemptible.take(rows)] = NO_SYMBOL
+    return DynamicRelocs(section, offset, types, symbol, target, value, addend, np.zeros(len(rows), np.int64))
 
 
 RelocTables = dict[Synthetic, DynamicRelocs]
 
 
-def sort_dynamic_relocs(options: Options, sections: InputSections, relocs: DynamicRelocs) -> RelocTables:
+def sort_dynamic_relocs(
+    options: Options, sections: InputSections, matching: Matching, relocs: DynamicRelocs
+) -> RelocTables:
     word = sections.layouts.word_size
     relative, irelative, lazy = (relocs.type == row.number for row in (r.RELATIVE, r.IRELATIVE, r.JUMP_SLOT))
-    stays_aligned = (sections.align >= word) & ~sections.flagged(elf.SHF_EXECINSTR) & ~sections.is_eh_frame
-    packed = (
-        relative & stays_aligned[relocs.section] & (relocs.offset % word == 0) & options.pack_relative_relocs
-    )
+    packed = relative & options.pack_relative_relocs
+    if packed.any():
+        packed &= _stay_aligned(sections, matching)[relocs.section] & (relocs.offset % word == 0)
     symbolic = (relocs.type != 0) & ~relative & ~irelative & ~lazy
     # IFUNC resolvers run last, when what they read is relocated. Without a loader, the C library runs them.
     is_static = options.only_exports or not options.is_dynamic
@@ -96,6 +119,13 @@ def sort_dynamic_relocs(options: Options, sections: InputSections, relocs: Dynam
         Synthetic.RELA_PLT: take(relocs, lazy),
         Synthetic.RELR: take(relocs, packed),
     }
+
+
+def _stay_aligned(sections: InputSections, matching: Matching) -> Mask:
+    """The sections whose words are sure to lie on word boundaries, as .relr.dyn needs."""
+    may_move = sections.flagged(elf.SHF_EXECINSTR) | sections.is_eh_frame
+    may_move |= matching.placed_where(lambda description: description.subalign is not None)
+    return (sections.align >= sections.layouts.word_size) & ~may_move
 
 
 def reloc_sections(
@@ -110,9 +140,9 @@ def reloc_sections(
         return pack_rela(layouts, places, relocs.type, dynsym_index[relocs.symbol], relocs.values(layout))
 
     def relr(layout: Layout) -> bytes:
-        words = [sign_extend(entry, 64) for entry in encode_relr(packed, layout, word)]
+        words = encode_relr(packed, layout, word)
         # An empty bitmap says nothing, and so fills any room that is left.
-        return pack_words(layouts, column(words + [1] * (relr_size // word - len(words))))
+        return pack_words(layouts, join([words, np.ones(relr_size // word - len(words), np.int64)]))
 
     sections: SyntheticSections = {
         section: SyntheticSection(layouts.rela.size * len(relocs.type), partial(rela, relocs))
@@ -121,19 +151,26 @@ def reloc_sections(
     return sections | {Synthetic.RELR: SyntheticSection(relr_size, relr)}
 
 
-def encode_relr(relocs: DynamicRelocs, layout: Layout, word: int) -> list[int]:
+def encode_relr(relocs: DynamicRelocs, layout: Layout, word: int) -> Column:
+    if not len(relocs.offset):
+        return NO_ROWS
+    return pack_places(distinct(map_rows(layout.addresses.of, relocs.section, relocs.offset)), word)
+
+
+def pack_places(addresses: Column, word: int) -> Column:
     """An address, then odd words whose other bits each stand for a word that follows."""
-    words: list[int] = []
-    bitmap_span = (8 * word - 1) * word
-    base = None
-    for address in distinct(layout.addresses.of(relocs.section, relocs.offset)).tolist():
-        if base is not None and words[-1] & 1 and address - base >= bitmap_span:
-            base += bitmap_span
-            words += [1] if address - base < bitmap_span else []
-        if base is None or address - base >= bitmap_span:
-            words.append(address)
-            base = address + word
-            continue
-        words += [] if words[-1] & 1 else [1]
-        words[-1] |= 2 << (address - base) // word
+    slots, width = addresses // word, 8 * word - 1
+    # A new address is needed where the next bitmap would be empty, so only behind a wide gap.
+    gaps = 1 + flatnonzero(np.diff(slots) > width)
+    firsts, base = [0], int(slots[0]) + 1
+    for row, before, slot in rows_of(gaps, slots[gaps - 1], slots[gaps]):
+        if (slot - base) // width > (before - base) // width + 1:
+            firsts.append(row)
+            base = slot + 1
+    heads, counts = column(firsts), np.diff(firsts, append=len(slots))
+    bitmap, bit = np.divmod(slots - (slots[heads] + 1).repeat(counts), width)
+    bounds = running_total(bitmap[heads + counts - 1] + 2)
+    words = np.ones(bounds[-1], np.int64)
+    np.add.at(words, bounds[:-1].repeat(counts) + bitmap + 1, 2 << bit)
+    words[bounds[:-1]] = addresses[heads]
     return words

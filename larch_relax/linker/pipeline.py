@@ -36,7 +36,7 @@ from larch_relax.linker.output.non_alloc import relocate_non_alloc
 from larch_relax.linker.output.section_headers import describe_sections
 from larch_relax.linker.output.spool import open_spool
 from larch_relax.linker.output.symtab import ExtraSymbols, build_symtab, list_globals
-from larch_relax.linker.output.windows import copy_non_alloc
+from larch_relax.linker.output.windows import copy_from_files
 from larch_relax.linker.passes.alignments import read_align_relocs
 from larch_relax.linker.passes.check_pic import check_pic
 from larch_relax.linker.passes.check_relocs import (
@@ -188,7 +188,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
         raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
-        run(copy_non_alloc, sections, buffer)
+        run(copy_from_files, sections, buffer)
         relocs = run(writer.add_non_alloc_relocs, sections, symbols, buffer, kept)
         del kept
         chunks = run(writer.write_object, options, header, sections, symbols, layout, buffer, relocs,

@@ -41,7 +41,10 @@ class OutputBuffer(NamedTuple):
     position: Column
     """Each input section's offset in `data`, or NOWHERE."""
     uncopied: Column = NO_ROWS
-    """The input sections without SHF_ALLOC, by position. `windows.py` copies them."""
+    """The input sections that are still in their files alone, such as debug data, by position.
+
+    `windows.py` copies them.
+    """
 
     @property
     def view(self) -> memoryview:
@@ -67,7 +70,7 @@ def refuse_huge(sections: InputSections, size: int) -> None:
 def copy_sections(
     sections: InputSections, synthetic: SyntheticSections, layout: Layout, patched: Patched
 ) -> OutputBuffer:
-    """`patched` has the SHF_ALLOC sections, at their positions. The others are left out."""
+    """Input sections are copied only if `patched` has them."""
     addresses, buffer = layout.addresses, _allocate(sections, layout)
     for section, planned in synthetic.items():
         if buffer.position[section] != NOWHERE:

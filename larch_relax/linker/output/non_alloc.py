@@ -79,6 +79,7 @@ def relocate_non_alloc(
     buffer: OutputBuffer,
     spool: Spool | None = None,
 ) -> list[Diagnostic]:
+    """It fills in all that is `uncopied` in the buffer."""
     dead, tombstone = sections.dead, tombstones(sections)
     descriptions = code_descriptions(sections) if options.icf else None
 

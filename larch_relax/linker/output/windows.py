@@ -1,4 +1,4 @@
-"""Copying the input sections without SHF_ALLOC into the output, a window at a time.
+"""Copying input sections straight from their files into the output, a window at a time.
 
 A window is small enough to stay in the processor's cache while it is copied, relocated and written.
 """
@@ -88,7 +88,7 @@ def plan_windows(
             yield Window(sections, buffer, slice(start, end), own, take(tables, np.sort(rows)), own_spool)
 
 
-def copy_non_alloc(sections: InputSections, buffer: OutputBuffer) -> None:
+def copy_from_files(sections: InputSections, buffer: OutputBuffer) -> None:
     """As they came, for -r."""
     windows = plan_windows(sections, buffer, RelaRanges(NO_ROWS, NO_ROWS, NO_ROWS), None)
     map_on_all_cores(Window.finish_batch, list(windows))

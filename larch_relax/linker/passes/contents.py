@@ -1,4 +1,4 @@
-"""Reading the bytes of all SHF_ALLOC sections into one buffer, and their relocations into one table.
+"""Reading the bytes of the SHF_ALLOC sections into one buffer, and their relocations into one table.
 
 A *position* is an offset in that buffer. Relaxation decides and patches at positions, and the bytes that
 remain are copied out once.
@@ -45,8 +45,12 @@ def read_contents(
     sections: InputSections, symbols: GlobalSymbols, matching: Matching
 ) -> tuple[Contents, InputRelocs]:
     allocated = sections.live & sections.flagged(elf.SHF_ALLOC) & ~sections.is_synthetic
-    contents, word = _concatenate(sections, allocated), sections.layouts.word_size
-    relocs = _read_in_batches(sections, symbols, rela_tables(sections, allocated), contents.start)
+    tables, word = rela_tables(sections, allocated), sections.layouts.word_size
+    # No pass looks at plain data that has no relocation, so it goes straight from its file to the output.
+    is_inert = sections.named_like(b".rodata", b".data") & ~sections.flagged(elf.SHF_EXECINSTR)
+    is_inert[sections.in_same_file(tables.table, sections.info[tables.table])] = False
+    contents = _concatenate(sections, allocated & ~is_inert)
+    relocs = _read_in_batches(sections, symbols, tables, contents.start)
     # .ctors and .dtors run backwards, so they are reversed on their way into .init_array and .fini_array.
     is_reversed = matching.placed_in(b".init_array", b".fini_array") & sections.named_like(
         b".ctors", b".dtors"

@@ -82,3 +82,24 @@ def test_an_alias_follows_relaxation(tmp_path):
     output = link(source, options=script(tmp_path, "alias = target + 4; SECTIONS { }"))
     assert output.address("alias") == output.address("_start") + 12
     assert output.code(count=1) == ["bl 12"]
+
+
+@pytest.mark.parametrize("wrapper", ["PROVIDE", "PROVIDE_HIDDEN"])
+def test_providing_the_location_counter_moves_it(wrapper, tmp_path):
+    text = f"PROVIDE(base = 0x5000); SECTIONS {{ {wrapper}(. = base); .text : {{ *(.text) }} }}"
+    assert link(f"{START} nop", options=script(tmp_path, text)).address("_start") == 0x5000
+
+
+def test_errors_come_once_and_in_the_order_of_the_script(tmp_path):
+    text = """ratio = 1 / 0;
+        SECTIONS { .text : { *(.text) }
+                   . = ASSERT(0, "second") + DATA_SEGMENT_ALIGN(0x4000, 0x4000); .data : { *(.data) } }"""
+    message = failure(f"{START} nop; .data; .word 1", options=[*script(tmp_path, text), "-z", "relro"])
+    assert [line.partition("error: ")[2] for line in message.splitlines()] == ["division by zero", "second"]
+
+
+@pytest.mark.parametrize("option", ["-r", "-q", "--compress-debug-sections=zlib"])
+def test_a_script_may_leave_no_output_section(option, tmp_path):
+    options = [*script(tmp_path, "SECTIONS { /DISCARD/ : { *(*) } }"), option]
+    output = link(f"{START} nop", options=options, verify=False)
+    assert [section.name for section in output.elf.iter_sections()] == ["", ".symtab", ".strtab", ".shstrtab"]

@@ -14,7 +14,15 @@ from larch_relax.linker.layout.leaves import Leaves
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection, OutputSections
-from larch_relax.linker.script.syntax import DOT, RELRO_PADDING, Assignment, Evaluation, InputRule, Operation
+from larch_relax.linker.script.syntax import (
+    DOT,
+    RELRO_PADDING,
+    Assignment,
+    Evaluation,
+    Expression,
+    InputRule,
+    Operation,
+)
 from larch_relax.tuples import NamedTuple
 
 _FLAGS_THAT_PLACE = elf.SHF_ALLOC | elf.SHF_WRITE | elf.SHF_EXECINSTR
@@ -33,7 +41,11 @@ class Block(NamedTuple):
     is_kept_if_empty: bool
 
 
-Step = Assignment | Evaluation | Block
+class BeforeData:
+    """Stands before an assignment that calls DATA_SEGMENT_ALIGN. Trials start again from the first."""
+
+
+Step = Assignment | Evaluation | Block | BeforeData
 
 
 class Blocks:
@@ -78,8 +90,10 @@ class Blocks:
                     steps.append(block)
                     if block.first.number + block.length == statement.numbers.stop:
                         break
-            elif isinstance(statement, Evaluation) or not self._leaves.is_left_out(statement):
+            elif isinstance(statement, Evaluation):
                 steps.append(statement)
+            elif not self._leaves.is_left_out(statement):
+                steps += [BeforeData(), statement] if _starts_data(statement.value) else [statement]
             elif not steps or isinstance(steps[-1], Block):
                 steps.append(_ANY_STATEMENT)
         return steps
@@ -94,6 +108,12 @@ class Blocks:
             or any(rule.keep and counts[run] for run, rule in enumerate(rules, first.runs.start))
         )
         return Block(first, length, [item.name for item in assignments], moves_dot, moves_dot or is_kept)
+
+
+def _starts_data(value: Expression) -> bool:
+    return isinstance(value, Operation) and (
+        value.name == "DATA_SEGMENT_ALIGN" or any(map(_starts_data, value.operands))
+    )
 
 
 def _may_move_dot(assignment: Assignment) -> bool:

@@ -22,7 +22,8 @@ from larch_relax.linker.script.values import BINARY, UNARY
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.tuples import NamedTuple
 
-_OPERATORS = {*BINARY, *UNARY, "?"}
+_OPERATORS = {*BINARY, *UNARY, "?"} - {"/", "%"}
+"""A division can fail, and a pass reports errors in the order of the script."""
 
 
 class Leaves(NamedTuple):

@@ -12,7 +12,7 @@ from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import MAX_ALIGNMENT
-from larch_relax.linker.layout.blocks import Block, Step
+from larch_relax.linker.layout.blocks import BeforeData, Block, Step
 from larch_relax.linker.layout.expressions import DataSegment, Evaluator, Query
 from larch_relax.linker.layout.leaves import Leaves
 from larch_relax.linker.layout.placements import Parts, PlacedBlock, Placement, ScriptBytes
@@ -74,8 +74,6 @@ class ScriptPass(Evaluator):
         self.pads_relro = False
         self._data_start: int | None = None
         self._before_data: tuple[int, ScriptPass] | None = None
-        self._resumes_at: int | None = None
-        """The index of the step that is running, if a trial may start from it."""
         self._placed_count = 0
         """Of output sections."""
         self._memory, self._address_limit = MemoryRegion(0, 1 << 65), 1 << options.layouts.bits
@@ -105,7 +103,6 @@ class ScriptPass(Evaluator):
         """`inputs` has the values of the symbols that they read."""
         values, self.values = self.values, inputs
         for name, leaf in leaves.assignments.items():
-            self.place = leaf.place
             values[name] = self.evaluate(leaf.value)
         self.values = values
 
@@ -125,10 +122,10 @@ class ScriptPass(Evaluator):
             if isinstance(step, Block):
                 self.blocks.append(self._place(step))
                 self._placed_count += step.length
+            elif isinstance(step, BeforeData):
+                self._before_data = self._before_data or (index, self._copy())
             else:
-                self._resumes_at = index if isinstance(step, Assignment) else None
                 self._execute_between_sections(step)
-                self._resumes_at = None
         for name, region in self.regions.items():
             self.errors += region.errors(name, self.plan)
         return self
@@ -181,8 +178,6 @@ class ScriptPass(Evaluator):
 
     def start_data_segment(self, page: int, common_page: int) -> ScriptValue:
         """Unless a trial found better: the next page, at the same offset, so the file needs no padding."""
-        if self._before_data is None and self._resumes_at is not None:
-            self._before_data = self._resumes_at, self._copy()
         dot = self.dot.number
         start = align_up(dot, page) + dot % page if self._data_start is None else self._data_start
         self.data_segment = DataSegment(dot, page, common_page, start & MASK if self.options.paged else dot)

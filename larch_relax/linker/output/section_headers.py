@@ -54,7 +54,8 @@ def describe_sections(
     )
     if not (method := options.compress_debug):
         return [table]
-    is_debug = [name.startswith(b".debug_") for name in table.names] & ~plan.is_allocated[order]
+    is_debug = np.array([name.startswith(b".debug_") for name in table.names], bool)
+    is_debug &= ~plan.is_allocated[order]
     bounds = stretch_bounds(is_debug * np.arange(1, len(order) + 1))
 
     def compressed(rows: tuple[int, int]) -> SectionTable:

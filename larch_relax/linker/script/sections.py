@@ -92,7 +92,8 @@ def _assignment(scanner: Scanner, start: re.Match[bytes], provide: bool, visibil
     value = parse_expression(scanner)
     if operator:
         value = Operation(operator.decode(), (name, value))
-    return Assignment(place, name, value, provide, visibility)
+    # The location counter is no symbol. As in lld, PROVIDE just moves it.
+    return Assignment(place, name, value, provide and name != DOT, visibility)
 
 
 def items_of(scanner: Scanner, include: Include, *, braced: bool = True) -> Iterator[Scanner]:

@@ -31,7 +31,10 @@ def _scripts(name: str, words: list[str], resident: bool) -> dict[str, str]:
 
 
 def _resident_script(words: list[str]) -> str:
-    """Without `site`, Python starts in half the time, but must be told where the package is."""
+    """Without `site`, Python starts in half the time, but must be told where the client is.
+
+    Importing the packages around the client would take as long again as importing it.
+    """
     if sys.platform != "linux":
         raise click.UsageError("--resident needs Linux")
     program = f"""\
@@ -39,9 +42,9 @@ import sys, _signal as signal
 if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 arguments = {words!a} + sys.argv[1:]
-sys.path.append({os.path.dirname(larch_relax.__path__[0])!a})
+sys.path.append({os.path.join(larch_relax.__path__[0], "resident")!a})
 try:
-    from larch_relax.resident.client import main
+    from client import main
 except ImportError:
     import os
     os.execv(sys.executable, [sys.executable, "-P", "-m", "larch_relax", *arguments])

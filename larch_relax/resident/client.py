@@ -1,7 +1,7 @@
 """What a resident shim runs, under `python -I -S`. Whatever goes wrong, it does the work itself.
 
 Its start-up is most of the cost of a small request, so it imports only the C modules behind `os`, `signal`
-and `socket`.
+and `socket`, and nothing of ours. Shims import it as `client`, or as `larch_relax.resident.client`.
 
 The exchange: a worker sends its process number. The client sends the request, with its descriptors.
 The worker may send STREAM_USED, and ends with FINISHED and the exit status.

@@ -1,6 +1,7 @@
 """When a server starts and leaves, and whom it serves."""
 
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -88,6 +89,15 @@ def test_a_server_that_hangs_is_passed_over(site):
     finally:
         os.kill(process, signal.SIGCONT)
     site.warm_up()
+
+
+def test_a_shim_that_imports_the_client_by_its_full_name_is_served(site, folder):
+    shim = folder / "ld"
+    shim.write_text(
+        f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -IS -c 'import sys; sys.path.append(sys.argv[1])\n"
+        "from larch_relax.resident.client import main; main(sys.argv[2:])' \"$@\"\n"
+    )
+    assert site.is_served("sh", shim, Path(larch_relax.__file__).parents[1], "link", "--version")
 
 
 def test_an_upgrade_takes_effect_at_once(new_site):

@@ -127,7 +127,8 @@ def build_symtab(
         records[end : end + len(names)].view(np.uint8)[:] = encoded.view(np.uint8)
         end += len(names)
 
-    add(extras.labels, extras.label_names)
+    if extras.label_names:
+        add(extras.labels, extras.label_names)
     first_keyed, dead, needed, kept = end, sections.dead, distinct(extras.keys), []
     counters: dict[bytes, Iterator[int]] = defaultdict(count)
     for batch in row_batches(len(keys)):

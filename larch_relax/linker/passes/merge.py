@@ -213,7 +213,7 @@ def _alignments(starts: Column, section_starts: Column, section_aligns: Column) 
 
 def _apply_hints(align: _Aligns, starts: Column, places: Column, firsts: Column, ends: Column) -> None:
     """At most 3 bytes of padding here save 4 bytes of code. Each place stays within the rows of its kind."""
-    pieces = np.clip(starts.searchsorted(places, "right") - 1, firsts, ends - 1)
+    pieces = np.minimum(np.maximum(starts.searchsorted(places, "right") - 1, firsts), ends - 1)
     pieces = pieces[(places - starts[pieces]) % 4 == 0]
     align[pieces] = np.maximum(align[pieces], 4)
 

@@ -53,6 +53,8 @@ def sysv_hashes(names: list[bytes]) -> Column:
     """Names of about one length make a matrix, which is hashed a column at a time."""
     lengths, hashes, first = _lengths(names), np.empty(len(names), np.int64), 0
     longest_first, texts = np.argsort(-lengths, kind="stable"), np.array(names, object)
+    # NumPy would convert Python's numbers again for each letter.
+    digit, fold, folded_bits = (np.array(number, np.uint32) for number in (4, 24, 0xF0))
     while first < len(names):
         width = max(int(lengths[longest_first[first]]), 1)
         rows = longest_first[first:][: min(_SYSV_BATCH // width + 1, _MAX_SYSV_NAMES)]
@@ -60,9 +62,9 @@ def sysv_hashes(names: list[bytes]) -> Column:
         mixed = np.zeros(len(rows), np.uint32)
         for index, count in enumerate(np.searchsorted(-lengths[rows], -np.arange(width)).tolist()):
             going = mixed[:count]
-            going <<= 4
+            going <<= digit
             going += letters[:count, index]
-            going ^= going >> 24 & 0xF0
+            going ^= going >> fold & folded_bits
         hashes[rows] = mixed & 0x0FFFFFFF
         first += len(rows)
     return hashes

@@ -1,6 +1,6 @@
 """An assembler, linker and inspector for LoongArch linker relaxation."""
 
-# Not taken from `typing`: a resident shim loads this file, and starts in less time than that import takes.
+# Not taken from `typing`: a resident shim may load this file, and starts in less time than that import takes.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from larch_relax.assembler.api import assemble as assemble

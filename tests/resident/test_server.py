@@ -95,7 +95,7 @@ def test_a_shim_that_imports_the_client_by_its_full_name_is_served(site, folder)
     shim = folder / "ld"
     shim.write_text(
         f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -IS -c 'import sys; sys.path.append(sys.argv[1])\n"
-        "from larch_relax.resident.client import main; main(sys.argv[2:])' \"$@\"\n"
+        'from larch_relax.resident.client import main; main(sys.argv[2:])\' "$@"\n'
     )
     assert site.is_served("sh", shim, Path(larch_relax.__file__).parents[1], "link", "--version")
 

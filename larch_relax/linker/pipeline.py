@@ -239,7 +239,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
 
             synthetic |= interp_section(options, header.flags)
             dynstr, relr = StringTable(), synthetic[Synthetic.RELR].size > 0
-            synthetic |= run(dynsym_sections, options, symbols, output_symbols, redirection, dynsym, dynstr)
+            synthetic |= run(dynsym_sections, options, symbols, versions, output_symbols, redirection, dynsym,
+                             dynstr)
             synthetic |= run(version_sections, options, symbols, imports, versions, dynsym.rows, relr, dynstr)
             synthetic |= run(dynamic_sections, options, sections, symbols, imports, tables, synthetic,
                              draft.has_inputs_in, dynstr)

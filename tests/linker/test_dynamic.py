@@ -175,6 +175,14 @@ def test_a_word_that_subalign_may_put_off_its_boundary_is_not_packed(tmp_path):
     assert program.elf.get_section_by_name(".relr.dyn") is None
 
 
+def test_readelf_knows_the_symbol_that_is_named_after_a_version(tmp_path):
+    (tmp_path / "versions").write_text("V1 { function; };")
+    library = link(LIBRARY, options=["-shared", "--version-script", tmp_path / "versions"])
+    (tmp_path / "lib.so").write_bytes(library.image)
+    words = run(f"{TRIPLE}-readelf", "--dyn-syms", "--wide", tmp_path / "lib.so").stdout.split()
+    assert sorted(word for word in words if "V1" in word) == ["V1", "function@@V1"]
+
+
 def test_version_script_precedence_and_cxx_names(tmp_path):
     source = "".join(
         f".globl {name}\n{name}: ret\n"

@@ -12,6 +12,7 @@ from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.section_ids import Synthetic
 from larch_relax.linker.symbols.table import GlobalSymbols
+from larch_relax.linker.symbols.versions import Versions
 from larch_relax.linker.synthetic.dynrel import NO_SYMBOL, DynamicRelocs
 from larch_relax.linker.synthetic.hashes import (
     gnu_bucket_count,
@@ -55,6 +56,7 @@ def choose_dynamic_symbols(
 def dynsym_sections(
     options: Options,
     symbols: GlobalSymbols,
+    versions: Versions,
     output_symbols: OutputSymbols,
     redirection: Redirection,
     dynsym: Dynsym,
@@ -65,7 +67,7 @@ def dynsym_sections(
     rows, ascending = dynsym.rows, np.sort(dynsym.rows)
     names, place = symbols.plain_names_at(ascending), np.zeros(symbols.local, np.int64)
     place[ascending] = np.arange(len(rows))
-    name_offsets = _add_names(symbols, ascending, names, dynstr)[place[rows]]
+    name_offsets = _add_names(symbols, versions, ascending, names, dynstr)[place[rows]]
 
     def write(layout: Layout) -> bytes:
         listed, moved = take(output_symbols, rows), flatnonzero(redirection.canonical_section[rows])
@@ -89,10 +91,16 @@ def dynsym_sections(
     return sections
 
 
-def _add_names(symbols: GlobalSymbols, rows: Column, names: list[bytes], dynstr: StringTable) -> Column:
-    """Gives their offsets. Only the versions of one symbol can share a name."""
+def _add_names(
+    symbols: GlobalSymbols, versions: Versions, rows: Column, names: list[bytes], dynstr: StringTable
+) -> Column:
+    """Gives their offsets. The versions of one symbol share a name.
+
+    So do a version and the symbol named after it, which readelf knows by their equal offsets.
+    """
     stems = symbols.find(symbols.plain_names_at(symbols.versioned))
-    is_shared = symbols.mask(join([symbols.versioned, stems]))[rows]
+    markers = symbols.find(version.name for version in versions.defined)
+    is_shared = symbols.mask(join([symbols.versioned, stems, markers]))[rows]
     own = list(compress(names, (~is_shared).data))
     bounds = running_total(np.fromiter(map(len, own), np.int64, len(own)) + 1)
     offsets = np.empty(len(rows), np.int64)

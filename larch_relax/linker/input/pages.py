@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,11 +13,13 @@ def release_pages(view: memoryview) -> None:
     """Reading the view maps them again. A private copy, which would be lost, is writable and left alone."""
     if sys.platform == "linux" and len(view) >= _WORTH_A_SYSTEM_CALL:
         mapping = view.obj
-        if view.readonly and isinstance(mapping, mmap.mmap):
-            start = _address(view) - _address(memoryview(mapping))
+        if isinstance(mapping, mmap.mmap) and (whole := memoryview(mapping)).readonly:
+            start = _address(view) - _address(whole)
             skipped = -start % mmap.PAGESIZE
             size = len(view) - skipped
-            mapping.madvise(mmap.MADV_DONTNEED, start + skipped, size - size % mmap.PAGESIZE)
+            # The kernel refuses for locked pages and for those of hugetlbfs.
+            with suppress(OSError):
+                mapping.madvise(mmap.MADV_DONTNEED, start + skipped, size - size % mmap.PAGESIZE)
 
 
 def _address(view: memoryview) -> int:

@@ -3,6 +3,7 @@
 import pytest
 
 import larch_relax
+from larch_relax.elf import compression
 from tests.linker.linking import START, Output, failure, link, obj
 from tests.tools import TRIPLE, run
 
@@ -143,3 +144,12 @@ def test_every_missing_input_is_reported(tmp_path):
         f"searched {tmp_path}",
     ):
         assert clue in message
+
+
+def test_the_compressed_sections_of_a_file_share_one_limit(monkeypatch):
+    """Whatever the threads do, it is the same section that goes over it."""
+    monkeypatch.setattr(compression, "MAX_INFLATION", 4)
+    source = "".join(f'.section .debug_{name}, ""\n.fill 400000, 1, 1\n' for name in "abcd")
+    packed = obj(source, compress_debug_sections="zlib")
+    for _ in range(10):
+        assert "(.debug_c): error: the compressed section claims 400000 bytes" in failure(START, packed)

@@ -1,8 +1,10 @@
 """Leaving out the sections that are stripped, excluded or meant for the linker, and inflating the rest."""
 
+from itertools import chain, pairwise
+
 import numpy as np
 
-from larch_relax.columns import Mask
+from larch_relax.columns import Column, Mask, stretch_bounds
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_LTO_SECTION, LTO_SECTIONS
 from larch_relax.linker.input.sections import MAX_ALIGNMENT, InputSections
@@ -71,12 +73,14 @@ def inflate_sections(sections: InputSections) -> InputSections:
     sections.refuse(compressed[is_misused], "only sections that are not loaded can be compressed")
     size, align, flags, inflated = sections.size.copy(), sections.align.copy(), sections.flags.copy(), {}
 
-    def inflate(section: int) -> tuple[bytes, int]:
-        return sections.objects[int(sections.file[section])].inflated(sections.index_in_file(section))
+    def inflate(ids: Column) -> list[tuple[bytes, int]]:
+        file = sections.objects[int(sections.file[ids[0]])]
+        return [file.inflated(sections.index_in_file(section)) for section in ids.tolist()]
 
-    for section, (data, boundary) in zip(
-        ids := compressed.tolist(), map_on_all_cores(inflate, ids), strict=True
-    ):
+    # The sections of a file share one limit, so one thread takes them all, in order.
+    by_file = [compressed[first:end] for first, end in pairwise(stretch_bounds(sections.file[compressed]))]
+    results = chain.from_iterable(map_on_all_cores(inflate, by_file))
+    for section, (data, boundary) in zip(compressed.tolist(), results, strict=True):
         inflated[section], size[section], align[section] = data, len(data), min(boundary, MAX_ALIGNMENT)
     flags[compressed] &= ~elf.SHF_COMPRESSED
     return sections.updated(size=size, align=align, flags=flags, inflated=inflated)

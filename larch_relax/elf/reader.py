@@ -289,12 +289,16 @@ class ElfFile:
         self.check_name_sharing(index, strings, offsets)
         return strings
 
-    def check_name_sharing(self, index: int, strings: bytes, offsets: Column) -> None:
+    def check_name_sharing(self, index: int, strings: Buffer, offsets: Column | list[int]) -> None:
+        """`offsets` lie within the string table."""
+        limit = MAX_NAME_SHARING * len(self.view)
+        if len(offsets) * len(strings) <= limit:
+            return
         # Only with a stretch of 256 bytes and no NUL can the names be far longer than the table.
         blocks = np.frombuffer(strings, np.uint8, len(strings) & ~0xFF).reshape(-1, 256)
         if blocks.all(axis=1).any():
             ends = np.flatnonzero(np.frombuffer(strings, np.uint8) == 0)
-            if (ends[np.searchsorted(ends, offsets)] - offsets).sum() > MAX_NAME_SHARING * len(self.view):
+            if (ends[np.searchsorted(ends, offsets)] - offsets).sum() > limit:
                 raise self._damaged(index, "too many names share its bytes")
 
     def _damaged(self, index: int, cause: str) -> LarchError:

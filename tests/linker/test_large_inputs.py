@@ -8,13 +8,16 @@ import pytest
 from elftools.elf.hash import ELFHashTable, GNUHashTable
 
 from larch_relax.columns import rows_of
+from larch_relax.elf import constants as elf
 from larch_relax.elf.archive_writer import NewMember, write_archive
+from larch_relax.elf.layouts import layouts_for
+from larch_relax.elf.writer import FileHeader, Section, write_elf
 from larch_relax.linker import parallel
 from larch_relax.linker.globs import NameIndex
-from larch_relax.linker.input import extraction
+from larch_relax.linker.input import extraction, sections, symbols
 from larch_relax.linker.synthetic import hashes
 from larch_relax.strings import Strings
-from tests.linker.linking import link, obj
+from tests.linker.linking import START, failure, link, obj
 
 
 def words(rng, pieces, count, longest):
@@ -46,6 +49,38 @@ def test_hashes_do_not_depend_on_the_batches(monkeypatch):
 def test_rows_of_a_long_table():
     numbers = np.arange(20_000)
     assert list(rows_of(numbers, -numbers)) == [(number, -number) for number in range(20_000)]
+
+
+@pytest.mark.parametrize("options", ["--eh-frame-hdr", "-r", "-shared -z unique-symbol --emit-relocs"])
+def test_symbols_and_unwind_records_are_read_alike_in_batches(monkeypatch, options):
+    piece = ".cfi_startproc\n{0}: call36 local0\n.cfi_endproc\n.globl {1}\n{1}: ret\n"
+    sources = [
+        "".join(piece.format(f"local{n}", f"f{count}_{n}") for n in range(count)) for count in (1, 50, 2, 9)
+    ]
+    whole = link(START, *sources, options=options).image
+    monkeypatch.setattr(parallel, "ROWS_AT_ONCE", 3)
+    monkeypatch.setattr(symbols, "_TABLE_BYTES_AT_ONCE", 40)
+    monkeypatch.setattr(sections, "_HEADERS_AT_ONCE", 10)
+    assert link(START, *sources, options=options).image == whole
+
+
+def names_that_share_a_string(kind, count):
+    layouts, name = layouts_for(64), b"a" * 50_000
+    binding, repeats = int(kind == "globals") * elf.STB_WEAK, 1 if kind == "sections" else count
+    table = layouts.symbol.pack() + layouts.symbol.pack(st_name=1, st_shndx=3, st_info=binding << 4) * repeats
+    parts = [
+        Section(b".symtab", elf.SHT_SYMTAB, table, link=2, info=1 if binding else 1 + repeats),
+        Section(b".strtab", elf.SHT_STRTAB, b"\0" + name + b"\0"),
+        *[Section(name, elf.SHT_PROGBITS, b"x", elf.SHF_ALLOC)] * (count if kind == "sections" else 1),
+    ]
+    return b"".join(write_elf(layouts, FileHeader(flags=0x43), parts))
+
+
+@pytest.mark.parametrize("kind", ["sections", "globals", "locals"])
+def test_names_may_share_a_long_string_only_so_often(kind):
+    assert link(START + "ret", names_that_share_a_string(kind, 300), verify=False).section("a" * 50_000)
+    refusal = failure(START, names_that_share_a_string(kind, 3000), verify=False)
+    assert "too many names share its bytes" in refusal
 
 
 def test_relocations_are_read_alike_in_batches(monkeypatch):

@@ -59,7 +59,7 @@ class ObjectFile(ElfFile):
         if not self.header.names_index:
             raise error(name, "the object has no table of section names")
         record = self.layouts.symbol
-        table, self.first_global, self.strtab = self._find_symtab(record.size)
+        table, self.first_global, self.strtab_index, self.strtab = self._find_symtab(record.size)
         # Unlike `frombuffer`, this makes no further view, which counts with many thousand objects.
         self.symtab: NDArray[Any] = np.ndarray(len(table) // record.size, record.opaque_dtype, table)
         self.symtab_bytes, self.global_count = table, len(self.symtab) - self.first_global
@@ -117,15 +117,16 @@ class ObjectFile(ElfFile):
         symbols = zip(self.global_names, self.globals, strict=True)
         return [wraps.get(name, name) if shndx == elf.SHN_UNDEF else name for name, (_, _, shndx) in symbols]
 
-    def _find_symtab(self, record_size: int) -> tuple[memoryview, int, memoryview]:
+    def _find_symtab(self, record_size: int) -> tuple[memoryview, int, int, memoryview]:
+        """Its bytes and its first global symbol; the index and the bytes of its string table."""
         # Assemblers put it at the end.
         for index in range(self.header.section_count - 1, 0, -1):
             kind, table, link, first_global = self.section_at(index)
             if kind == elf.SHT_SYMTAB and len(table):
                 if len(table) % record_size or not 0 < first_global * record_size <= len(table):
                     raise error(self.name, "the symbol table is damaged")
-                return table, first_global, self.string_table(link)
-        return memoryview(bytes(record_size)), 1, memoryview(b"\0")
+                return table, first_global, link, self.string_table(link)
+        return memoryview(bytes(record_size)), 1, 0, memoryview(b"\0")
 
     def _read_global_names(self) -> list[bytes]:
         offsets = self.global_records["st_name"].tolist()
@@ -133,6 +134,7 @@ class ObjectFile(ElfFile):
             return []
         if max(offsets) >= len(self.strtab):
             raise error(self.name, "a symbol's name lies outside the string table")
+        self.check_name_sharing(self.strtab_index, self.strtab, offsets)
         # The names of the many local labels come first, and need no copy.
         base = min(offsets)
         text = bytes(self.strtab[base:])

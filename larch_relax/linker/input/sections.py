@@ -22,6 +22,7 @@ from larch_relax.columns import (
 )
 from larch_relax.elf import constants as elf
 from larch_relax.elf.layouts import Layouts
+from larch_relax.elf.reader import MAX_NAME_SHARING
 from larch_relax.elf.sections import SectionReader, damaged_section
 from larch_relax.files import Buffer, decode_name
 from larch_relax.linker.globs import NameIndex
@@ -221,6 +222,9 @@ class InputSections:
         table, starts = self.file[rows] + 1, offsets[rows]
         is_outside = starts >= column(list(map(len, tables)))[table]
         self.refuse(rows[is_outside], "its name lies outside the string table")
+        for number in np.flatnonzero(self.counts > MAX_NAME_SHARING).tolist():
+            file, (first, end) = self.objects[number], table.searchsorted([number + 1, number + 2])
+            file.check_name_sharing(file.header.names_index, tables[number + 1], starts[first:end])
         names = Strings.in_tables(tables, table, starts).spread(is_named)
         for copied in tables[1:]:
             release_pages(copied)

@@ -21,6 +21,7 @@ from larch_relax.columns import (
     take,
 )
 from larch_relax.elf import constants as elf
+from larch_relax.elf.reader import MAX_NAME_SHARING
 from larch_relax.errors import error
 from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.sections import InputSections
@@ -129,12 +130,17 @@ def entry_names(sections: InputSections, entries: SymbolEntries) -> Strings:
     files, offsets = Runs.of(entries.file[order]), entries.record["st_name"][order]
     tables = [sections.objects[file].strtab for file in files.value.tolist()]
     sizes, bounds = column(list(map(len, tables))), running_total(files.length)
+    offsets = np.minimum(offsets, files.spread(sizes - 1))
+    for number, first, end in rows_of(
+        files.value, bounds[:-1], bounds[1:], where=files.length > MAX_NAME_SHARING
+    ):
+        file = sections.objects[number]
+        file.check_name_sharing(file.strtab_index, file.strtab, offsets[first:end])
     # The tables hold mostly labels and global names, so only a few at a time are copied.
     pieces, lengths = [], []
     for first, end in batch_bounds(sizes, _TABLE_BYTES_AT_ONCE):
         table = np.arange(end - first).repeat(files.length[first:end])
-        inside = np.minimum(offsets[bounds[first] : bounds[end]], sizes[first:end][table] - 1)
-        some = Strings.in_tables(tables[first:end], table, inside)
+        some = Strings.in_tables(tables[first:end], table, offsets[bounds[first] : bounds[end]])
         pieces.append(some.terminated()[0])
         lengths.append(some.length)
     start, length = np.empty((2, len(order)), np.int64)

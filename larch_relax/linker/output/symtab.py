@@ -28,13 +28,15 @@ from larch_relax.linker.input.symbols import entry_names
 from larch_relax.linker.layout.symbol_values import OutputSymbols, SymbolEncoder, output_symbols
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.elf_file import SectionTable
-from larch_relax.linker.parallel import row_batches
+from larch_relax.linker.parallel import batch_size, row_batches
 from larch_relax.linker.relocs import LiveRelocs
 from larch_relax.linker.section_ids import COMMON
 from larch_relax.linker.symbols.table import GlobalSymbols, named_local_keys
 from larch_relax.linker.symbols.versions import LOCAL_VERSION, Versions
 from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
+
+_BATCHES_PER_FILE = 6
 
 
 class ListedGlobals(NamedTuple):
@@ -131,7 +133,7 @@ def build_symtab(
         add(extras.labels, extras.label_names)
     first_keyed, dead, needed, kept = end, sections.dead, distinct(extras.keys), []
     counters: dict[bytes, Iterator[int]] = defaultdict(count)
-    for batch in row_batches(len(keys)):
+    for batch in _local_batches(symbols, keys):
         local_keys, values, names = _locals(sections, symbols, dead, keys[batch], needed)
         add(values, _numbered(names, values.type, counters) if options.unique_locals else names)
         kept.append(local_keys)
@@ -151,6 +153,13 @@ def build_symtab(
         keys=keys[by_key],
         indices=first_keyed + by_key,
     )
+
+
+def _local_batches(symbols: GlobalSymbols, keys: Column) -> list[slice]:
+    """A batch copies the whole string table of each of its files, so no file is cut into many."""
+    largest = int(np.diff(keys.searchsorted(symbols.first_local_key)).max(initial=0))
+    size = max(batch_size(len(keys)), largest // _BATCHES_PER_FILE)
+    return [slice(first, first + size) for first in range(0, len(keys), size)]
 
 
 def _append(strings: bytearray, names: Strings | Sequence[bytes]) -> Column:

@@ -1,6 +1,6 @@
 """Computing each relocation's value, checking its range, and applying it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,13 +16,12 @@ from larch_relax.linker.relocs import Relocs, diagnose
 from larch_relax.linker.section_ids import NO_FILE, UNDEF
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.relax.patching import Patches, join_sums
-from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, is_one_of, rows_by_type, where
+from larch_relax.relax.types import PCADD_LOW_HALF, ROWS, TARGET, rows_by_type, where
 from larch_relax.tuples import NamedTuple
 
 _IS_THIRD_OF_FOUR = where(lambda row: row.field is fields.LO20_OF_64)
 _IS_FIRST_OF_FOUR = where(lambda row: row.field is fields.HI20)
 _IS_ABSOLUTE = where(lambda row: row.value is r.absolute)
-_FROM_THREAD_POINTER = [row for row in ROWS.values() if row.target is Target.TP]
 
 _NO_ISLANDS = "; no chain of branch islands can span the gap, so build the caller with -mcmodel=medium"
 
@@ -51,13 +50,13 @@ class Fixups(NamedTuple):
         )
 
 
-def target_values(layout: Layout, relocs: Relocs) -> Column:
+def target_values(layout: Layout, relocs: Relocs, by_type: Sequence[tuple[Reloc, Column]] = ()) -> Column:
     """X in each row's formula."""
     targets = layout.addresses.of(relocs.target, relocs.value)
     targets += relocs.addend
-    rows = np.flatnonzero(is_one_of(relocs.type, *_FROM_THREAD_POINTER))
-    if len(rows):
-        targets[rows[relocs.target[rows] != UNDEF]] -= layout.tls_start
+    for row, rows in by_type or rows_by_type(relocs.type):
+        if row.target is Target.TP:
+            targets[rows[relocs.target[rows] != UNDEF]] -= layout.tls_start
     return targets
 
 
@@ -65,7 +64,7 @@ def compute_fixups(
     layout: Layout, relocs: Relocs, bits: int, pairs: PcaddPairs | None = None, rewritten: Column = NO_ROWS
 ) -> Fixups:
     by_type = [(row, rows) for row, rows in rows_by_type(relocs.type) if row.field.size]
-    values = target_values(layout, relocs)
+    values = target_values(layout, relocs, by_type)
     for row, rows in by_type:
         if row.is_pc_relative:
             places = layout.addresses.of(relocs.section.take(rows), relocs.offset.take(rows))

@@ -19,11 +19,15 @@ class OffsetMap:
 
     def moved(self, offsets: Column) -> Column:
         """Where each offset went. A deleted byte goes to the next one that is kept."""
-        before = self._cuts_up_to(offsets)
-        return np.maximum(offsets, self._ends.take(before)) - self.removed.take(before)
+        return offsets - self.lost_before(offsets)
 
     def lost_before(self, offsets: Column) -> Column:
-        return offsets - self.moved(offsets)
+        before = self._cuts_up_to(offsets)
+        # An offset inside a cut has lost only the part in front of it.
+        lost = offsets - self._ends.take(before)
+        np.minimum(lost, 0, out=lost)
+        lost += self.removed.take(before)
+        return lost
 
     def is_deleted(self, offsets: Column) -> Mask:
         return offsets < self._ends.take(self._cuts_up_to(offsets))

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from larch_relax.arch.relocations import GOT_TARGETS, Target, Use
+from larch_relax.arch.relocations import GOT_TARGETS, Target
 from larch_relax.columns import Column, Mask, column, flatnonzero, take
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges
@@ -60,10 +60,9 @@ def code_descriptions(sections: InputSections) -> Mask:
     return sections.named_like(b".debug_") & ~sections.named(b".debug_line")
 
 
-def _distances_in_dead_code(relocs: Relocs, dead: Mask, tombstone: Column) -> Column:
+def _distances_in_dead_code(relocs: Relocs, to_dead: Column, tombstone: Column) -> Column:
     """The label differences within dead code. With its old length, it would seem to cover address 0 on."""
-    rows = flatnonzero(dead.take(relocs.target))
-    rows = rows[IS_DIFFERENCE[relocs.type[rows]] & (tombstone[relocs.section[rows]] == 0)]
+    rows = to_dead[IS_DIFFERENCE[relocs.type[to_dead]] & (tombstone[relocs.section[to_dead]] == 0)]
     neighbours = np.clip(rows + column([-1, 0, 1])[:, None], 0, len(relocs.type) - 1)
     is_half = (relocs.position[neighbours] == relocs.position[rows]) & IS_DIFFERENCE[relocs.type[neighbours]]
     halves: Column = neighbours[is_half]
@@ -106,10 +105,10 @@ def relocate_non_alloc(
                 diagnostics += diagnose(
                     sections, symbols, relocs, rows, "cannot be used in a section that is not loaded"
                 )
-            elif row.use is Use.REPLACE:
-                to_dead = rows[dead[relocs.target[rows]]]
-                fixups.values[to_dead] = tombstone[relocs.section[to_dead]]
-        fixups.values[_distances_in_dead_code(relocs, dead, tombstone)] = 0
+        if len(to_dead := flatnonzero(dead.take(relocs.target))):
+            addresses = to_dead[~IS_DIFFERENCE[relocs.type[to_dead]]]
+            fixups.values[addresses] = tombstone[relocs.section[addresses]]
+            fixups.values[_distances_in_dead_code(relocs, to_dead, tombstone)] = 0
         diagnostics += overflow_errors(sections, symbols, fixups)
         window.finish_batch(fixups.patches())
         return diagnostics

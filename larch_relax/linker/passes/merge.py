@@ -52,28 +52,26 @@ class Merged(NamedTuple):
 
     def locate(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
         """The leader, and the offset in it, of each byte of the input."""
-        bases = self.base.take(sections)
-        rows = flatnonzero(bases >= 0)
+        rows = flatnonzero(self.base.take(sections) >= 0)
         if not len(rows):
             return sections, offsets
-        owners, sections, offsets = sections[rows], sections.copy(), offsets.copy()
-        sections[rows] = self.leader[owners]
-        offsets[rows] = (
-            bases[rows] + offsets[rows] + self.piece_shifts[self._pieces_at(owners, offsets[rows])]
-        )
+        owners, sections, offsets = sections.take(rows), sections.copy(), offsets.copy()
+        places, pieces = self._find(owners, offsets.take(rows))
+        sections[rows], offsets[rows] = self.leader.take(owners), places + self.piece_shifts.take(pieces)
         return sections, offsets
 
     def offsets_in_pieces(self, sections: Column, offsets: Column) -> Column:
         """How far each byte is from the start of its string or constant; 0 outside merged sections."""
         rows, within = flatnonzero(self.base.take(sections) >= 0), np.zeros_like(offsets)
-        within[rows] = self.base[sections[rows]] + offsets[rows]
-        within[rows] -= self.piece_starts.numbers[self._pieces_at(sections[rows], offsets[rows])]
+        places, pieces = self._find(sections[rows], offsets[rows])
+        within[rows] = places - self.piece_starts.numbers[pieces]
         return within
 
-    def _pieces_at(self, sections: Column, offsets: Column) -> Column:
-        """An offset outside its section goes with the nearer end."""
-        inside = self.base[sections] + np.minimum(np.maximum(offsets, 0), self.size[sections] - 1)
-        return self.piece_starts.count_up_to(inside) - 1
+    def _find(self, sections: Column, offsets: Column) -> tuple[Column, Column]:
+        """Each byte's place in the text, and its piece. One outside its section goes with the nearer end."""
+        bases = self.base.take(sections)
+        inside = np.minimum(np.maximum(offsets, 0), self.size.take(sections) - 1)
+        return bases + offsets, self.piece_starts.count_up_to(bases + inside) - 1
 
 
 class AlignmentHints(NamedTuple):

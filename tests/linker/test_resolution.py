@@ -31,6 +31,10 @@ def refusal(*inputs, options=""):
     return failure(*inputs, options=options, verify=False)
 
 
+def needed(output):
+    return [tag.needed for tag in output.section(".dynamic").iter_tags("DT_NEEDED")]
+
+
 def is_defined(output, name="x", table=".symtab"):
     return output.symbols(table)[name]["st_shndx"] != "SHN_UNDEF"
 
@@ -44,7 +48,7 @@ def test_common_gives_way_to_initialised_data(output, library_first):
 
 def test_common_keeps_an_as_needed_library():
     linked = program(USE + ".comm x, 4", library(INITIALISED), options="--as-needed")
-    assert [tag.needed for tag in linked.section(".dynamic").iter_tags("DT_NEEDED")] == ["libx.so"]
+    assert needed(linked) == ["libx.so"]
 
 
 @pytest.mark.parametrize(
@@ -211,3 +215,38 @@ def test_library_finds_the_bounds_of_a_section(binding, options):
     exported = linked.symbols(".dynsym")
     assert exported["__start_table"]["st_value"] == linked.section("table")["sh_addr"]
     assert exported["__stop_table"]["st_value"] == linked.section("table")["sh_addr"] + 4
+
+
+@pytest.mark.parametrize("use", ["la.got $a0, x", ".symver wanted, x@V1\nla.got $a0, wanted"])
+@pytest.mark.parametrize("use_first", [False, True])
+def test_a_name_that_a_library_has_takes_no_member(use, use_first, tmp_path):
+    (tmp_path / "versions").write_text("V1 { x; };")
+    inputs = [START + use, library(FUNCTION, options=f"--version-script={tmp_path / 'versions'}")]
+    offer = archive(tmp_path, ".globl own\nown: ret\n.symver own, x@@V1")
+    assert "member" not in program(*inputs[:: 1 if use_first else -1], offer).symbols()
+
+
+@pytest.mark.parametrize(
+    ("use", "earlier", "is_used"),
+    [
+        ("la.got $a0, x", False, True),
+        (".symver wanted, x@V1\nla.got $a0, wanted", False, True),
+        ("la.got $a0, x", True, False),
+        (".weak x\nla.got $a0, x", False, False),
+        (".hidden x\nla.got $a0, x", False, False),
+    ],
+    ids=["plain", "versioned", "met by an earlier library", "weak", "hidden"],
+)
+def test_an_as_needed_library_takes_members_only_if_it_is_used(use, earlier, is_used, tmp_path):
+    (tmp_path / "versions").write_text("V1 { x; };")
+    user = library(FUNCTION + "\nbl y", options=f"--version-script={tmp_path / 'versions'}")
+    others = [library(FUNCTION, name="libearlier.so")] * earlier
+    late = [".globl x\nx: ret"] * ("hidden" in use)
+    offer = archive(tmp_path, ".globl y\ny: ret")
+    linked = program(START + use, *others, user, offer, *late, options="--as-needed")
+    assert ("member" in linked.symbols(), "libx.so" in needed(linked)) == (is_used, is_used)
+
+
+def test_an_archive_is_asked_again_for_a_name_that_turns_out_to_be_hidden(tmp_path):
+    offer = archive(tmp_path, FUNCTION)
+    assert is_defined(program(USE, library(FUNCTION), offer, ".hidden x\n.weak x\n.dword x"))

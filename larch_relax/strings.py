@@ -195,12 +195,8 @@ def copy_stretches(target: Bytes, to: Column, source: Any, start: Column, length
     for at, first, size in rows_of(to, start, length, where=is_long):
         target[at : at + size] = np.frombuffer(source, np.uint8, size, first)
     for rows, width, tail in _by_width(length * ~is_long):
-        read, written, first, first_to = (
-            _windows(source, width),
-            _windows(target, width),
-            start[rows],
-            to[rows],
-        )
+        read, written = _windows(source, width), _windows(target, width)
+        first, first_to = start[rows], to[rows]
         written[first_to] = read[first]
         written[first_to + tail] = read[first + tail]
 

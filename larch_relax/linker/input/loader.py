@@ -14,9 +14,10 @@ from larch_relax.linker.input.archives import ArchiveFile, LooseObjects
 from larch_relax.linker.input.binary import wrap_binary
 from larch_relax.linker.input.cache import LIBRARIES
 from larch_relax.linker.input.dependencies import find_dependency
-from larch_relax.linker.input.extraction import Extractor, NameStates, search_repeatedly
+from larch_relax.linker.input.extraction import Extractor, search_repeatedly
 from larch_relax.linker.input.files import InputFiles, ParsedFile
 from larch_relax.linker.input.just_symbols import read_just_symbols
+from larch_relax.linker.input.name_states import NameStates
 from larch_relax.linker.input.name_table import NameTable
 from larch_relax.linker.input.objects import SLIM_MARKER, ObjectFile, OnlyBytecode, is_bitcode
 from larch_relax.linker.input.search import FileSearch

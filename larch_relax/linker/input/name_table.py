@@ -24,6 +24,7 @@ class NameTable:
         """Takes a name, and what to give if it has no number."""
         self._of_file: dict[ObjectFile, list[int]] = {}
         self._last_files, self._of_last_files = list[ObjectFile](), NO_ROWS
+        """The last question to `of_files`, and its answer. A link asks for its groups and for its symbols."""
         self._names: list[bytes] = []
         self.versioned: dict[bytes, None] = {}
         """The names that have an `@`."""
@@ -53,10 +54,8 @@ class NameTable:
             each = (
                 self._of_file[file] if file in self._of_file else self.add_file(file)[1] for file in files
             )
-            self._last_files, self._of_last_files = (
-                files.copy(),
-                np.fromiter(chain.from_iterable(each), np.int64),
-            )
+            self._of_last_files = np.fromiter(chain.from_iterable(each), np.int64)
+            self._last_files = files.copy()
         return self._of_last_files
 
     def find(self, names: Iterable[bytes]) -> Column:

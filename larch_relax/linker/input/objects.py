@@ -81,7 +81,7 @@ class ObjectFile(ElfFile):
         return self._names
 
     def release_names(self) -> None:
-        """Most are repeats of other files'."""
+        """Frees them once the link has numbered them. `global_names` reads them again if it is asked."""
         if not self.keeps_names:
             self._names = None
             release_pages(self.strtab)

@@ -97,10 +97,8 @@ def resolve_bytecode(given: Options, inputs: Inputs, keep: set[bytes]) -> Resolu
         return symbols.mask(symbols.find(names))
 
     # For each symbol: the unit that defines it, and whether anything outside that unit needs it.
-    is_read, is_wrapped = (
-        named(_names_read_by_script(inputs)),
-        named([*inputs.names.wraps, *inputs.names.wraps.values()]),
-    )
+    is_read = named(_names_read_by_script(inputs))
+    is_wrapped = named([*inputs.names.wraps, *inputs.names.wraps.values()])
     is_overridden = named(symbols.script_sections) & ~is_read
     has_winner = np.append(entries.section != UNDEF, False)[winner] & ~is_overridden
     owner = np.where(has_winner, np.append(unit, _NO_UNIT)[winner], _NO_UNIT)

@@ -43,11 +43,8 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     table, total, rank = entries.table, len(entries.name), ranks(entries)
     mentions = join([entries.name, root_numbers := table.add(roots), table.add(extra_names)])
     ids = SymbolIds(table, mentions[first_rows(mentions, len(table)) == np.arange(len(mentions))])
-    of_entry, rows, versioned = (
-        ids.rows_of(entries.name),
-        len(ids) + 1,
-        ids.rows_of(table.find(table.versioned)),
-    )
+    of_entry, rows = ids.rows_of(entries.name), len(ids) + 1
+    versioned = ids.rows_of(table.find(table.versioned))
     best = np.full(rows, -1)
     np.maximum.at(best, of_entry, rank * total + (total - 1 - np.arange(total)))
     winner = np.where(best >= 0, total - 1 - best % max(total, 1), total)

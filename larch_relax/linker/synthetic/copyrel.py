@@ -96,11 +96,8 @@ def _read_originals(imports: Imports, rows: Column) -> _Originals:
 
 def _describe(file: SharedFile, indices: Column) -> _Originals:
     symbols, sections = file.dynamic_symbols, file.sections
-    address, size, section = (
-        symbols.value[indices],
-        symbols.size[indices],
-        np.maximum(symbols.section[indices], 0),
-    )
+    address, size = symbols.value[indices], symbols.size[indices]
+    section = np.maximum(symbols.section[indices], 0)
     is_writable = sections.flagged(elf.SHF_WRITE) & [name != b".data.rel.ro" for name in file.section_names]
     home = np.where(is_writable[section], *_HOMES) * ((section > 0) & (size > 0) & (size <= MAX_SECTION_SIZE))
     align = _boundary(address | np.maximum(sections.align[section], 1))

@@ -47,7 +47,7 @@ def dynamic_sections(
     has_output: Callable[[bytes], bool],
     dynstr: StringTable,
 ) -> SyntheticSections:
-    """`tables` are the other synthetic sections, and `has_output` the output sections that have inputs."""
+    """`tables` are the other synthetic sections, and `has_output` tells if an output section has inputs."""
     tables = {section: table for section, table in tables.items() if sections.live[section]}
     entries = [
         *_name_entries(options, imports, dynstr),

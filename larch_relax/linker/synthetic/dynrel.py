@@ -83,17 +83,8 @@ def relocs_for_data(options: Options, relocs: Relocs, status: TargetStatus) -> D
     rows = flatnonzero((relocs.type == r.POINTER[options.layouts.bits].number) & options.is_dynamic)
     types = address_types(options, take(status, rows))
     rows, types = rows.compress(types), types.compress(types)
-    section, offset, symbol, target, value, addend = (
-        member.take(rows)
-        for member in (
-            relocs.section,
-            relocs.offset,
-            relocs.symbol,
-            relocs.target,
-            relocs.value,
-            relocs.addend,
-        )
-    )
+    needed = relocs.section, relocs.offset, relocs.symbol, relocs.target, relocs.value, relocs.addend
+    section, offset, symbol, target, value, addend = (member.take(rows) for member in needed)
     symbol[~status.preemptible.take(rows)] = NO_SYMBOL
     return DynamicRelocs(section, offset, types, symbol, target, value, addend, np.zeros(len(rows), np.int64))
 

@@ -68,10 +68,8 @@ def plan_got(
         got[words.offset // word] = words.values(layout)
         return pack_words(options.layouts, got)
 
-    target, value = (
-        with_rows(relocs.target, users, Synthetic.GOT),
-        with_rows(relocs.value, users, offsets[numbers]),
-    )
+    target = with_rows(relocs.target, users, Synthetic.GOT)
+    value = with_rows(relocs.value, users, offsets[numbers])
     final = FinalRelocs(relocs._replace(type=types, target=target, value=value))
     return Got(final, words, SyntheticSection(int(offsets[-1]), write))
 

@@ -41,9 +41,8 @@ def version_sections(
     taken = flatnonzero((imports.imported & ~symbols.defined)[rows])
     homes, indices = imports.library[rows[taken]], imports.library_symbol[rows[taken]]
     tables = [library.file.versions for library in libraries]
-    theirs = np.concatenate([np.zeros(0, np.uint16), *tables])[
-        starts_of(column(list(map(len, tables))))[homes] + indices
-    ]
+    starts = starts_of(column(list(map(len, tables))))
+    theirs = np.concatenate([np.zeros(0, np.uint16), *tables])[starts[homes] + indices]
     firsts, kinds = number_distinct(homes << 16 | theirs)
     ours = np.full(len(firsts), GLOBAL_VERSION)
     for first in np.sort(firsts).tolist():

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, starts_of
+from larch_relax.columns import Column, Mask, column, is_any, join, mask_of, starts_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.control_flow import entry_points, known_outside
 from larch_relax.linker.globs import matches
@@ -19,7 +19,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.islands.fall_through import Ending, Endings, Entries
 from larch_relax.linker.layout.addresses import Layout, Layouter
 from larch_relax.linker.layout.checks import overlapping
-from larch_relax.linker.parallel import map_on_all_cores
+from larch_relax.linker.parallel import map_on_all_cores, row_batches
 from larch_relax.linker.passes.orphans import OutputStatement
 from larch_relax.linker.passes.output_sections import OutputSection
 from larch_relax.linker.relocs import LiveRelocs
@@ -193,14 +193,20 @@ def _find_entries(sections: InputSections, relocs: LiveRelocs, exported: Mask, l
     options, symbols = layouter.options, layouter.symbols
     roots = np.flatnonzero(symbols.mask(known_outside(options, symbols, exported)) & (symbols.section > 0))
     is_entry_point = symbols.mask(entry_points(options, symbols))
-    rows = np.flatnonzero(~sections.is_eh_frame.take(relocs.section))
-    section = join([relocs.target.take(rows), symbols.section[roots]])
-    offset = np.maximum(join([(relocs.value + relocs.addend).take(rows), symbols.value[roots]]), 0)
-    is_jump = np.append(TARGET.take(relocs.type.take(rows)) == r.Target.CALL, is_entry_point[roots])
-    is_end_marker = ~is_jump & (offset >= sections.size.take(section))
-    last = np.full(len(sections), -1)
-    np.maximum.at(last, section, np.where(is_end_marker, -1, offset))
-    return Entries(last, mask_of(len(sections), section[is_end_marker]))
+    entries = Entries(np.full(len(sections), -1), np.zeros(len(sections), bool))
+
+    def note(section: Column, offset: Column, is_jump: Mask, counts: Mask | bool = True) -> None:
+        offset = np.maximum(offset, 0)
+        is_end_marker = ~is_jump & (offset >= sections.size.take(section))
+        np.maximum.at(entries.last, section, np.where(counts & ~is_end_marker, offset, -1))
+        entries.has_end_marker[section[counts & is_end_marker]] = True
+
+    note(symbols.section[roots], symbols.value[roots], is_entry_point[roots])
+    for rows in row_batches(len(relocs.type)):
+        batch = take(relocs, rows)
+        is_jump = TARGET.take(batch.type) == r.Target.CALL.value
+        note(batch.target, batch.value + batch.addend, is_jump, ~sections.is_eh_frame.take(batch.section))
+    return entries
 
 
 def _is_spanned(members: Column, relocs: LiveRelocs, section_count: int) -> Mask:

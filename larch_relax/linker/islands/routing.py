@@ -6,7 +6,7 @@ fewest hops, and gives all callers on one side of a target the same chain, which
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from larch_relax.columns import (
 )
 from larch_relax.linker.islands.hosts import Grade, Hosts, Residence
 from larch_relax.linker.layout.addresses import Layout
+from larch_relax.linker.parallel import map_on_all_cores
 from larch_relax.tuples import NamedTuple
 
 assert r.B26.reach is not None
@@ -94,21 +95,24 @@ def find_routes(calls: FarCalls, hosts: Hosts, pools: Pools, layout: Layout, bit
                 found = candidates(grade, new=new)
                 yield from ((found[allowed[output_of[found]]], margin) for margin in (_MARGIN, 0))
 
-    routes, leader = [NO_HOPS], np.full(len(calls.row), -1)
-    kinds = (calls.output * (outputs + 1) + calls.target_output + 1) * 2 + (calls.distance > 0)
-    order = np.argsort(kinds, kind="stable")
-    for pending in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
-        sample = take(calls, pending[:1])
+    def route_alike(pending: Column) -> list[Hops]:
+        """For calls between the same two output sections, in one direction. It fills in their leaders."""
+        sample, routes = take(calls, pending[:1]), []
         for usable, margin in choices(int(sample.output[0]), int(sample.target_output[0])):
             if len(usable):
-                hops, found = _route(
-                    calls.address[pending], calls.distance[pending], usable, pools, margin, bits
-                )
+                starts, distances = calls.address.take(pending), calls.distance.take(pending)
+                hops, found = _route(starts, distances, usable, pools, margin, bits)
                 routes.append(hops._replace(call=pending[hops.call]))
-                leader[pending] = np.append(pending, -1)[found]
+                leader[pending] = np.append(pending, -1).take(found)
                 if not len(pending := pending[found < 0]):
                     break
-    return Paths(join_tables(Hops, routes), leader)
+        return routes
+
+    leader = np.full(len(calls.row), -1)
+    kinds = (calls.output * (outputs + 1) + calls.target_output + 1) * 2 + (calls.distance > 0)
+    order = np.argsort(kinds, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(kinds.take(order))) + 1) if len(order) else []
+    return Paths(join_tables(Hops, [NO_HOPS, *chain(*map_on_all_cores(route_alike, groups))]), leader)
 
 
 def _thinned(hosts: Column, addresses: Column, output_of: Column) -> Column:
@@ -133,17 +137,17 @@ def _route(starts: Column, distances: Column, hosts: Column, pools: Pools, margi
 
     # There is one chain for each target. `stops` has the host of each, for one level after another.
     targets = callers + sign * distances
-    first_calls, chain = number_distinct(targets)
+    first_calls, chain_of = number_distinct(targets)
     pending, reached, stops = np.arange(len(callers)), targets[first_calls], list[Column]()
     hops, leader = [NO_HOPS], np.full(len(callers), -1)
     while len(pending):
         farthest = np.searchsorted(highs, reached + reach, "right") - 1
         gains, reached = (farthest >= 0) & (lows[farthest] > reached), lows[farthest]
         stops.append(hosts[farthest])
-        pending = pending.compress(gains.take(chain.take(pending)))
-        is_near = callers.take(pending) - reached.take(chain.take(pending)) <= reach
+        pending = pending.compress(gains.take(chain_of.take(pending)))
+        is_near = callers.take(pending) - reached.take(chain_of.take(pending)) <= reach
         joining, pending = pending.compress(is_near), pending.compress(~is_near)
-        first, joined = np.full(len(reached), len(callers)), chain.take(joining)
+        first, joined = np.full(len(reached), len(callers)), chain_of.take(joining)
         np.minimum.at(first, joined, joining)
         leader[joining], used = first.take(joined), np.flatnonzero(first < len(callers))
         hops += [Hops(first[used], np.full(len(used), level), at[used]) for level, at in enumerate(stops)]

@@ -53,7 +53,7 @@ class ExtraSymbols(NamedTuple):
     keys: Column = NO_ROWS
     section_count: int = 0
     labels: OutputSymbols = output_symbols(0)
-    label_names: Sequence[bytes] = ()
+    label_names: Strings | Sequence[bytes] = ()
 
 
 class Symtab(NamedTuple):

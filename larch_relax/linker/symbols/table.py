@@ -166,8 +166,10 @@ class GlobalSymbols(NamedTuple):
         return read_entries(sections, Runs.of(files), keys - self.first_local_key[files])
 
     def names_of(self, sections: InputSections, keys: Column) -> list[bytes]:
-        local_names = iter(entry_names(sections, self.local_entries(sections, keys[keys >= self.local])))
-        return [self.names[key] if key < self.local else next(local_names) for key in keys.tolist()]
+        is_local = keys >= self.local
+        local_names = entry_names(sections, self.local_entries(sections, keys[is_local]))
+        sources = iter(self.names_at(keys[~is_local])), iter(local_names)
+        return list(map(next, map(sources.__getitem__, is_local.tolist())))
 
 
 def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:

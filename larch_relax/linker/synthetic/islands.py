@@ -13,6 +13,7 @@ from larch_relax.linker.relocate import compute_fixups
 from larch_relax.linker.relocs import LiveRelocs, Relocs
 from larch_relax.linker.symbols.table import GlobalSymbols
 from larch_relax.linker.synthetic.section import SyntheticSection, SyntheticSections
+from larch_relax.strings import Strings
 from larch_relax.tuples import NamedTuple
 
 
@@ -53,14 +54,14 @@ class Islands(NamedTuple):
         names, numbers = self._distinct_names(symbols, relocs)
         return list(map(names.__getitem__, numbers.data))
 
-    def labels(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[OutputSymbols, list[bytes]]:
+    def labels(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[OutputSymbols, Strings]:
         """Demanglers take the suffix for that of a clone. Tools would hide a name that starts with `.L`."""
         names, numbers = self._distinct_names(symbols, relocs)
         names = [name.lstrip(b".") + b".island" for name in names]
         labels = output_symbols(
             len(numbers), section=self.section, value=self.offset, size=4, type=elf.STT_FUNC
         )
-        return labels, list(map(names.__getitem__, numbers.data))
+        return labels, Strings.of(names).take(numbers)
 
     def _distinct_names(self, symbols: GlobalSymbols, relocs: LiveRelocs) -> tuple[list[bytes], Column]:
         """And the number of each island's."""

@@ -1,6 +1,7 @@
 """Tables of Elf_Rela records, to and from columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,13 +20,15 @@ class RelaRanges(NamedTuple):
 
     def batches(self, size: int) -> Iterator["RelaRanges"]:
         """The same records, at most `size` at a time."""
+        return self.split(range(0, int(self.length.sum()) + size, size))
+
+    def split(self, bounds: Iterable[int]) -> Iterator["RelaRanges"]:
+        """The records from each bound up to the next, counted through all the tables."""
         totals = running_total(self.length)
-        for start in range(0, totals[-1], size):
-            rows = slice(
-                np.searchsorted(totals, start, "right") - 1, np.searchsorted(totals[:-1], start + size)
-            )
+        for start, stop in pairwise(bounds):
+            rows = slice(np.searchsorted(totals, start, "right") - 1, np.searchsorted(totals[:-1], stop))
             first = np.maximum(start - totals[rows], 0)
-            end = np.minimum(start + size - totals[rows], self.length[rows])
+            end = np.minimum(stop - totals[rows], self.length[rows])
             yield RelaRanges(self.table[rows], self.first[rows] + first, end - first)
 
 

@@ -1,13 +1,14 @@
 """Reading relocations into columns, each with its symbol already looked up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NewType
 
 import numpy as np
 
 from larch_relax.arch import relocations as r
 from larch_relax.arch.relocations import Use
-from larch_relax.columns import Bytes, Column, Mask, Runs, column, flatnonzero, rows_of
+from larch_relax.columns import Bytes, Column, Mask, Runs, column, flatnonzero, rows_of, running_total
 from larch_relax.elf import constants as elf
 from larch_relax.elf.rela import RelaRanges, unpack_rela, whole_tables
 from larch_relax.errors import Diagnostic, raise_any
@@ -74,6 +75,20 @@ def rela_tables(sections: InputSections, chosen: Mask) -> RelaRanges:
     tables = flatnonzero((sections.type == elf.SHT_RELA) & ~sections.is_synthetic)
     tables = tables[chosen[sections.in_same_file(tables, sections.info[tables])]]
     return whole_tables(sections.layouts, tables, sections.size)
+
+
+def batches_of_places(sections: InputSections, ranges: RelaRanges, size: int) -> Iterator[RelaRanges]:
+    """About `size` records at a time. Those of one place, such as a label difference, stay together."""
+    totals, rela, bounds = running_total(ranges.length), sections.layouts.rela, [0]
+    while (last := bounds[-1] + size - 1) < totals[-1] - 1:
+        row = totals.searchsorted(last, "right") - 1
+        table, skipped = ranges.table[row], last - totals[row]
+        start = sections.offset[table] + (ranges.first[row] + skipped) * rela.size
+        view = sections.objects[sections.file[table]].view
+        offsets = np.frombuffer(view, rela.dtype, ranges.length[row] - skipped, start)["r_offset"]
+        _, at_one_place = next(groupby(offsets))
+        bounds.append(last + len([*at_one_place]))
+    return ranges.split(bounds if bounds[-1] == totals[-1] else [*bounds, totals[-1]])
 
 
 def read_relocs(

@@ -8,7 +8,7 @@ import pytest
 
 import larch_relax
 from larch_relax.linker import parallel
-from tests.linker.linking import START, Output, obj
+from tests.linker.linking import START, Output, link, obj
 from tests.tools import larch
 
 CODE = ".text\n1: la.pcrel $a0, 1b\n2: ret\n"
@@ -39,6 +39,19 @@ def test_a_window_may_have_many_batches(inputs, monkeypatch):
         for number, records in enumerate([3, 9000, 0, 20])
         for _ in range(records)
     ]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 1000])
+def test_the_relocations_of_one_place_are_applied_together(rows, monkeypatch):
+    def word(**targets):
+        return "1: .word 0\n" + "".join(f".reloc 1b, R_{kind}, {to}\n" for kind, to in targets.items())
+
+    words = word(LARCH_ADD32="dead", LARCH_SUB32="_start") + word(LARCH_32="_start + 7")
+    words += word(LARCH_SUB32="_start", LARCH_32="_start + 5")
+    source = f'ret\n.section .text.dead, "ax"\ndead: ret\n.section .debug_info\n.rept 9\n{words}.endr'
+    monkeypatch.setattr(parallel, "ROWS_AT_ONCE", rows)
+    output = link(START + source, options="--gc-sections -Ttext=0x10000", verify=False)
+    assert output.section(".debug_info").data() == struct.pack("<3I", 0, 0x10007, 5) * 9
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.output.buffer import OutputBuffer
 from larch_relax.linker.output.spool import Spool
 from larch_relax.linker.parallel import ROWS_AT_ONCE, batch_size, map_on_all_cores
+from larch_relax.linker.relocs import batches_of_places
 from larch_relax.relax.patching import Patches, patch
 
 _WINDOW_SIZE = 1 << 22
@@ -38,12 +39,12 @@ class Window:
         self._extent, self._lock = extent, Lock()
         self._data: Bytes | None = None
         size = batch_size(int(tables.length.sum()))
-        self.batches: list[RelaRanges | None] = [*tables.batches(size)] or [None]
+        self.batches: list[RelaRanges | None] = [*batches_of_places(sections, tables, size)] or [None]
         self._unfinished = len(self.batches)
 
     def finish_batch(self, patches: Iterable[Patches] = ()) -> None:
         start = self._extent.start
-        # The two halves of a label difference may be in different batches.
+        # The first batch to come copies the sections, and the last one writes them.
         with self._lock:
             data = self._copy_members() if self._data is None else self._data
             for row, positions, values in patches:

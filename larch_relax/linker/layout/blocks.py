@@ -52,10 +52,9 @@ class Blocks:
     def __init__(self, options: Options, plan: OutputSections, leaves: Leaves) -> None:
         self._leaves = leaves
         self._plan, self._keeps_relocs = plan, options.relocatable or options.emit_relocs
-        self._is_alone = plan.is_tbss | plan.named(RELRO_PADDING)
-        self._is_alone |= np.array([item.description.align is not None for item in plan.outputs], bool)[
-            plan.statement_of
-        ]
+        states_align = np.array([item.description.align is not None for item in plan.outputs], bool)
+        self._is_alone = plan.is_tbss | plan.named(RELRO_PADDING) | states_align[plan.statement_of]
+        """The output sections that have rules of their own for where they start or end."""
         if starts := options.section_starts:
             self._is_alone |= np.array([decode_name(name) in starts for name in plan.names], bool)
         self._differs = np.zeros(len(plan), bool)

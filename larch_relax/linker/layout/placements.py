@@ -44,16 +44,15 @@ class PlacedBlock(NamedTuple):
     first: Placement
     parts: Parts
     load_offsets: Sequence[int]
+    """From the load address of the first."""
 
     def placement(self, plan: OutputSections, number: int) -> Placement:
         """Does not tell `skipped`."""
         first, part = self.first, number - self.block.first.number
         if not part:
             return first
-        address, load_address = (
-            first.address + self.parts.offsets[part],
-            first.load_address + self.load_offsets[part],
-        )
+        address = first.address + self.parts.offsets[part]
+        load_address = first.load_address + self.load_offsets[part]
         size, align = self.parts.sizes[part], int(plan.align[number])
         return Placement(address & MASK, load_address & MASK, size, align, first.is_kept, 0)
 
@@ -74,16 +73,13 @@ class Placements(NamedTuple):
 
 def tabulate(plan: OutputSections, blocks: list[PlacedBlock]) -> Placements:
     firsts = np.array([placed.first for placed in blocks], np.uint64).view(np.int64)
-    columns = firsts.reshape(-1, len(Placement._fields)).T.repeat(
-        [placed.block.length for placed in blocks], 1
-    )
+    lengths = [placed.block.length for placed in blocks]
+    columns = firsts.reshape(-1, len(Placement._fields)).T.repeat(lengths, axis=1)
     address, load_address, size, align, is_kept, skipped = columns
     for block, _, parts, load_offsets in blocks:
         if block.length > 1:
-            rows, offsets = (
-                slice(block.first.number, block.first.number + block.length),
-                np.asarray(parts.offsets),
-            )
+            rows = slice(block.first.number, block.first.number + block.length)
+            offsets = np.asarray(parts.offsets)
             address[rows] += offsets
             load_address[rows] += np.asarray(load_offsets)
             size[rows], align[rows] = parts.sizes, plan.align[rows]

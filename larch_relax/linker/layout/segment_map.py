@@ -35,10 +35,8 @@ class AllocSections:
     def __init__(self, run: ScriptPass, placed: Placements) -> None:
         plan = run.plan
         self.number = numbers = (plan.is_allocated & (placed.size != 0)).nonzero()[0]
-        self.address, self.load_address = (
-            unsigned(placed.address[numbers]),
-            unsigned(placed.load_address[numbers]),
-        )
+        self.address = unsigned(placed.address[numbers])
+        self.load_address = unsigned(placed.load_address[numbers])
         self.last = self.address + np.minimum(unsigned(placed.size[numbers] - 1), ~self.address)
         """The address of the last byte. An end might not fit in 64 bits."""
         self.load_offset, self.align = self.load_address - self.address, unsigned(placed.align[numbers])
@@ -196,9 +194,8 @@ def _starts_of_loads(run: ScriptPass, table: AllocSections, rows: Column) -> Ite
     is_apart |= is_new_page & (gap_is_wide | has_bytes_behind_zeros)
 
     # A segment has the permissions of all its sections so far, and only a new page can have others.
-    separated = (
-        elf.PF_W | elf.PF_X * (options.read_only_segment or options.separate_code) if options.paged else 0
-    )
+    separates_code = options.read_only_segment or options.separate_code
+    separated = elf.PF_W | elf.PF_X * separates_code if options.paged else 0
     events = (is_apart | is_new_page | _changes(permissions)).nonzero()[0]
     so_far = int(permissions[0]) if len(rows) else 0
     for at, apart, new_page, own in rows_of(

@@ -100,23 +100,23 @@ def _extents(table: AllocSections, maps: list[SegmentMap]) -> dict[int, _Extent]
         return np.maximum.reduceat(values, starts)
 
     last, is_stored, permissions = table.last[rows], table.is_stored[rows], table.permissions[rows]
-    in_memory = table.in_memory[rows] | np.repeat(
-        [mapped.type == elf.PT_TLS for mapped in maps], members.counts
-    )
+    in_tls_segment = np.repeat([mapped.type == elf.PT_TLS for mapped in maps], members.counts)
+    in_memory = table.in_memory[rows] | in_tls_segment
     last_position = highest(np.where(in_memory, np.arange(len(rows)), -1))
-    extents = rows_of(
-        firsts,
-        table.address[firsts],
-        table.load_address[firsts],
-        np.bitwise_or.reduceat(permissions, starts),
-        ~highest(permissions != elf.PF_R | elf.PF_X),
-        highest(table.align[rows]),
-        highest(is_stored),
-        highest(last * is_stored),
-        np.where(last_position < 0, -1, rows[last_position]),
-        highest(last * in_memory),
-        last[members.bounds[members.filled + 1] - 1],
-    )
+    columns = {
+        "first": firsts,
+        "address": table.address[firsts],
+        "load_address": table.load_address[firsts],
+        "permissions": np.bitwise_or.reduceat(permissions, starts),
+        "is_only_code": ~highest(permissions != elf.PF_R | elf.PF_X),
+        "align": highest(table.align[rows]),
+        "has_stored": highest(is_stored),
+        "last_stored": highest(last * is_stored),
+        "last_row_in_memory": np.where(last_position < 0, -1, rows[last_position]),
+        "last_in_memory": highest(last * in_memory),
+        "last_of_last_section": last[members.bounds[members.filled + 1] - 1],
+    }
+    extents = rows_of(*map(columns.__getitem__, _Extent._fields))
     return dict(zip(members.filled.tolist(), map(_Extent._make, extents), strict=True))
 
 

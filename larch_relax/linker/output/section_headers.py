@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from larch_relax.columns import Column, column, join, stretch_bounds
+from larch_relax.columns import Column, stretch_bounds
 from larch_relax.elf import constants as elf
 from larch_relax.elf.compression import METHODS, compress, compress_as_zdebug
 from larch_relax.elf.layouts import Layouts
@@ -83,9 +83,8 @@ def _links_and_infos(
     followers = members[sections.flags[members] & elf.SHF_LINK_ORDER != 0]
     leaders = sections.in_same_file(followers, sections.link[followers])
     # Of an output section's members, the last decides.
-    links[output_of[join([followers, column(list(_LINKS))])]] = indices[
-        output_of[join([leaders, column(list(_LINKS.values()))])]
-    ]
+    links[output_of[followers]] = indices[output_of[leaders]]
+    links[output_of[list(_LINKS)]] = indices[output_of[list(_LINKS.values())]]
     for section, planned in synthetic.items():
         if planned.info:
             infos[output_of[section]] = planned.info

@@ -4,11 +4,7 @@ from itertools import compress
 
 import numpy as np
 
-from larch_relax.columns import (
-    Column,
-    Lists,
-    Mask,
-)
+from larch_relax.columns import Column, Lists, Mask
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.options.model import Options

@@ -46,8 +46,9 @@ class MatchedSection(NamedTuple):
 
 class Matching:
     def __init__(self, statements: list[Statement | MatchedSection], orphans: Column, kept: Mask) -> None:
-        self.statements, self.orphans = statements, orphans
+        self.statements = statements
         """The script, but for /DISCARD/ and the output sections whose ONLY_IF_RO or ONLY_IF_RW fails."""
+        self.orphans = orphans
         self.kept = kept
         """The sections under KEEP."""
         self.outputs = {n: item for n, item in enumerate(statements) if type(item) is MatchedSection}
@@ -151,11 +152,8 @@ class _Matcher:
         self.free, self.apart = sections.live.copy(), stands_apart(options, sections)
         self.has_apart = bool(self.apart.any())
         self.files_matching, self.files_named = cache(self._files_matching), cache(self._files_named)
-        self.in_files, self.named, self.excluded = (
-            cache(self._in_files),
-            cache(self._named),
-            cache(self._excluded),
-        )
+        self.in_files, self.named = cache(self._in_files), cache(self._named)
+        self.excluded = cache(self._excluded)
 
     def take(self, rule: InputRule, *, discards: bool) -> Column:
         taken = []

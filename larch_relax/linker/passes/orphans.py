@@ -160,10 +160,8 @@ def check_orphans(
 def _kinds_of(sections: InputSections, groups: Lists) -> Column:
     """What kind of output section each group of input sections makes."""
     flags, types = groups.reduce(np.bitwise_or, sections.flags[groups.items]), sections.type[groups.items]
-    only_zeros, is_thread_local = (
-        groups.reduce(np.logical_and, types == elf.SHT_NOBITS),
-        flags & elf.SHF_TLS != 0,
-    )
+    only_zeros = groups.reduce(np.logical_and, types == elf.SHT_NOBITS)
+    is_thread_local = flags & elf.SHF_TLS != 0
     tests = {
         Kind.NO_INPUTS: groups.counts == 0,
         Kind.NON_ALLOC: flags & elf.SHF_ALLOC == 0,
@@ -245,7 +243,8 @@ class _OrphanPlacer:
 
     def _anchor(self, kind: Kind) -> int:
         kind = Kind.BSS if kind == Kind.WRITABLE_CODE else kind
-        if kind > Kind.INTERP and (namesake := f".{kind.name.lower()}".encode()) in self.by_name:
+        namesake = f".{kind.name.lower()}".encode()
+        if kind not in (Kind.NOTE, Kind.INTERP) and namesake in self.by_name:
             return self.by_name[namesake]
         if kind == Kind.NOTE and not self.options.has_layout_script and not self.options.relocatable:
             return self.by_name[b".note.gnu.build-id"]
@@ -257,7 +256,8 @@ class _OrphanPlacer:
                 return self._anchor_without_writable_inputs()
             if other in self.last_of_kind:
                 return self.last_of_kind[other]
-        return _AT_THE_START if kind <= Kind.RODATA else max(self.by_name.values(), default=_AT_THE_START)
+        goes_first = kind in (Kind.NOTE, Kind.INTERP, Kind.TEXT, Kind.RODATA)
+        return _AT_THE_START if goes_first else max(self.by_name.values(), default=_AT_THE_START)
 
     def _anchor_without_writable_inputs(self) -> int:
         """Where the script expects variables, so that they do not make the code writable."""

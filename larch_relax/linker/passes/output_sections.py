@@ -207,12 +207,13 @@ def _types(
     types = np.where(highest == lowest, highest, elf.SHT_PROGBITS)
     for name, kind in _ARRAY_TYPES.items():
         types[_named(sections, outputs, members, name)] = kind
-    types[highest | stated.has_data | stated.is_stored_if_empty & (members.counts == 0) == 0] = elf.SHT_NOBITS
+    has_bytes = highest | stated.has_data | (stated.is_stored_if_empty & (members.counts == 0))
+    types[has_bytes == 0] = elf.SHT_NOBITS
     return np.where(stated.type == _FROM_INPUTS, types, stated.type)
 
 
 def _named(sections: InputSections, outputs: list[OutputStatement], members: Lists, name: bytes) -> Mask:
-    """For a name that no orphan is renamed to."""
+    """An orphan goes by its first input section, so this misses a .bss that is made for COMMON."""
     named, is_namesake = np.zeros(len(members), bool), sections.named(name)
     for description, numbers in outputs:
         if description.is_orphan:

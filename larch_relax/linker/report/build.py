@@ -205,11 +205,8 @@ class _Tables:
             island_bytes[int(self.layout.plan.output_of[pool])] += contents.size
         described = {}
         for output in self.layout.plan.rows():
-            number, name, placed = (
-                output.number,
-                as_text(output.name),
-                self.layout.placements.of(output.number),
-            )
+            number, name = output.number, as_text(output.name)
+            placed = self.layout.placements.of(number)
             if placed.size and (code.get(name) or output.flags & elf.SHF_EXECINSTR or island_bytes[number]):
                 own = code.pop(name, [])
                 before, after = sum(item.size_before for item in own), sum(item.size_after for item in own)

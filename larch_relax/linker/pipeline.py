@@ -22,7 +22,7 @@ from larch_relax.linker.input.loader import Inputs, load_inputs
 from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.input.symbols import read_global_entries
 from larch_relax.linker.layout.addresses import Layout, Layouter, find_absolute_sections
-from larch_relax.linker.layout.checks import check_layout, warn_of_moved_sections
+from larch_relax.linker.layout.checks import check_layout, check_placements, warn_of_moved_sections
 from larch_relax.linker.layout.cross_references import check_cross_references
 from larch_relax.linker.layout.leaves import find_leaves
 from larch_relax.linker.layout.packing import Packer
@@ -185,7 +185,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
         realignment = run(realign.plan_realignment, sections, draft, kept)
         packer = realign.unrelaxed_packer(sections, draft, contents, eh_frame.deletions, realignment)
         layout = run(Layouter(options, script, symbols, leaves, draft, packer).lay_out, NO_ROWS)
-        raise_any(layout.errors + realign.check_dot_moves(draft, realignment))
+        raise_any(check_placements(options, layout) + realign.check_dot_moves(draft, realignment))
         raise_any(run(check_cross_references, script, sections, symbols, layout))
         buffer = run(copy_sections, sections, {}, layout, with_cie_pointers(contents, eh_frame, layout))
         run(copy_from_files, sections, buffer)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, rows_of, unsigned
+from larch_relax.columns import Column, Mask, flatnonzero, rows_of, unsigned
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
 from larch_relax.linker.input.sections import InputSections
@@ -17,7 +17,16 @@ def check_layout(
     options: Options, sections: InputSections, layout: Layout, aligns: AlignRelocs
 ) -> list[Diagnostic]:
     overlaps = _overlaps(layout) if options.check_sections else []
-    return [*layout.errors, *_short_paddings(sections, layout, aligns), *overlaps]
+    return [*check_placements(options, layout), *_short_paddings(sections, layout, aligns), *overlaps]
+
+
+def check_placements(options: Options, layout: Layout) -> list[Diagnostic]:
+    """All that applies under -r too. A section that has no address can still be too large for its header."""
+    plan, bits = layout.plan, options.layouts.bits
+    return layout.errors or [
+        Diagnostic(plan.place_of(number), f"{decode_name(plan.names[number])} has 2^{bits} bytes or more")
+        for number in flatnonzero(unsigned(layout.placements.size) >= 1 << bits).tolist()
+    ]
 
 
 def warn_of_moved_sections(layout: Layout) -> Iterator[Diagnostic]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, Lists, NDArray, join, mask_of, rows_of
+from larch_relax.columns import Column, Lists, NDArray, is_any, join, mask_of, rows_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.writer import Segment, file_end
 from larch_relax.errors import Diagnostic
+from larch_relax.files import decode_name
 from larch_relax.linker.layout.placements import Placements
 from larch_relax.linker.layout.script_pass import ScriptPass
 from larch_relax.linker.layout.segment_map import (
@@ -21,6 +22,7 @@ from larch_relax.linker.layout.segment_map import (
 from larch_relax.linker.script.values import MASK, align_up
 from larch_relax.tuples import NamedTuple
 
+_NO_HOME = 1 << 62
 _NO_ROOM = Diagnostic("", "there is no room for the ELF headers before the first section")
 
 
@@ -133,7 +135,7 @@ class _File:
         self.ends_in_code, self.last_page = False, -1
         self._starts: list[tuple[int, int]] = []
         """The offset and the address of each segment that has sections."""
-        self._home = np.full(len(table), np.iinfo(np.int64).max)
+        self._home = np.full(len(table), _NO_HOME)
         """For each section, the index in `_starts` of the first segment that holds it."""
 
     def offsets(self) -> Column:
@@ -161,13 +163,14 @@ class _File:
         if self.options.separate_code and is_code != self.ends_in_code and starts_apart:
             self.end = align_up(self.end, page)
         self.ends_in_code, self.last_page = is_code, extent.last_of_last_section // page
-        offset = self.end + (address - self.end) % align
-        self._add(mapped.members, offset, address)
+        if not self._shares_bytes(mapped.members, align):
+            self._add(mapped.members, self.end + (address - self.end) % align, address)
         segment = self.segment_of(mapped, extent)._replace(align=align)
-        self.end = file_end(segment) if segment.file_size else self.end
+        self.end = max(file_end(segment), self.end) if segment.file_size else self.end
         if not mapped.holds_headers:
             is_unreadable = self.options.execute_only and extent.is_only_code and mapped.flags is None
             return segment._replace(flags=elf.PF_X) if is_unreadable else segment
+        offset = segment.offset
         if not is_first or offset > address:
             self.errors.append(_NO_ROOM)
         self.headers_address = (address - offset) & MASK
@@ -178,6 +181,27 @@ class _File:
             file_size=segment.file_size + offset,
             memory_size=segment.memory_size + offset,
         )
+
+    def _shares_bytes(self, rows: Column, align: int) -> bool:
+        """PHDRS may put a section in two loaded segments. The second must be in the first, or continue it."""
+        # Only the first section and those with bytes tie a segment to the file.
+        tied = join([rows[:1], rows[self.table.is_stored[rows]]])
+        homes = self._home[tied]
+        if (home := int(homes.min())) == _NO_HOME:
+            return False
+        (offset, address), added = self._starts[home], tied[homes == _NO_HOME]
+        fits = homes[0] == home and is_any(homes, home, _NO_HOME).all() and (offset - address) % align == 0
+        if fits and len(added):
+            is_behind = offset + int(self.table.address[added[0]]) - address >= self.end
+            fits = is_behind and home == len(self._starts) - 1
+        if fits:
+            self._home[rows[self._home[rows] == _NO_HOME]] = home
+        else:
+            plan, number = self.run.plan, self.table.number[tied[homes.argmin()]]
+            name = decode_name(plan.names[number])
+            message = f"{name} is in two PT_LOAD segments that cannot share its bytes"
+            self.errors.append(Diagnostic(plan.place_of(number), message))
+        return bool(fits)
 
     def _load_without_sections(self, mapped: SegmentMap) -> Segment:
         segment, page = self._without_sections(mapped), self.options.page_size

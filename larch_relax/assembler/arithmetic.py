@@ -6,7 +6,7 @@ GNU as has two grammars: its own for directives, and nearly C's for the operands
 from typing import Final
 
 from larch_relax.assembler.problems import MAX_LITERAL_BITS, Problem
-from larch_relax.assembler.text import NOT_ASCII
+from larch_relax.assembler.text import ALL_CODES
 
 _SMALL: Final = 1 << 61
 _MASK: Final = (1 << 64) - 1
@@ -28,7 +28,7 @@ class Grammar:
     """`levels` go from the loosest binding to the tightest."""
 
     def __init__(self, levels: list[str], meanings: dict[str, str], truth: int) -> None:
-        self.operators: list[Operator | None] = [None] * (NOT_ASCII + 1)
+        self.operators: list[Operator | None] = [None] * len(ALL_CODES)
         """By the code of their first character."""
         operators = {
             spelling: Operator(level, meanings.get(spelling, spelling))

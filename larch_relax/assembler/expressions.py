@@ -15,7 +15,6 @@ from larch_relax.assembler.evaluator import Evaluator, NotConstant, linear
 from larch_relax.assembler.model import ZERO, Formula, Symbol, Value, number
 from larch_relax.assembler.problems import MAX_EXPRESSION_DEPTH, MAX_LITERAL_BITS, Problem, quoted
 from larch_relax.assembler.scanner import (
-    BACKSLASH,
     COMMA,
     END,
     QUOTE,
@@ -210,9 +209,11 @@ class Expressions:
 
     def _character(self) -> int:
         text, position = self.scanner.text, self.scanner.position + 1
-        if position >= self.scanner.end:
+        is_escape = text.startswith("\\", position)
+        # The CR of a CRLF is part of the line's end.
+        if position + is_escape >= self.scanner.end - (text[self.scanner.end - 1] == "\r"):
             raise Problem("a character must follow the quote", position - 1)
-        if ord(text[position]) == BACKSLASH and position + 1 < self.scanner.end:
+        if is_escape:
             value, position = read_escape(text, position + 1)
         elif len(encode(text[position])) == 1:
             value, position = encode(text[position])[0], position + 1

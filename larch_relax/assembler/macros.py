@@ -125,7 +125,7 @@ class Macros:
             self.scanner.more()
             signature = self._signature()
             if name in self.by_name:
-                raise Problem(f"the macro {quoted(name)} is already defined", 0)
+                raise Problem(f"the macro {quoted(name)} is already defined", self.scanner.first)
         except Problem as problem:
             raise FatalProblem(problem.message, problem.column) from None
         body = self._body(frozenset((".macro",)), (".endm", ".endmacro"))

@@ -22,7 +22,11 @@ PLACEHOLDER: Final = 4
 UNDECLARED: Final = -1
 _RANK_BITS: Final = 40
 _UNBOUNDED: Final = 1 << 32
+FIRST_OF_ONE_DIGIT: Final = 1
+FIRST_OF_TWO_DIGITS: Final = 11
+SLOT_COUNT: Final = 111
 _SUFFIXES: Final = ["", *[str(digit) for digit in range(10)], *[f"{number:02}" for number in range(100)]]
+"""By *slot*, the digits that end a numbered label's name."""
 
 
 def count_below(ascending: vec[i64], limit: i64, guess: i64) -> i64:
@@ -104,7 +108,7 @@ class Symbol:
         self.stem = stem
         """The name, less the last digits of a numbered label. Its neighbours share the string."""
         self.slot = slot
-        """Stands for those digits: 0 for none, from 1 for one, and from 11 for two."""
+        """Stands for those digits. It is 0 for any other name."""
         self.part: Part | None = None
         self.position = 0
         self.gaps_before: i64 = 0

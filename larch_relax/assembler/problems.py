@@ -27,6 +27,7 @@ class Problem(Exception):
         super().__init__(message)
         self.message = message
         self.column = column
+        """A position as the scanner counts them, which is not from the start of the line."""
         self.location = 0
         """Set where the line is not the one that is being read."""
 

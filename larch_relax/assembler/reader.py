@@ -9,12 +9,12 @@ from larch_relax.assembler.problems import MAX_EXPANSION, MAX_NESTING, FatalProb
 from larch_relax.assembler.report import Message, Report
 from larch_relax.assembler.scanner import QUOTE, Scanner, character_end, is_digit, string_end
 from larch_relax.assembler.sources import LINE_MARKER, NOWHERE, SourceFile
-from larch_relax.assembler.text import NOT_ASCII, codes_of
+from larch_relax.assembler.text import ALL_CODES, NOT_ASCII, codes_of
 from larch_relax.interrupts import allow_interrupt
 
 _PREPROCESSOR_LINE: Final = r'#(include\s*["<]|(define|ifdef|ifndef)\s+\w|if\s)'
 _INVISIBLE_SPACES: Final = "\xa0\u200b\u202f\ufeff"
-_IS_PLAIN: Final = bytes(code != NOT_ASCII and chr(code) not in "\n#;/'\"" for code in range(129))
+_IS_PLAIN: Final = bytes(code != NOT_ASCII and chr(code) not in "\n#;/'\"" for code in ALL_CODES)
 _COST_OF_FRAME: Final = 8
 _COST_OF_FILE: Final = 128
 
@@ -80,12 +80,15 @@ class FileFrame(Frame):
 
     def refill(self) -> bool:
         allow_interrupt()
-        self.file.lines_read = max(self.file.lines_read, self.lines_taken, 1)
+        self.note_lines_read()
         chunk = next(self.chunks, None)
         if chunk is None:
             return False
         self.load(chunk)
         return True
+
+    def note_lines_read(self) -> None:
+        self.file.lines_read = max(self.file.lines_read, self.lines_taken, 1)
 
     def location(self) -> int:
         return self.base + self.lines_taken
@@ -142,6 +145,8 @@ class Reader:
 
     def leave(self, frame: Frame) -> None:
         while self.frame is not frame:
+            if isinstance(self.frame, FileFrame):
+                self.frame.note_lines_read()
             self.pop()
         self.pop()
 
@@ -169,7 +174,7 @@ class Reader:
 
     def complain(self, problem: Problem, scanner: Scanner) -> None:
         column = problem.column if problem.column >= 0 else scanner.operand_start
-        self.message("error", problem.message, scanner.statement(), max(column - scanner.first, 0))
+        self.message("error", problem.message, scanner.statement(), column - scanner.first)
         if isinstance(problem, FatalProblem):
             self.report.stop_on_errors()
 

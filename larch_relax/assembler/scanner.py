@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from larch_relax.assembler.encoding import decode, encode
 from larch_relax.assembler.problems import Problem, quoted
-from larch_relax.assembler.text import NOT_ASCII, Span, codes_of
+from larch_relax.assembler.text import ALL_CODES, NOT_ASCII, Span, codes_of
 
 END: Final = 0
 SPACE: Final = ord(" ")
@@ -17,10 +17,10 @@ COMMA: Final = ord(",")
 DIGIT_0: Final = ord("0")
 DIGIT_9: Final = ord("9")
 
-_IN_NAME: Final = bytes(code == NOT_ASCII or chr(code).isalnum() or chr(code) in "._$" for code in range(129))
-_IS_SPACE: Final = bytes(code <= SPACE and chr(code) != "\n" for code in range(129))
+_IN_NAME: Final = bytes(code == NOT_ASCII or chr(code).isalnum() or chr(code) in "._$" for code in ALL_CODES)
+_IS_SPACE: Final = bytes(code <= SPACE and chr(code) != "\n" for code in ALL_CODES)
 _DIGITS: Final = bytes(
-    int(chr(code), 16) if chr(code) in "0123456789abcdefABCDEF" else 16 for code in range(129)
+    int(chr(code), 16) if chr(code) in "0123456789abcdefABCDEF" else 16 for code in ALL_CODES
 )
 """16 for what is not one."""
 _ESCAPES: Final = {"b": 8, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}

@@ -4,7 +4,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from larch_relax.assembler.model import Formula, Symbol
+from larch_relax.assembler.model import FIRST_OF_ONE_DIGIT, FIRST_OF_TWO_DIGITS, SLOT_COUNT, Formula, Symbol
 from larch_relax.assembler.problems import Problem, quoted
 from larch_relax.assembler.scanner import DIGIT_0
 from larch_relax.assembler.text import DOT, Span, TextCache
@@ -38,13 +38,20 @@ def _slot_of(name: Span) -> i64:
     if not 0 <= ones <= 9:
         return 0
     tens: i64 = name.codes[name.end - 2] - DIGIT_0
-    return 11 + 10 * tens + ones if 0 <= tens <= 9 else 1 + ones
+    return FIRST_OF_TWO_DIGITS + 10 * tens + ones if 0 <= tens <= 9 else FIRST_OF_ONE_DIGIT + ones
 
 
 class _Page:
     def __init__(self, stem: str) -> None:
         self.stem = stem
         self.symbols: list[Symbol | None] = []
+
+    def make_room(self, slot: i64) -> None:
+        """The first label gets only what it needs: one such as `.Lloop7_16` has no neighbours."""
+        room = slot + 1
+        if self.symbols:
+            room = SLOT_COUNT if slot >= FIRST_OF_TWO_DIGITS else FIRST_OF_TWO_DIGITS
+        self.symbols += [None] * (room - len(self.symbols))
 
 
 class SymbolTable:
@@ -93,7 +100,7 @@ class SymbolTable:
 
     def _page(self, name: Span, slot: i64) -> _Page:
         """It has room for the slot."""
-        end = name.end - 2 if slot > 10 else name.end - 1
+        end = name.end - 2 if slot >= FIRST_OF_TWO_DIGITS else name.end - 1
         page = self._recent_pages.get(name.codes, name.start, end)
         if page is None:
             stem = name.text[name.start : end]
@@ -102,7 +109,7 @@ class SymbolTable:
                 page = self._pages[stem] = _Page(stem)
             self._recent_pages.put(name.codes, name.start, end, page)
         if slot >= len(page.symbols):
-            page.symbols += [None] * ((111 if slot > 10 else 11) - len(page.symbols))
+            page.make_room(slot)
         return page
 
     def _add(self, stem: str, slot: i64) -> Symbol:

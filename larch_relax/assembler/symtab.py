@@ -94,6 +94,8 @@ class SymbolWriter:
             alias.formula is not None and alias.formula.left.plus is symbol
         ):
             return
+        if not alias.name:
+            raise Problem(f"{quoted(name)} already stands for the section of that name")
         alias = self.unit.symbols.to_define(alias, False)
         own = symbol.declare(version.location)
         traits = alias.declare(version.location)

@@ -4,7 +4,6 @@ Beside a text stand its *codes*: one byte for each character, which compiled cod
 read eight at a time.
 """
 
-import re
 from typing import Final, Generic, TypeVar
 
 from librt.strings import read_u64_le
@@ -14,6 +13,10 @@ from mypy_extensions import i64, u64
 DOT: Final = ord(".")
 NOT_ASCII: Final = 0x80
 """The code of all such characters."""
+ALL_CODES: Final = range(NOT_ASCII + 1)
+_CODE_OF_BYTE: Final = bytes(min(byte, NOT_ASCII) for byte in range(256))
+_CONTINUATION_BYTES: Final = bytes(range(0x80, 0xC0))
+"""Without these, UTF-8 has one byte for each character."""
 _ENDING: Final = b"\n" * 8
 """Stops every scan, and lets eight bytes be read from any character."""
 
@@ -29,7 +32,7 @@ T = TypeVar("T")
 def codes_of(text: str) -> bytes:
     if text.isascii():
         return text.encode() + _ENDING
-    return re.sub(r"[^\0-\x7f]", chr(NOT_ASCII), text).encode("latin-1") + _ENDING
+    return text.encode("utf-8", "surrogatepass").translate(_CODE_OF_BYTE, _CONTINUATION_BYTES) + _ENDING
 
 
 class Span:
@@ -100,7 +103,7 @@ class TextCache(Generic[T]):
             start += 8
         filler = _FILLERS[end - start]
         self._keys[index] = last = read_u64_le(codes, start) | filler
-        self._values[self._slot] = None if (bits | last ^ filler) & _NOT_ASCII_BITS else value
+        self._values[self._slot] = None if (bits | (last ^ filler)) & _NOT_ASCII_BITS else value
         self._added += 1
         if self._added == len(self._values) // 2 and len(self._values) < _SLOT_COUNTS[-1]:
             self._start_over(_SLOT_COUNTS[_SLOT_COUNTS.index(len(self._values)) + 1])
@@ -110,5 +113,7 @@ class TextCache(Generic[T]):
 
     def _start_over(self, slots: int) -> None:
         self._values = [None] * slots
-        self._keys = vec[u64]([0] * (slots * self._width))
+        # A key that is left over has no value, and so does no harm.
+        if len(self._keys) < slots * self._width:
+            self._keys = vec[u64]([0] * (slots * self._width))
         self._slots, self._added, self._slot = slots, 0, 0

@@ -44,9 +44,8 @@ def read_header(name: str, view: memoryview | FileData) -> Header:
     layouts = layouts_for(32 if start[4:5] == b"\1" else 64)
     if len(start) < layouts.header.size or start[4] not in (1, 2):
         raise error(name, "the ELF header is cut short or damaged")
-    fields = _header_fields(layouts).unpack_from(start)
     kind, machine, entry, segment_offset, offset, flags, segment_count, entry_size, count, names_index = (
-        fields
+        _header_fields(layouts).unpack_from(start)
     )
     if start[5] != 1:
         raise error(name, "this is a big-endian file, not one for LoongArch")

@@ -17,17 +17,18 @@ def open_listings(
 ) -> Iterator[Listing]:
     """What cannot be read goes to `failures`."""
     group: list[ElfFile] = []
-    size, kind = 0, None
+    size = 0
+    joinable_layouts = None
     for source in sources:
         for file in open_unchecked(source, failures):
             size += len(file.view)
             # Each file has its own line table, and expanded CREL tables make two sets of section headers.
             can_join = not options.source_lines and file.is_object and file.view is file.stored_view
-            if group and (not can_join or file.layouts is not kind or size > _GROUP_BYTES):
+            if group and (not can_join or file.layouts is not joinable_layouts or size > _GROUP_BYTES):
                 yield from _listings(group, options, failures)
                 group, size = [], len(file.view)
             group.append(file)
-            kind = file.layouts if can_join else None
+            joinable_layouts = file.layouts if can_join else None
     if group:
         yield from _listings(group, options, failures)
 

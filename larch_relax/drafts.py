@@ -120,32 +120,28 @@ class Draft:
         self._temporary = os.path.join(os.path.dirname(path), f".larch-{os.urandom(6).hex()}.tmp")
         self._cleanup = ExitStack()
         self._unnamed: int | None = None
-        self._reader = -1
         self._written_ahead: mmap.mmap | None = None
 
-    def open_ahead(self, size: int) -> bool:
-        """Whether parts of the first `size` bytes can be written before the rest is known."""
-        if self._create_unnamed() is not None:
-            # No program can be started while it is open for writing, and a mapping keeps its file open.
-            with suppress(OSError):
-                self._reader = os.open(f"{_OWN_DESCRIPTORS}/{self._unnamed}", os.O_RDONLY)
-                self._cleanup.callback(os.close, self._reader)
-                self._reserve(size)
-                return True
-        return False
+    def open_ahead(self, size: int) -> memoryview | None:
+        """A view of the first `size` bytes, if parts of them can be written before the rest is known.
+
+        `write` takes a slice of this view to be in its place already.
+        """
+        if (unnamed := self._create_unnamed()) is None:
+            return None
+        # No program can be started while it is open for writing, and a mapping keeps its file open.
+        with suppress(OSError), open(f"{_OWN_DESCRIPTORS}/{unnamed}", "rb", buffering=0) as reader:
+            self._reserve(size)
+            os.ftruncate(unnamed, size)
+            self._written_ahead = mmap.mmap(reader.fileno(), size, access=mmap.ACCESS_READ)
+            return memoryview(self._written_ahead)
+        return None
 
     def write_ahead(self, offset: int, data: memoryview) -> None:
         assert self._unnamed is not None
         while data:
             count = os.pwrite(self._unnamed, data[:_WRITTEN_AT_ONCE], offset)
             offset, data = offset + count, data[count:]
-
-    def read_back(self, size: int) -> memoryview:
-        """`write` takes a slice of this to be in its place already."""
-        assert self._unnamed is not None
-        os.ftruncate(self._unnamed, size)
-        self._written_ahead = mmap.mmap(self._reader, size, access=mmap.ACCESS_READ)
-        return memoryview(self._written_ahead)
 
     def write(self, chunks: Iterable[Buffer], like: os.stat_result | None) -> None:
         """`like` is a file whose permissions to take."""

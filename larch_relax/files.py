@@ -349,29 +349,25 @@ class EarlyOutput(NamedTuple):
     """The start of an output, of which any thread may write any part."""
 
     name: str
-    size: int
     draft: Draft
+    view: memoryview
+    """Of what has been written. A slice may be a chunk of the output, at the same offset."""
 
     def write(self, offset: int, data: memoryview) -> None:
         with _explaining(self.name, "write"):
             self.draft.write_ahead(offset, data)
 
-    def read_back(self) -> memoryview:
-        """A slice of this may be a chunk of the output, at the same offset. It is not written again."""
-        with _explaining(self.name, "write"):
-            return self.draft.read_back(self.size)
-
 
 def start_output(name: str, size: int, *, executable: bool) -> EarlyOutput | None:
-    """Only a command can, and only for a file that has no name until `write_files`, later in the run."""
+    """Only a command can, and only for a file that it can map and that has no name until `write_files`."""
     run = _run()
     # Whatever is wrong with the name, `write_files` will say.
     with suppress(OSError, ValueError):
         if run.owner and (destination := Destination(name)).is_replaced:
             draft = Draft(destination.path, executable)
-            if draft.open_ahead(size):
+            if view := draft.open_ahead(size):
                 run.started[name] = draft
-                return EarlyOutput(name, size, draft)
+                return EarlyOutput(name, draft, view)
             draft.close()
     return None
 

@@ -1,12 +1,15 @@
 """The command writes debug data while it links, a window at a time. The API keeps it in memory."""
 
+import errno
 import os
 import resource
 import struct
+from types import SimpleNamespace
 
 import pytest
 
 import larch_relax
+from larch_relax import drafts, files
 from larch_relax.linker import parallel
 from tests.linker.linking import START, Output, link, obj
 from tests.tools import larch
@@ -86,13 +89,43 @@ def test_a_failure_on_the_way_leaves_the_old_output(fault, inputs, tmp_path):
     result = larch(
         "link",
         *inputs,
-        "bad.o",
+        *["bad.o"] * ("undefined" in fault),
         check=False,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert (result.returncode, fault in result.stderr) == (1, True)
     assert (tmp_path / "a.out").read_text() == "old"
     assert not [name for name in os.listdir() if name.startswith(".larch")]
+
+
+def link_as_a_command(inputs, monkeypatch):
+    monkeypatch.setattr(files, "_process_run", None)
+    files.own_process(files.Owner(abort=pytest.fail))
+    larch_relax.link(inputs, output="a.out")
+
+
+def refusing(number):
+    def refuse(*arguments, **options):
+        raise OSError(number, os.strerror(number))
+
+    return refuse
+
+
+def test_a_full_disk_leaves_the_old_output(inputs, monkeypatch, tmp_path):
+    (tmp_path / "a.out").write_text("old")
+    monkeypatch.setattr(os, "pwrite", refusing(errno.ENOSPC))
+    with pytest.raises(larch_relax.LarchError, match="cannot write: No space left"):
+        link_as_a_command(inputs, monkeypatch)
+    assert (tmp_path / "a.out").read_text() == "old"
+    assert sorted(os.listdir()) == [*inputs, "a.out"]
+
+
+def test_the_file_system_need_not_map_files(inputs, monkeypatch, tmp_path):
+    """FUSE does not, for direct I/O."""
+    objects = [(tmp_path / name).read_bytes() for name in inputs]
+    monkeypatch.setattr(drafts, "mmap", SimpleNamespace(mmap=refusing(errno.ENODEV), ACCESS_READ=1))
+    link_as_a_command(objects, monkeypatch)
+    assert (tmp_path / "a.out").read_bytes() == larch_relax.link(objects).image
 
 
 def test_a_memory_image_has_a_section_without_flags_relocated(tmp_path):

@@ -58,6 +58,17 @@ def test_holds_nothing_of_the_build(new_site, folder):
     assert {os.readlink(f"/proc/{process}/cwd") for process in processes} == {"/"}
 
 
+@pytest.mark.parametrize(("target", "status"), [("_start", 0), ("nowhere", 1)])
+def test_a_worker_lets_go_of_debug_data_that_it_wrote_ahead(target, status, new_site, folder):
+    (folder / "debug.o").write_bytes(larch_relax.assemble(f".section .debug_info\n.dword {target}".encode()))
+    new_site.warm_up()
+    workers, cold_runs = new_site.workers(), new_site.cold_runs()
+    assert new_site.run(new_site.ld, "a.o", "debug.o")[0] == status
+    assert new_site.cold_runs() == cold_runs
+    wait_for(lambda: not any(str(folder) in name for worker in workers for name in open_files(worker)))
+    assert new_site.is_served() and set(workers) <= set(new_site.workers())
+
+
 def test_leaves_when_it_is_quiet_but_not_in_mid_link(new_site):
     assert server.IDLE_SECONDS == 60
     new_site.environment["LARCH_RELAX_IDLE_SECONDS"] = "1"

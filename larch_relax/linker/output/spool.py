@@ -31,7 +31,7 @@ class Spool(NamedTuple):
         """The same sections, with the data that is now in the file."""
         first = len(described.names) - len(self.offset)
         unloaded = described.take(slice(first, None))
-        in_file = unloaded._replace(data=self.file.read_back(), start=self.offset, padding=0)
+        in_file = unloaded._replace(data=self.file.view, start=self.offset, padding=0)
         return [described.take(slice(first)), in_file]
 
 

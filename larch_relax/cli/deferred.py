@@ -5,7 +5,9 @@ of either library that needs one sooner, or no longer has it, only changes how m
 """
 
 import sys
+from _thread import RLock
 from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -27,14 +29,32 @@ DEFERRED: dict[str, tuple[str, ...]] = {
 """With the functions that others import by name. For those, the module runs at the first call."""
 
 
+class _RunningModule(ModuleType):
+    """Other threads wait for the whole module, as they would for its import."""
+
+    def __getattribute__(self, name: str) -> Any:
+        read = partial(ModuleType.__getattribute__, self)
+        with read("__loading__"):
+            return read(name)
+
+
 class _DeferringLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         members, run = vars(module), super().exec_module
+        lock = members["__loading__"] = RLock()
 
         def load(name: str) -> Any:
-            if members.get("__getattr__") is get:
-                del members["__getattr__"]
-                run(module)
+            with lock:
+                if members.get("__getattr__") is get:
+                    module.__class__ = _RunningModule
+                    del members["__getattr__"]
+                    try:
+                        run(module)
+                    except BaseException:
+                        members["__getattr__"] = get
+                        raise
+                    finally:
+                        module.__class__ = ModuleType
             return getattr(module, name)
 
         def get(name: str) -> object:

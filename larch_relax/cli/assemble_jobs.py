@@ -134,8 +134,11 @@ def _assemble_many(jobs: list[Job], processes: int) -> Generator[Result, None, N
         yield from map(_assemble_and_collect, jobs)
         return
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+    from multiprocessing import get_context
 
-    pool = ProcessPoolExecutor(min(processes, len(jobs), _MAX_WORKERS), initializer=_start_worker)
+    # Python 3.14 would start a fork server, whose helpers outlive the command and complain if it is killed.
+    context = get_context("fork" if sys.platform == "linux" else None)
+    pool = ProcessPoolExecutor(min(processes, len(jobs), _MAX_WORKERS), context, _start_worker)
     try:
         yield from pool.map(_assemble_and_collect, jobs, chunksize=min(16, 1 + len(jobs) // (32 * processes)))
     except BrokenExecutor:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from larch_relax import assemble
 from larch_relax.cli.main import main
 from tests.assembler.objects import Elf
-from tests.tools import FIXTURES, LARCH_RELAX, larch
+from tests.tools import FIXTURES, larch
 
 SOURCE = b"la.pcrel $a0, x\n.p2align 4\n.Lkept: .data\n.ifdef n\n.word n\n.endif\n"
 
@@ -172,7 +172,9 @@ def test_workers_end_with_the_command(folder, name):
     sources = [f"{index}.s" for index in range(4)]
     for source in sources:
         (folder / source).write_text(".rept 2000000\nla.pcrel $a0, x\n.endr\n")
-    command = [*LARCH_RELAX, "assemble", "--out-dir", "out", "-j2", *sources]
+    as_in_python_3_14 = "import multiprocessing; multiprocessing.set_start_method('forkserver')"
+    start = f"{as_in_python_3_14}; from larch_relax.__main__ import run; run()"
+    command = [sys.executable, "-c", start, "assemble", "--out-dir", "out", "-j2", *sources]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         while len(children.read_text().split()) < 2:

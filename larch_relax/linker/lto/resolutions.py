@@ -162,7 +162,7 @@ def _hidden_indirectly(
     options: Options, bytecode: dict[int, BytecodeFile], symbols: GlobalSymbols, versions: Versions
 ) -> Mask:
     """The symbols that another entry's visibility hides, or --exclude-libs through an archive of bytecode."""
-    own_visibility = np.append(symbols.entries.visibility, 0)[symbols.winner]
+    own_visibility = np.append(symbols.entries.visibility, np.uint8(0))[symbols.winner]
     is_hidden: Mask = symbols.hidden & (symbols.visibility != own_visibility)
     if options.excluded_libraries:
         members = mask_of(len(symbols.first_entry), [n for n, file in bytecode.items() if file.archive])

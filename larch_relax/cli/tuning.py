@@ -10,6 +10,8 @@ _LARGEST_POOLED_BLOCK = 32 << 20
 _BLOCK_SIZE = 30 << 20
 _BLOCKS_TOUCHED_EARLY = 2
 _PAGE_SIZE = 4096
+_SMALLEST_LIMIT = 2 << 30
+"""Under a tighter `ulimit`, the pool would take room that the job may need."""
 _is_pooling = False
 
 
@@ -29,11 +31,17 @@ def pool_array_memory(size: int = 128 << 20, *, is_large_job: Callable[[], bool]
     if _is_pooling or sys.platform != "linux":
         return
     _is_pooling = True
-    import ctypes
+    try:
+        import ctypes
+    except ImportError:  # Python was built without libffi.
+        return
+    from resource import RLIMIT_AS, RLIMIT_DATA, getrlimit
     from threading import Thread
 
     import numpy as np
 
+    if any(0 <= getrlimit(limit)[0] < _SMALLEST_LIMIT for limit in (RLIMIT_AS, RLIMIT_DATA)):
+        return
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if not mallopt or not mallopt(_M_MMAP_THRESHOLD, _LARGEST_POOLED_BLOCK):
         return

@@ -1,5 +1,6 @@
-"""Measures whole processes, in turns, so that a drifting machine slows all alike."""
+"""Measures whole processes, in shuffled turns, so that a drifting machine slows all alike."""
 
+import random
 import statistics
 import subprocess
 import tempfile
@@ -43,7 +44,9 @@ def race(commands, folder, runs):
     """The cost of each command that succeeds. The run that measures memory also warms the caches."""
     peaks = {name: peak_megabytes(command, folder) for name, command in commands.items()}
     times = {name: [] for name, peak in peaks.items() if peak is not None}
+    # A virtual machine takes back free memory in a rhythm. In a fixed order, one command may pay every time.
+    shuffler = random.Random(1)
     for _ in range(runs):
-        for name, samples in times.items():
-            samples.append(seconds(commands[name], folder))
+        for name in shuffler.sample(list(times), len(times)):
+            times[name].append(seconds(commands[name], folder))
     return {name: Cost(statistics.median(samples), peaks[name]) for name, samples in times.items()}

@@ -274,6 +274,7 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     raise_any(run(check_cross_references, script, sections, symbols, layout))
     warnings += warn_of_moved_sections(layout) if options.warn_section_align else ()
     patched = run(relocate_alloc, contents, eh_frame, layout, input_code, final.relaxed.words, final.fixups)
+    final = final.without_fixups()
     buffer = run(copy_sections, sections, final.synthetic, layout, patched)
     entry, entry_warnings = find_entry(options, symbols, layout)
     warnings += final.warnings + entry_warnings

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import Column, Mask, flatnonzero, join, mask_of, take
+from larch_relax.columns import NO_ROWS, Column, Mask, NDArray, flatnonzero, join, mask_of, take
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic, LarchError
 from larch_relax.linker.input.sections import InputSections
@@ -66,7 +66,7 @@ class Attempt(NamedTuple):
 
     permitted: Permitted
     code: Code
-    transitions: Column
+    transitions: NDArray[np.int8]
     """The code after its transitions, and the index of the one that each row took."""
     synthetic: SyntheticSections
     relaxed: Relaxed
@@ -80,6 +80,10 @@ class Attempt(NamedTuple):
     @property
     def succeeded(self) -> bool:
         return not (self.errors or len(self.overflows))
+
+    def without_fixups(self) -> "Attempt":
+        """Frees them, once the patches are made."""
+        return self._replace(fixups=Fixups(self.fixups.relocs, [], NO_ROWS))
 
 
 class Relaxation(NamedTuple):

@@ -14,7 +14,7 @@ from larch_relax.arch.align import NOP
 from larch_relax.arch.fields import Number
 from larch_relax.arch.opcodes import A0, ZERO, rd, rj
 from larch_relax.arch.relocations import Reloc, Target
-from larch_relax.columns import Column, Mask, any_in_group, find_sorted, flatnonzero, mask_of
+from larch_relax.columns import Column, Mask, NDArray, any_in_group, find_sorted, flatnonzero, mask_of
 from larch_relax.relax.code import Code, Step
 from larch_relax.relax.patterns import paired_with
 from larch_relax.relax.types import (
@@ -287,10 +287,10 @@ TRANSITIONS = (
 NO_TRANSITION = -1
 
 
-def apply_transitions(code: Code, setting: Setting) -> tuple[Code, Column]:
+def apply_transitions(code: Code, setting: Setting) -> tuple[Code, NDArray[np.int8]]:
     """Gives the new code, and for each row its index in TRANSITIONS."""
     types, words = code.type.copy(), code.word.copy()
-    taken = np.full(len(types), NO_TRANSITION)
+    taken = np.full(len(types), NO_TRANSITION, np.int8)
     counts = np.bincount(code.type, minlength=256).tolist()
     for index, transition in enumerate(TRANSITIONS):
         steps = {

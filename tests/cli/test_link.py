@@ -1,13 +1,15 @@
 import json
 import os
 import resource
+from hashlib import sha1
 
 import pytest
 from click.testing import CliRunner
 
 import larch_relax
 from larch_relax.cli.main import main
-from tests.linker.linking import START, Output, obj
+from larch_relax.linker.synthetic import notes
+from tests.linker.linking import START, Output, link, obj
 from tests.tools import larch
 
 
@@ -104,6 +106,17 @@ def test_side_files(folder):
     assert (folder / "r.html").read_text("utf-8").startswith("<!doctype html>")
     assert "_start" in (folder / "map").read_text()
     assert (folder / "deps").read_text() == "a.out: \\\n  a.o\n\na.o:\n"
+
+
+def test_build_id_is_the_hash_of_the_hashes_of_blocks(monkeypatch):
+    monkeypatch.setattr(notes, "_BLOCK_SIZE", 100)
+    program = link(".globl _start\n_start: ret\n.data\n.fill 999, 1, 7", options="--build-id")
+    identity = bytes.fromhex(next(program.section(".note.gnu.build-id").iter_notes())["n_desc"])
+    blank = bytearray(program.image)
+    start = program.section(".note.gnu.build-id")["sh_offset"]
+    blank[start : start + 36] = bytes(36)
+    digests = [sha1(blank[at : at + 100]).digest() for at in range(0, len(blank), 100)]
+    assert identity == sha1(b"".join(digests)).digest()
 
 
 def test_build_id_follows_the_contents(folder):

@@ -1,12 +1,12 @@
 """A relocatable object, parsed only as far as archive extraction needs: its global symbols."""
 
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, NDArray, column, starts_of
+from larch_relax.columns import Bytes, Column, NDArray, column, join, running_total, starts_of
 from larch_relax.elf import constants as elf
 from larch_relax.elf.header import LLVM_BITCODE, LTO_ADVICE, LTO_SECTIONS, Header
 from larch_relax.elf.reader import ElfFile
@@ -40,7 +40,7 @@ class ObjectFile(ElfFile):
     keeps_names = False
     """Set for a file that later links will use too."""
     _has_bytecode: bool | None = None
-    _named_locals: Column | None = None
+    named_locals: tuple[Column, Column] | None = None
 
     def __init__(
         self,
@@ -142,24 +142,30 @@ class ObjectFile(ElfFile):
         return [text[(start := offset - base) : find(0, start)] for offset in offsets]
 
 
-def named_locals(objects: list[ObjectFile]) -> list[Column]:
-    """For each, the local symbols that are no temporary labels, which are named .L... or, by GNU as, L0^A.
+def named_locals(objects: list[ObjectFile]) -> tuple[Column, Column]:
+    """The local symbols that are no temporary labels, which are named .L... or, by GNU as, L0^A.
 
-    An object keeps the answer, for the next link that uses it.
+    Gives how many each object has, and their indices.
     """
-    small = []
-    for file in (file for file in objects if file._named_locals is None):
-        if len(file.strtab) + file.symtab.nbytes < _SMALL:
-            small.append(file)
-        else:
-            _find_named_locals([file])
-    for first in range(0, len(small), _JOINED_AT_ONCE):
-        _find_named_locals(small[first : first + _JOINED_AT_ONCE])
-    return [file._named_locals for file in objects if file._named_locals is not None]
+    counts, indices = [], []
+    for is_joined, neighbours in groupby(objects, _is_worth_joining):
+        files, step = list(neighbours), _JOINED_AT_ONCE if is_joined else 1
+        for first in range(0, len(files), step):
+            file = files[first]
+            found = file.named_locals or _find_named_locals(files[first : first + step])
+            file.named_locals = found if file.keeps_names else None
+            counts.append(found[0])
+            indices.append(found[1])
+    return join(counts), join(indices)
 
 
-def _find_named_locals(files: list[ObjectFile]) -> None:
-    counts, dtype = [file.first_global for file in files], files[0].layouts.symbol.dtype
+def _is_worth_joining(file: ObjectFile) -> bool:
+    """An object that later links will use keeps its own answer."""
+    return len(file.strtab) + file.symtab.nbytes < _SMALL and not file.keeps_names
+
+
+def _find_named_locals(files: list[ObjectFile]) -> tuple[Column, Column]:
+    counts, dtype = column([file.first_global for file in files]), files[0].layouts.symbol.dtype
     records = _as_one([file.symtab_bytes[: file.first_global * dtype.itemsize] for file in files]).view(dtype)
     names, text = column(records["st_name"]), _as_one([file.strtab for file in files])
     if len(files) > 1:
@@ -167,10 +173,10 @@ def _find_named_locals(files: list[ObjectFile]) -> None:
         names = np.minimum(names, np.repeat(sizes - 1, counts)) + np.repeat(starts_of(sizes), counts)
     first, second, third = (text[min(at, len(text) - 1) :].take(names, mode="clip") for at in range(3))
     rows = np.flatnonzero(((first != ord(".")) | (second != ord("L"))) & (third != 1))
-    firsts = [0, *accumulate(counts)]
-    bounds = pairwise(rows.searchsorted(firsts).tolist())
-    for file, first_row, (start, end) in zip(files, firsts, bounds, strict=False):
-        file._named_locals = rows[start:end] - first_row
+    starts = running_total(counts)
+    bounds = rows.searchsorted(starts)
+    found = bounds[1:] - bounds[:-1]
+    return found, rows - starts[:-1].repeat(found)
 
 
 def _as_one(pieces: list[Any]) -> Bytes:

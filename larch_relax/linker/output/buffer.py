@@ -27,7 +27,7 @@ from larch_relax.tuples import NamedTuple
 MAX_PADDING = 1 << 30
 """How many more bytes an output may have than twice its inputs."""
 NOWHERE = -1
-_PATCHED_AT_ONCE = 1 << 21
+_PATCHED_AT_ONCE = 1 << 20
 """A few copies of that many bytes stay in the processor's cache."""
 
 

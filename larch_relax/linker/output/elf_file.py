@@ -76,26 +76,23 @@ def packed(first: int, sizes: Column, aligns: Column) -> Column:
 def place_sections(
     layouts: Layouts, sizes: Column, aligns: Column, fixed_offsets: Column, segments: Sequence[Segment]
 ) -> Column:
-    """Their offsets in `write_file`, which do not depend on the sections behind them."""
+    """Their offsets in `write_with_sections`, which do not depend on the sections behind them."""
     fixed, headers_end = len(fixed_offsets), layouts.header.size + len(segments) * layouts.segment.size
     end = int((fixed_offsets + sizes[:fixed]).max(initial=headers_end))
     end = max([end, *(file_end(segment) for segment in segments if segment.file_size)])
     return join([fixed_offsets, packed(end, sizes[fixed:], aligns[fixed:])])
 
 
-def write_file(
+def write_with_sections(
     layouts: Layouts,
     header: FileHeader,
     tables: Sequence[SectionTable],
     fixed_offsets: Column = NO_ROWS,
     segments: Sequence[Segment] = (),
-    *,
-    apart: bool = False,
 ) -> list[Buffer]:
     """Gives the file in pieces. The sections take indices from 1, and .shstrtab follows them.
 
     The first sections go at `fixed_offsets`, which must not overlap; the rest are packed behind.
-    With `apart`, each section and each header is a piece of its own.
     """
     strings, name_offsets = _string_table(
         [*chain.from_iterable(table.names for table in tables), b".shstrtab"]
@@ -112,14 +109,13 @@ def write_file(
     records["sh_name"], records["sh_offset"] = name_offsets, offsets
     for field, member in _HEADER_MEMBERS.items():
         records[field] = sections.member(member)
-    headers = records.view(np.uint8).reshape(len(records) if apart else 1, -1)
     return [
         file_header(layouts, header, len(segments), table_offset, total),
         segment_table,
-        *sections.pieces(offsets, position, apart),
+        *sections.pieces(offsets, position),
         bytes(table_offset - end),
         null_section(layouts, total),
-        *(piece.data for piece in headers),
+        records.view(np.uint8).data,
     ]
 
 
@@ -129,13 +125,11 @@ def write_segments_only(
     tables: Sequence[SectionTable],
     offsets: Column,
     segments: Sequence[Segment],
-    *,
-    apart: bool = False,
 ) -> list[Buffer]:
-    """As `write_file`, without section headers and without the sections that have no offset."""
+    """As `write_with_sections`, without section headers and without the sections that have no offset."""
     headers = file_header(layouts, header, len(segments), table_offset=0, count=0)
     headers += b"".join(program_header(layouts, segment) for segment in segments)
-    chunks = [headers, *_Sections(tables).pieces(offsets, len(headers), apart)]
+    chunks = [headers, *_Sections(tables).pieces(offsets, len(headers))]
     end = max((segment.offset + segment.file_size for segment in segments), default=0)
     return [*chunks, bytes(max(end - sum(map(len, chunks)), 0))]
 
@@ -163,7 +157,7 @@ class _Sections:
             values[first:end] = getattr(table, name)
         return values
 
-    def pieces(self, offsets: Column, position: int, apart: bool) -> Iterator[Buffer]:
+    def pieces(self, offsets: Column, position: int) -> Iterator[Buffer]:
         """The file from `position` on. Neighbours that are as far apart in their buffer are one piece."""
         rows = self.stored[: len(offsets)].nonzero()[0]
         rows = rows[offsets[rows].argsort(kind="stable")]
@@ -171,9 +165,8 @@ class _Sections:
         sources, shifts = column(self.bounds).searchsorted(rows, "right") - 1, starts - offsets
         gaps = offsets - np.append(position, offsets + sizes)[:-1]
         is_first = np.ones(len(rows) + 1, bool)
-        if not apart:
-            is_first[1:-1] = (sources[1:] != sources[:-1]) | (shifts[1:] != shifts[:-1])
-            is_first[:-1] |= gaps > self.member("padding")[rows]
+        is_first[1:-1] = (sources[1:] != sources[:-1]) | (shifts[1:] != shifts[:-1])
+        is_first[:-1] |= gaps > self.member("padding")[rows]
         firsts, views = is_first[:-1], [memoryview(table.data) for table in self.tables]
         ends = (starts + sizes)[is_first[1:]]
         for gap, source, start, end in rows_of(gaps[firsts], sources[firsts], starts[firsts], ends):

@@ -13,7 +13,12 @@ from larch_relax.linker.input.sections import InputSections
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer, refuse_huge
-from larch_relax.linker.output.elf_file import SectionTable, place_sections, write_file, write_segments_only
+from larch_relax.linker.output.elf_file import (
+    SectionTable,
+    place_sections,
+    write_segments_only,
+    write_with_sections,
+)
 from larch_relax.linker.output.section_headers import header_aligns
 from larch_relax.linker.script.values import MASK
 from larch_relax.linker.section_ids import Synthetic
@@ -48,9 +53,8 @@ def write_executable(
 ) -> list[Buffer]:
     offsets, segments = _file_offsets(sections, layout), layout.segments.table
     header = header._replace(type=elf.ET_DYN if options.position_independent else elf.ET_EXEC)
-    write = write_file if options.section_headers else write_segments_only
-    # A build id is made from the hashes of the pieces.
-    return write(sections.layouts, header, described, offsets, segments, apart=options.build_id is not None)
+    write = write_with_sections if options.section_headers else write_segments_only
+    return write(sections.layouts, header, described, offsets, segments)
 
 
 def section_offsets(sections: InputSections, layout: Layout, buffer: OutputBuffer) -> Column:

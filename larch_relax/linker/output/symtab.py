@@ -63,12 +63,13 @@ class Symtab(NamedTuple):
     first_label: int
     first_global: int
     keys: Column
-    indices: Column
-    """The index of each of the sorted `keys`."""
+    """Those of the last records."""
 
     def index_of(self, keys: Column) -> Column:
         """0 for a symbol that is not in the table."""
-        return np.append(self.indices, 0)[find_sorted(self.keys, keys)]
+        order = self.keys.argsort(kind="stable")
+        indices = len(self.records) - len(order) + order
+        return np.append(indices, 0)[find_sorted(self.keys[order], keys)]
 
     def as_sections(self, layouts: Layouts, number: int) -> list[SectionTable]:
         """`number` is the index that the first one gets."""
@@ -131,7 +132,7 @@ def build_symtab(
 
     if extras.label_names:
         add(extras.labels, extras.label_names)
-    first_keyed, dead, needed, kept = end, sections.dead, distinct(extras.keys), []
+    dead, needed, kept = sections.dead, distinct(extras.keys), []
     counters: dict[bytes, Iterator[int]] = defaultdict(count)
     for batch in _local_batches(symbols, keys):
         local_keys, values, names = _locals(sections, symbols, dead, keys[batch], needed)
@@ -142,16 +143,13 @@ def build_symtab(
     for batch in row_batches(len(rows)):
         add(*_globals(options, symbols, dead, listed, versions, rows[batch]))
 
-    keys = join([*kept, rows])
-    by_key = np.argsort(keys, kind="stable")
     return Symtab(
         records=records[:end],
         section_indices=section_indices[:end],
         strings=strings,
         first_label=len(leading),
         first_global=first_global,
-        keys=keys[by_key],
-        indices=first_keyed + by_key,
+        keys=join([*kept, rows]),
     )
 
 

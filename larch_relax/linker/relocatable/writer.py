@@ -24,7 +24,7 @@ from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.layout.symbol_values import SymbolEncoder, global_symbols
 from larch_relax.linker.options.model import Options
 from larch_relax.linker.output.buffer import OutputBuffer
-from larch_relax.linker.output.elf_file import SectionTable, write_file
+from larch_relax.linker.output.elf_file import SectionTable, write_with_sections
 from larch_relax.linker.output.non_alloc import non_alloc_tables, read_non_alloc_relocs
 from larch_relax.linker.output.rela import OutputRelocs, rela_sections, to_output_relocs
 from larch_relax.linker.output.section_headers import describe_sections
@@ -87,7 +87,7 @@ def write_object(
     if options.executable_stack is not None:
         flags = elf.SHF_EXECINSTR * options.executable_stack
         described.append(SectionTable.of(Section(b".note.GNU-stack", elf.SHT_PROGBITS, flags=flags)))
-    return write_file(sections.layouts, header, described)
+    return write_with_sections(sections.layouts, header, described)
 
 
 def _listed_globals(

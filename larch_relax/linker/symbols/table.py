@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, Mask, Runs, join, mask_of, with_rows
+from larch_relax.columns import Column, Mask, Runs, mask_of, with_rows
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.name_table import NO_NAME, NameTable
 from larch_relax.linker.input.objects import named_locals
@@ -174,6 +174,6 @@ class GlobalSymbols(NamedTuple):
 
 def named_local_keys(sections: InputSections, symbols: GlobalSymbols) -> Column:
     """The local symbols without the temporary labels."""
-    indices = named_locals(sections.objects)
-    keys: Column = join(indices) + np.repeat(symbols.first_local_key[:-1], list(map(len, indices)))
+    counts, indices = named_locals(sections.objects)
+    keys: Column = indices + symbols.first_local_key[:-1].repeat(counts)
     return keys

@@ -43,7 +43,7 @@ def note_sections(options: Options, draft: OutputSections) -> SyntheticSections:
 
 
 def build_id_note(style: str | None, file: Sequence[Buffer] = ()) -> bytes:
-    """A hash of the hashes of fixed blocks, so that it is the same on any number of cores."""
+    """A hash of the hashes of fixed blocks, so that it depends on the file's bytes alone."""
     if style is None:
         return b""
     if style.startswith("0x"):
@@ -51,16 +51,30 @@ def build_id_note(style: str | None, file: Sequence[Buffer] = ()) -> bytes:
     elif style == "uuid":
         identity = os.urandom(_ID_SIZES[style])
     else:
-        views = [memoryview(chunk) for chunk in file]
-        blocks = [view[at : at + _BLOCK_SIZE] for view in views for at in range(0, len(view), _BLOCK_SIZE)]
         digest = partial(_digest, "sha256" if style == "sha256" else "sha1")
-        is_worth_a_thread = sum(map(len, blocks)) > _BLOCK_SIZE
-        digests = map_on_all_cores(digest, blocks) if is_worth_a_thread else map(digest, blocks)
-        identity = digest(b"".join(digests))[: _ID_SIZES.get(style, 20)]
+        identity = digest(map_on_all_cores(digest, _blocks(file)))[: _ID_SIZES.get(style, 20)]
     return _note(b"GNU", _NT_GNU_BUILD_ID, identity)
 
 
-def _digest(algorithm: str, data: Buffer) -> bytes:
+def _blocks(file: Sequence[Buffer]) -> list[list[memoryview]]:
+    """The pieces of each block."""
+    blocks: list[list[memoryview]] = []
+    room = 0
+    for chunk in file:
+        view = memoryview(chunk)
+        while len(view):
+            if not room:
+                blocks.append([])
+                room = _BLOCK_SIZE
+            blocks[-1].append(piece := view[:room])
+            view, room = view[len(piece) :], room - len(piece)
+    return blocks
+
+
+def _digest(algorithm: str, pieces: Sequence[Buffer]) -> bytes:
     import hashlib
 
-    return hashlib.new(algorithm, data, usedforsecurity=False).digest()
+    state = hashlib.new(algorithm, usedforsecurity=False)
+    for piece in pieces:
+        state.update(piece)
+    return state.digest()

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable
-from itertools import compress, repeat
+from itertools import repeat
 
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.archives import ArchiveFile
@@ -59,7 +59,8 @@ class Extractor:
         names, index, seen = self.names, self.file.positions, self.log_seen
         self.log_seen = len(names.log)
         if len(names.log) - seen > len(index):
-            return index.keys() & names.undefined | index.keys() & names.common
+            found = index.keys() & names.undefined
+            return found | index.keys() & names.common if names.common else found
         return index.keys() & names.log[seen:]
 
     def _is_needed(self, name: bytes, offset: int) -> bool:
@@ -97,7 +98,9 @@ def _archives_by_name(archives: list[Extractor]) -> tuple[dict[bytes, int], dict
     """The first that has each name, and for the few names that are in several, the others."""
     first, others = dict[bytes, int](), dict[bytes, list[int]]()
     for number, archive in enumerate(archives):
-        names = archive.file.positions
-        for name in compress(names, map(number.__ne__, map(first.setdefault, names, repeat(number)))):
-            others.setdefault(name, []).append(number)
+        # Dictionaries merge by the hashes that they hold, without reading the names.
+        own = dict.fromkeys(archive.file.positions, number)
+        for name in own.keys() & first.keys():
+            others.setdefault(name, []).append(own.pop(name))
+        first |= own
     return first, others

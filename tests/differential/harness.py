@@ -84,7 +84,9 @@ class Cache:
     def __init__(self, folder=None):
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-        self.db = sqlite3.connect(folder / "cache.db" if folder else ":memory:", 60, isolation_level=None)
+        self.db = sqlite3.connect(
+            folder / "cache.db" if folder else ":memory:", timeout=60, isolation_level=None
+        )
         self.db.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF;"
             "CREATE TABLE IF NOT EXISTS results (key PRIMARY KEY, value)"

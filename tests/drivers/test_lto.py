@@ -353,6 +353,7 @@ def test_failing_compiler_gives_its_message(full):
 
 
 def test_api_takes_bytes_and_keeps_what_the_compiler_prints(full, monkeypatch, capfd):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As in Pythons built for an old C library.
     monkeypatch.chdir(full.folder)
     warns = 'void f(void) __attribute__((warning("mind this"))); void g(void) { f(); }'
     good, bad = compiled(full, "w.c", warns), compiled(full, "bad.c", 'void h(void) { __asm__("wrong"); }')

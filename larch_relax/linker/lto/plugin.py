@@ -81,7 +81,9 @@ class PluginProcess:
         with ExitStack() as cleanup:
             self._printed = None
             if not options.owns_streams:
-                self._printed = cleanup.enter_context(open(os.memfd_create("compiler output"), "rb"))
+                from tempfile import TemporaryFile
+
+                self._printed = cleanup.enter_context(TemporaryFile())
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, "-I", "-S", _HOST],

@@ -212,7 +212,8 @@ def link(given: Options, files: InputFiles, run: PassTimer) -> Link:
     needs = run(scan_relocations, options, sections, symbols, references, imports, exported, preemptible)
     copies = run(plan_copy_relocs, symbols, imports, needs.copy_reloc)
     plt = run(plan_plt, layouts, references.relocs, needs, copies.section != 0)
-    absolute = run(find_absolute_sections, options, script, sections, symbols, leaves, draft)
+    absolute = run(find_absolute_sections, options, script, sections, symbols, leaves, draft,
+                   references.relocs.target)
     redirection = run(redirect_relocs, references.relocs, needs, copies, plt, absolute)
     output_symbols = define_copied_symbols(symbols, imports, copies)
     data_relocs = run(relocs_for_data, options, redirection.relocs, redirection.status)

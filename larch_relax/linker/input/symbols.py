@@ -13,9 +13,11 @@ from larch_relax.columns import (
     batch_bounds,
     column,
     distinct,
+    flatnonzero,
     join,
     rows_of,
     running_total,
+    select,
     spans,
     starts_of,
     take,
@@ -107,15 +109,15 @@ def _with_sections(
     shndx, file = column(records["st_shndx"]), files.spread(files.value)
     ids = shndx + files.look_up(sections.first_of_file)
     limits = np.minimum(sections.counts[files.value], elf.SHN_LORESERVE)
-    if len(special := np.flatnonzero(shndx >= files.spread(limits))):
+    if len(special := flatnonzero(shndx >= files.spread(limits))):
         ids[special] = _special_ids(sections, file[special], indices[special], shndx[special])
     return SymbolEntries(file, indices, records, ids)
 
 
 def _special_ids(sections: InputSections, files: Column, indices: Column, shndx: Column) -> Column:
-    ids = np.select([shndx == elf.SHN_ABS, shndx == elf.SHN_COMMON], [ABS, COMMON], UNDEF)
+    ids = select([shndx == elf.SHN_ABS, shndx == elf.SHN_COMMON], [ABS, COMMON], UNDEF)
     for file in distinct(files[shndx == elf.SHN_XINDEX]).tolist():
-        rows = np.flatnonzero((shndx == elf.SHN_XINDEX) & (files == file))
+        rows = flatnonzero((shndx == elf.SHN_XINDEX) & (files == file))
         owner = sections.objects[file]
         extended = owner.extended_indices(owner.find_section(elf.SHT_SYMTAB)).take(indices[rows], mode="clip")
         ids[rows] = np.where(extended < sections.counts[file], sections.first_of_file[file] + extended, UNDEF)
@@ -147,5 +149,5 @@ def entry_names(sections: InputSections, entries: SymbolEntries) -> Strings:
     length[order] = join(lengths)
     start[order] = starts_of(length[order] + 1)
     names = Strings.within(pieces, start, length)
-    rows = np.flatnonzero(entries.record["st_info"] & 0xF == elf.STT_SECTION)
+    rows = flatnonzero(entries.record["st_info"] & 0xF == elf.STT_SECTION)
     return names.replaced(rows, list(sections.names.take(entries.section[rows])))

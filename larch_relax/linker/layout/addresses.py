@@ -6,7 +6,7 @@ from itertools import starmap
 import numpy as np
 
 from larch_relax.arch import relocations as r
-from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, join, rows_of, unsigned
+from larch_relax.columns import NO_ROWS, Bytes, Column, Mask, join, mask_of, rows_of, unsigned
 from larch_relax.elf import constants as elf
 from larch_relax.errors import Diagnostic
 from larch_relax.files import decode_name
@@ -222,8 +222,12 @@ def find_absolute_sections(
     symbols: GlobalSymbols,
     leaves: Leaves,
     plan: OutputSections,
+    targets: Column,
 ) -> AbsoluteSections:
+    """The answer holds for `targets`. A script's symbols take a trial layout, which most links can spare."""
     absolute = ~sections.flagged(elf.SHF_ALLOC) | sections.dead
+    if not mask_of(len(sections), list(symbols.script_sections.values())).take(targets).any():
+        return AbsoluteSections(absolute, absolute)
     constants = _constant_symbols(options, script, symbols, leaves, plan, by_distance=False)
     absolute[list(symbols.script_sections.values())] = [name in constants for name in symbols.script_sections]
     by_distance = absolute.copy()

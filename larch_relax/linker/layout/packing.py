@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from larch_relax.arch.fields import sign_extend
-from larch_relax.columns import Column, Lists, Mask, join, running_total, starts_of
+from larch_relax.columns import Column, Lists, Mask, join, running_total, starts_of, steps_to
 from larch_relax.linker.layout.placements import Parts
 from larch_relax.linker.parallel import map_rows
 from larch_relax.linker.passes.alignments import AlignRelocs
@@ -143,7 +143,7 @@ class Packer:
         totals = running_total(cuts.length)
         firsts = np.searchsorted(cuts.position, self._positions)
         lost = np.zeros(self.stop_count, np.int64)
-        lost[self._stops] = np.diff(totals[firsts], append=totals[-1])
+        lost[self._stops] = steps_to(totals[firsts], totals[-1])
         return lost
 
 

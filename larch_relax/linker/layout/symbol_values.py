@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from larch_relax.columns import Column, NDArray, take
+from larch_relax.columns import Column, NDArray, flatnonzero, select, take
 from larch_relax.elf import constants as elf
 from larch_relax.linker.layout.addresses import Layout
 from larch_relax.linker.options.model import Options
@@ -95,20 +95,18 @@ class SymbolEncoder:
     def _blank(self, indices: Column) -> NDArray[Any]:
         records: NDArray[Any] = np.zeros(len(indices), self.layouts.symbol.dtype)
         special = [indices == _IN_NO_SECTION, indices == _IN_COMMON, indices >= elf.SHN_LORESERVE]
-        records["st_shndx"] = np.select(special, [elf.SHN_ABS, elf.SHN_COMMON, elf.SHN_XINDEX], indices)
+        records["st_shndx"] = select(special, [elf.SHN_ABS, elf.SHN_COMMON, elf.SHN_XINDEX], indices)
         return records
 
     def _section_indices(self, sections: Column, addresses: Column) -> Column:
         """A symbol whose own section is left out goes with the section before its address."""
         indices: Column = self._index_or_none[self._output_of[sections]]
-        unplaced = np.flatnonzero((indices == 0) & (sections != UNDEF))
+        unplaced = flatnonzero((indices == 0) & (sections != UNDEF))
         indices[unplaced] = _IN_NO_SECTION
         unplaced = unplaced[self._moves[sections[unplaced]]]
         if not len(unplaced):
             return indices
-        candidates = np.flatnonzero(
-            self.indices * (self.layout.plan.is_allocated & ~self.layout.plan.is_tbss)
-        )
+        candidates = flatnonzero(self.indices * (self.layout.plan.is_allocated & ~self.layout.plan.is_tbss))
         if len(candidates) and not self.options.relocatable:
             starts = self.layout.placements.address.view(np.uint64)
             candidates = candidates[np.argsort(starts[candidates], kind="stable")]

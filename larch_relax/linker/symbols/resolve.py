@@ -23,7 +23,17 @@ The first row that applies wins. Within a row, the first on the command line doe
 
 import numpy as np
 
-from larch_relax.columns import Bytes, Column, column, first_rows, join, mask_of, running_total
+from larch_relax.columns import (
+    Bytes,
+    Column,
+    column,
+    first_rows,
+    flatnonzero,
+    join,
+    mask_of,
+    running_total,
+    select,
+)
 from larch_relax.elf import constants as elf
 from larch_relax.linker.input.symbols import GlobalEntries
 from larch_relax.linker.section_ids import ABS, COMMON, NO_FILE, UNDEF
@@ -35,7 +45,7 @@ _VISIBILITY_BY_STRICTNESS = column([elf.STV_DEFAULT, elf.STV_PROTECTED, elf.STV_
 
 def ranks(entries: GlobalEntries) -> Column:
     tests = [entries.section == UNDEF, entries.section == COMMON, entries.binding == elf.STB_WEAK]
-    return np.select(tests, [REFERENCE, TENTATIVE, WEAK], STRONG)
+    return select(tests, [REFERENCE, TENTATIVE, WEAK], STRONG)
 
 
 def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: list[bytes]) -> GlobalSymbols:
@@ -58,7 +68,7 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
     value, size = winning(entries.value) * defined, winning(entries.size) * defined
     section[-1] = ABS
     # Common symbols merge into the largest size, and the largest alignment, which is their value.
-    commons = np.flatnonzero((rank == TENTATIVE) & (section[of_entry] == COMMON))
+    commons = flatnonzero((rank == TENTATIVE) & (section[of_entry] == COMMON))
     np.maximum.at(value, of_entry[commons], entries.value[commons])
     np.maximum.at(size, of_entry[commons], entries.size[commons])
     strictness = np.zeros(rows, np.int64)
@@ -75,7 +85,7 @@ def resolve_symbols(entries: GlobalEntries, roots: list[bytes], extra_names: lis
         value=value,
         size=size,
         type=kinds,
-        binding=np.select([defined, required], [winning(entries.binding), elf.STB_GLOBAL], elf.STB_WEAK),
+        binding=select([defined, required], [winning(entries.binding), elf.STB_GLOBAL], elf.STB_WEAK),
         visibility=_VISIBILITY_BY_STRICTNESS[strictness],
         referenced=best >= 0,
         required=required,

@@ -76,12 +76,17 @@ def islands(bench):
         # Behind the libraries and their start-up code, so that it parts nothing.
         lines["near"] += near
         costs = bench.race({name: bench.ours("link", *line)[OURS] for name, line in lines.items()}, folder)
-        measured = ratio(costs.get("far"), costs.get("near"))
+        # Where a virtual machine must get 1.5 GB back from its host, either link takes twice as long.
+        median, measured = (
+            ratio(costs.get("far"), costs.get("near"), of) for of in ("seconds", "least_seconds")
+        )
         is_right = "far" in costs and runs_right(folder, kind)
-        rows.append([kind, *(show_cost(costs.get(name)) for name in lines), show_ratio(measured), is_right])
+        shown = [*(show_cost(costs.get(name)) for name in lines), show_ratio(median), show_ratio(measured)]
+        rows.append([kind, *shown, is_right])
         job = f"link 300 MiB with far calls, {kind}"
         targets.append(
             Target(job, "our own time with none", 1.5, 1.5, {OURS: measured if is_right else None})
         )
-    print_table("Branch islands", ["Output", "Far calls", "No far call", "Time ratio", "Runs right"], rows)
+    heading = ["Output", "Far calls", "No far call", "Ratio of medians", "Ratio of least times", "Runs right"]
+    print_table("Branch islands", heading, rows)
     return targets

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -13,10 +13,12 @@ from pathlib import Path
 class Cost:
     seconds: float
     megabytes: float
+    least_seconds: float
+    """Of the quickest run. `seconds` is the median."""
 
     def above(self, floor):
         """The same time, and only the memory beyond the floor's."""
-        return Cost(self.seconds, self.megabytes - floor.megabytes)
+        return replace(self, megabytes=self.megabytes - floor.megabytes)
 
 
 def peak_megabytes(command, folder):
@@ -49,4 +51,6 @@ def race(commands, folder, runs):
     for _ in range(runs):
         for name in shuffler.sample(list(times), len(times)):
             times[name].append(seconds(commands[name], folder))
-    return {name: Cost(statistics.median(samples), peaks[name]) for name, samples in times.items()}
+    return {
+        name: Cost(statistics.median(samples), peaks[name], min(samples)) for name, samples in times.items()
+    }

@@ -1,6 +1,7 @@
 """Relocating debug data and the other sections without SHF_ALLOC, on their way into the output.
 
 They hold most of a link's relocations, so they go in batches that stay in the processor's cache.
+Loaded data without relocations takes the same way from its files.
 """
 
 from functools import cache
